@@ -1,0 +1,50 @@
+"""The `detlint` command. Each subcommand imports its machinery only when it runs."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from detlint import __version__
+from detlint.cli import runtime_commands
+from detlint.errors import DetlintError
+from detlint.output.terminal import print_error
+
+app = typer.Typer(
+    name="detlint",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"detlint {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Find the line that makes a PyTorch run irreproducible, or keeps its GPU waiting."""
+
+
+runtime_commands.register(app)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # an ASCII console must not crash us
+    try:
+        app(prog_name="detlint")
+    except DetlintError as error:
+        print_error(str(error))
+        sys.exit(2)

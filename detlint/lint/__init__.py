@@ -1,0 +1,1 @@
+"""The static engine: files, settings, suppressions and fixes."""

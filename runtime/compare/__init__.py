@@ -1,0 +1,1 @@
+"""Alignment, causes and hazards."""

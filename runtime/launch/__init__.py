@@ -1,0 +1,1 @@
+"""Starts programs under the recorder and waits for them."""

@@ -1,0 +1,1 @@
+"""Runs inside the traced process, on the standard library and xxhash alone."""

@@ -1,0 +1,24 @@
+"""Running the real command in a real process."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+
+
+def run(*command, cwd=None, env=None, input=None, timeout=600):
+    """Run `command` with this environment's programs first on PATH. A `None` in `env` unsets."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    merged = {**os.environ, "PATH": path, "FORCE_COLOR": None, "NO_COLOR": None, **(env or {})}
+    return subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env={name: str(value) for name, value in merged.items() if value is not None},
+        input=input,
+        stdin=subprocess.DEVNULL if input is None else None,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=timeout,
+    )
