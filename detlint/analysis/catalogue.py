@@ -1,0 +1,140 @@
+"""The random functions of torch, NumPy, the standard library and the packages built on them."""
+
+import builtins
+from enum import Enum
+
+from detlint.analysis.syntax import names
+
+
+class Library(Enum):
+    """The three global generators, by the name that users know."""
+
+    TORCH = "torch"
+    NUMPY = "NumPy"
+    STDLIB = "`random`"
+
+
+TORCH_LIKE_DRAWS = names("rand_like randint_like randn_like", "torch.")
+TORCH_FACTORY_DRAWS = names("rand randint randn randperm", "torch.")
+TORCH_INIT_DRAWS = names(
+    """kaiming_normal_ kaiming_uniform_ normal_ orthogonal_ sparse_ trunc_normal_ uniform_
+    xavier_normal_ xavier_uniform_""",
+    "torch.nn.init.",
+)
+TORCH_DRAWS = (
+    TORCH_LIKE_DRAWS
+    | TORCH_FACTORY_DRAWS
+    | TORCH_INIT_DRAWS
+    | names("bernoulli binomial multinomial normal poisson", "torch.")
+)
+TORCH_IN_PLACE_DRAWS = names(
+    "bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_"
+)
+TORCH_METHOD_DRAWS = names("bernoulli multinomial")
+
+# These take no generator, so they always draw from the global one.
+DROPOUT_FUNCTIONS = names("dropout dropout1d dropout2d dropout3d", "torch.nn.functional.")
+DROPOUT_MODULES = names("AlphaDropout Dropout Dropout1d Dropout2d Dropout3d", "torch.nn.")
+RANDOMLY_INITIALISED = names(
+    """Bilinear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d Embedding
+    EmbeddingBag GRU GRUCell LSTM LSTMCell Linear MultiheadAttention RNN RNNCell Transformer
+    TransformerDecoderLayer TransformerEncoderLayer""",
+    "torch.nn.",
+)
+
+DATA_LOADER = "torch.utils.data.DataLoader"
+# The position of `generator` among the arguments.
+SHUFFLERS = {
+    DATA_LOADER: 12,
+    "torch.utils.data.RandomSampler": 3,
+    "torch.utils.data.SubsetRandomSampler": 1,
+    "torch.utils.data.WeightedRandomSampler": 3,
+    "torch.utils.data.random_split": 2,
+}
+
+# Methods that `RandomState` and `Generator` share, and those of one alone.
+NUMPY_SHARED_METHODS = names(
+    """beta binomial bytes chisquare choice dirichlet exponential f gamma geometric gumbel
+    hypergeometric laplace logistic lognormal logseries multinomial multivariate_normal
+    negative_binomial noncentral_chisquare noncentral_f normal pareto permutation poisson power
+    random rayleigh shuffle standard_cauchy standard_exponential standard_gamma standard_normal
+    standard_t triangular uniform vonmises wald weibull zipf"""
+)
+NUMPY_LEGACY_METHODS = names("rand randint randn random_integers random_sample")
+NUMPY_MODERN_METHODS = names("integers multivariate_hypergeometric permuted")
+NUMPY_METHODS = NUMPY_SHARED_METHODS | NUMPY_LEGACY_METHODS | NUMPY_MODERN_METHODS
+NUMPY_DRAWS = frozenset(
+    f"numpy.random.{name}"
+    for name in NUMPY_SHARED_METHODS | NUMPY_LEGACY_METHODS | {"ranf", "sample"}
+)
+
+STDLIB_METHODS = names(
+    """betavariate binomialvariate choice choices expovariate gammavariate gauss getrandbits
+    lognormvariate normalvariate paretovariate randbytes randint random randrange sample shuffle
+    triangular uniform vonmisesvariate weibullvariate"""
+)
+STDLIB_DRAWS = frozenset(f"random.{name}" for name in STDLIB_METHODS)
+
+# Without `random_state` these use NumPy's global generator.
+RANDOM_STATE_ALWAYS = (
+    names("resample shuffle", "sklearn.utils.")
+    | names("KMeans MiniBatchKMeans SpectralClustering kmeans_plusplus", "sklearn.cluster.")
+    | names("GaussianMixture BayesianGaussianMixture", "sklearn.mixture.")
+    | names("MLPClassifier MLPRegressor", "sklearn.neural_network.")
+    | names("SGDClassifier SGDRegressor RANSACRegressor", "sklearn.linear_model.")
+    | names("GaussianRandomProjection SparseRandomProjection", "sklearn.random_projection.")
+    | names(
+        """BaggingClassifier BaggingRegressor ExtraTreesClassifier ExtraTreesRegressor
+        IsolationForest RandomForestClassifier RandomForestRegressor""",
+        "sklearn.ensemble.",
+    )
+    | names(
+        """GroupShuffleSplit ParameterSampler RandomizedSearchCV RepeatedKFold
+        RepeatedStratifiedKFold ShuffleSplit StratifiedShuffleSplit train_test_split""",
+        "sklearn.model_selection.",
+    )
+    | names(
+        """make_blobs make_circles make_classification make_moons make_regression make_s_curve
+        make_swiss_roll""",
+        "sklearn.datasets.",
+    )
+    | names("rand random", "scipy.sparse.")
+)
+RANDOM_STATE_IF_SHUFFLED = names(
+    "GroupKFold KFold StratifiedGroupKFold StratifiedKFold", "sklearn.model_selection."
+)
+
+NUMPY_BIT_GENERATORS = names("MT19937 PCG64 PCG64DXSM Philox SFC64 SeedSequence", "numpy.random.")
+GENERATORS = {
+    "torch.Generator": Library.TORCH,
+    "numpy.random.Generator": Library.NUMPY,
+    "numpy.random.RandomState": Library.NUMPY,
+    "numpy.random.default_rng": Library.NUMPY,
+    "random.Random": Library.STDLIB,
+}
+GLOBAL_SEEDERS = {
+    "torch.manual_seed": Library.TORCH,
+    "torch.seed": Library.TORCH,
+    "numpy.random.seed": Library.NUMPY,
+    "random.seed": Library.STDLIB,
+}
+DEVICE_SEEDERS = names("manual_seed manual_seed_all seed seed_all", "torch.cuda.")
+GLOBAL_RESTORERS = {
+    "torch.set_rng_state": Library.TORCH,
+    "numpy.random.set_state": Library.NUMPY,
+    "random.setstate": Library.STDLIB,
+}
+# Helpers that seed all three, whichever package they are imported from.
+SEED_EVERYTHING = names("seed_everything set_seed set_random_seed enable_full_determinism")
+
+_STAR_EXPORTS = frozenset(
+    (*TORCH_DRAWS, *NUMPY_DRAWS, *STDLIB_DRAWS, *SHUFFLERS, *GENERATORS, *GLOBAL_SEEDERS)
+) | {"numpy.random", "torch.nn"}
+
+
+def exported_by(star_imports: list[str], name: str) -> str | None:
+    """What `name` means in a file that never binds it."""
+    for package in reversed(star_imports):
+        if f"{package}.{name}" in _STAR_EXPORTS:
+            return f"{package}.{name}"
+    return f"builtins.{name}" if hasattr(builtins, name) else None

@@ -1,0 +1,184 @@
+"""Builds edits that touch only the characters concerned."""
+
+from functools import cached_property
+
+import libcst as cst
+
+from detlint.analysis.bindings import Origin
+from detlint.analysis.names import Names
+from detlint.analysis.positions import Positions, Span
+from detlint.analysis.syntax import is_none
+from detlint.analysis.tree import Tree
+from detlint.rule import Edit
+
+_ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript)
+
+
+class Editor:
+    def __init__(self, source: str, tree: Tree, names: Names) -> None:
+        self.source = source
+        self._tree = tree
+        self._names = names
+
+    @cached_property
+    def positions(self) -> Positions:
+        return Positions(self._tree.module, self.source)
+
+    def span(self, node: cst.CSTNode) -> Span:
+        return self.positions.span(node)
+
+    def outer_span(self, node: cst.BaseExpression) -> Span:
+        return self.positions.outer_span(node)
+
+    def text(self, node: cst.BaseExpression) -> str:
+        """The node's source, with its parentheses."""
+        return self.source[slice(*self.outer_span(node))]
+
+    def operand(self, node: cst.BaseExpression) -> str:
+        """The node's source, in a form that can stand beside any operator."""
+        whole = node.lpar or isinstance(node, (*_ATOMS, cst.BaseNumber))
+        return self.text(node) if whole else f"({self.text(node)})"
+
+    def quote(self, node: cst.BaseExpression) -> str:
+        """The node's source for a message: one short line, in backticks."""
+        text = " ".join(self.source[slice(*self.span(node))].split())
+        return f"`{text if len(text) <= 40 else text[:39] + '…'}`"
+
+    def replace(self, node: cst.CSTNode, content: str) -> Edit:
+        return Edit(*self.span(node), content)
+
+    def wrap(self, node: cst.BaseExpression, before: str, after: str) -> tuple[Edit, Edit]:
+        start, end = self.span(node)
+        return Edit(start, start, before), Edit(end, end, after)
+
+    def append(self, node: cst.CSTNode, content: str) -> Edit:
+        end = self.span(node).end
+        return Edit(end, end, content)
+
+    def method_span(self, call: cst.Call) -> Span:
+        """The `.method(...)` that ends a chain."""
+        assert isinstance(call.func, cst.Attribute)
+        dot = self.source.rindex(".", 0, self.span(call.func.attr).start)
+        return Span(dot, self.span(call).end)
+
+    def remove_method(self, call: cst.Call) -> Edit:
+        start, end = self.method_span(call)
+        line_start, line_end = self.line_start(start), self.line_end(end)
+        if not self.source[line_start:start].strip() and not self.source[end:line_end].strip():
+            inside_chain = self._tree.call_on(call) is not None
+            return Edit(line_start, line_end, "") if inside_chain else Edit(start, end, "")
+        return Edit(start, end, "")
+
+    def set_keyword(self, call: cst.Call, keyword: str, value: str) -> tuple[Edit, ...]:
+        """Passes `keyword=value`, in place of an explicit `None` if there is one."""
+        for arg in call.args:
+            if arg.keyword and arg.keyword.value == keyword and is_none(arg.value):
+                return (self.replace(arg.value, value),)
+        if not call.args:
+            end = self.span(call).end - 1
+            return (Edit(end, end, f"{keyword}={value}"),)
+        last = call.args[-1].value
+        if isinstance(last, cst.GeneratorExp) and not last.lpar:
+            return self.wrap(last, "(", f"), {keyword}={value}")
+        return self._add_item(call.args[-1], self.outer_span(last).end, f"{keyword}={value}")
+
+    def add_keyword_parameter(self, function: cst.FunctionDef, parameter: str) -> tuple[Edit, ...]:
+        """Adds a keyword-only parameter to a function that takes no `**kwargs`."""
+        params = function.params
+        starred = isinstance(params.star_arg, (cst.Param, cst.ParamStar))
+        items = [parameter] if starred else ["*", parameter]
+        ordered = [
+            *params.posonly_params,
+            params.posonly_ind,
+            *params.params,
+            params.star_arg,
+            *params.kwonly_params,
+        ]
+        last = next((each for each in ordered[::-1] if isinstance(each, cst.CSTNode)), None)
+        if isinstance(last, cst.Param):
+            final = last.default or (last.annotation.annotation if last.annotation else last.name)
+            return self._add_item(last, self.outer_span(final).end, *items)
+        if isinstance(last, cst.ParamSlash):
+            return self._add_item(last, self.span(last).start + 1, *items)
+        start = self.source.index("(", self.span(function.type_parameters or function.name).end) + 1
+        return (Edit(start, start, ", ".join(items)),)
+
+    def _add_item(
+        self, last: cst.Arg | cst.Param | cst.ParamSlash, end: int, *items: str
+    ) -> tuple[Edit, ...]:
+        """Adds to a list in brackets: on new lines if it has one item a line."""
+        start = self.span(last).start
+        indent = self.source[self.line_start(start) : start]
+        rest = self.source[end : self.line_end(end)].partition("#")[0].strip()
+        if not indent.strip() and rest == ",":
+            at = self.line_end(end)
+            return (Edit(at, at, "".join(f"{indent}{item},\n" for item in items)),)
+        return (Edit(end, end, "".join(f", {item}" for item in items)),)
+
+    def line_start(self, offset: int) -> int:
+        return self.source.rfind("\n", 0, offset) + 1
+
+    def line_end(self, offset: int) -> int:
+        """The offset after the line break."""
+        return self.source.find("\n", offset) + 1 or len(self.source)
+
+    def indent_of(self, statement: cst.CSTNode) -> str:
+        start = self.span(statement).start
+        return self.source[self.line_start(start) : start]
+
+    def lines_of(self, statement: cst.CSTNode) -> Span:
+        """The whole lines that a statement takes up, with a comment at their end."""
+        start, end = self.span(statement)
+        return Span(self.line_start(start), self.line_end(end))
+
+    def insert_before(self, statement: cst.CSTNode, *lines: str) -> Edit:
+        at, indent = self.lines_of(statement).start, self.indent_of(statement)
+        return Edit(at, at, "".join(f"{indent}{line}\n" for line in lines))
+
+    def insert_after(self, statement: cst.CSTNode, *lines: str) -> Edit:
+        at, indent = self.lines_of(statement).end, self.indent_of(statement)
+        if not self.source.endswith("\n", 0, at):
+            return Edit(at, at, "".join(f"\n{indent}{line}" for line in lines))
+        return Edit(at, at, "".join(f"{indent}{line}\n" for line in lines))
+
+    def holds_comment(self, span: Span) -> bool:
+        starts = (self.span(comment).start for comment in self.positions.comments)
+        return "#" in self.source[slice(*span)] and any(
+            span.start <= at < span.end for at in starts
+        )
+
+    def is_free(self, name: str, scope: cst.CSTNode) -> bool:
+        """Whether a new variable of this name would clash with nothing in `scope`."""
+        used = any(each.value == name for each in self._tree.within(scope, cst.Name))
+        return not used and not self._names.bindings.in_scope(scope, name)
+
+    def module_name(
+        self, module: str, at: cst.CSTNode, alias: str | None = None
+    ) -> tuple[str, tuple[Edit, ...]] | None:
+        """How to spell `module` at a node, and the import to add if it needs one."""
+        bindings = self._names.bindings
+        for binding in bindings.all:
+            if binding.imported == module and bindings.owner(binding.name, at) is binding.scope:
+                same = bindings.in_scope(binding.scope, binding.name)
+                deferred = self._tree.function_of(at) is not self._tree.function_of(binding.site)
+                ready = deferred or self._tree.order(binding.site) < self._tree.order(at)
+                guarded = any(self._tree.conditions_of(binding.site))
+                if ready and not guarded and all(each.imported == module for each in same):
+                    return binding.name, ()
+        name = alias or module
+        taken = [each for each in bindings.all if each.name == name and each.imported != module]
+        if taken or not (place := self._import_place(at)):
+            return None
+        statement = f"import {module} as {alias}" if alias else f"import {module}"
+        return name, (self.insert_after(place, statement),)
+
+    def _import_place(self, at: cst.CSTNode) -> cst.CSTNode | None:
+        """The last of the imports that open the file."""
+        module, place = self._tree.module, None
+        for binding in self._names.bindings.all:
+            line = self._tree.parent(binding.site)
+            if binding.origin is Origin.IMPORT and self._tree.parent(line) is module:
+                place = line
+            elif place or self._tree.order(binding.site) > self._tree.order(at):
+                break
+        return place if place and self._tree.order(place) < self._tree.order(at) else None

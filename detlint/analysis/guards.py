@@ -1,0 +1,151 @@
+"""Recognises the tests that seldom pass: intervals, run-once set-up, debugging and failures."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.names import Names
+from detlint.analysis.syntax import (
+    dotted,
+    final_statement,
+    is_none,
+    last_name,
+    literal,
+    names,
+    words,
+)
+from detlint.analysis.tree import Tree
+
+_INTERVAL_WORDS = names("every freq frequency interval period")
+_RARE_FLAG_WORDS = _INTERVAL_WORDS | names(
+    """best checkpoint debug debugging done dump eval evaluate final first isinf isnan last log
+    logging plot print profile report save verbose visualize"""
+)
+_USUAL_FLAG_WORDS = names("built cached initialised initialized initted isfinite ready")
+_COUNTER_WORDS = names("batch count epoch i idx index it iter iteration step steps")
+_CACHE_WORDS = names("cache cached state")
+_ACCUMULATION_WORDS = names("acc accum accumulate accumulation")
+_COMPLAINTS = names("error exception warn warning warning_once")
+
+
+class Guards:
+    def __init__(self, tree: Tree, names: Names) -> None:
+        self._tree = tree
+        self._names = names
+        self._gates: dict[int, cst.CSTNode | None] = {}
+
+    def seldom_enters(self, child: cst.CSTNode, parent: cst.CSTNode) -> bool:
+        """Whether control seldom passes from `parent` into its `child`."""
+        match parent:
+            case cst.Assert() | cst.Raise() | cst.ExceptHandler():
+                return True
+            case cst.If() if isinstance(final_statement(parent.body), cst.Raise):
+                return child is not parent.orelse
+            case cst.If() | cst.IfExp() if child is not parent.test:
+                return self.is_rare(parent.test, child is parent.body) or self._ends_loop(child)
+            case cst.BooleanOperation() if child is parent.right:
+                return self.is_rare(parent.left, isinstance(parent.operator, cst.And))
+            case cst.IndentedBlock():
+                gate = self._gate(parent)
+                return gate is not None and self._tree.order(child) >= self._tree.extent(gate)[1]
+            case cst.Call():
+                return last_name(parent.func) in _COMPLAINTS
+        return False
+
+    def is_rare(self, test: cst.BaseExpression, outcome: bool = True, depth: int = 0) -> bool:
+        match test:
+            case cst.UnaryOperation(operator=cst.Not()):
+                return self.is_rare(test.expression, not outcome, depth)
+            case cst.BooleanOperation():
+                sides = (self.is_rare(side, outcome, depth) for side in (test.left, test.right))
+                return any(sides) if isinstance(test.operator, cst.And) == outcome else all(sides)
+            case cst.Comparison(comparisons=[comparison]):
+                return self._is_rare_comparison(test, comparison, outcome)
+            case cst.BinaryOperation():
+                return not outcome and self._is_interval(test)
+        given = [binding.assigned for binding in self._names.definitions(test)]
+        if (
+            len(given) == 1
+            and given[0]
+            and depth < 3
+            and self.is_rare(given[0], outcome, depth + 1)
+        ):
+            return True
+        hints = self._flag_words(test)
+        if outcome:
+            return bool(hints & _RARE_FLAG_WORDS)
+        return bool(hints & (_USUAL_FLAG_WORDS | _CACHE_WORDS | {"hasattr"}))
+
+    def _flag_words(self, test: cst.BaseExpression) -> frozenset[str]:
+        if not isinstance(test, cst.Call):
+            return words(last_name(test))
+        inner = test.func.value if isinstance(test.func, cst.Attribute) else None
+        of_result = self._flag_words(inner) if isinstance(inner, cst.Call) else frozenset()
+        return words(last_name(test.func)) | of_result
+
+    def _is_rare_comparison(
+        self, test: cst.Comparison, comparison: cst.ComparisonTarget, outcome: bool
+    ) -> bool:
+        left, operator, right = test.left, comparison.operator, comparison.comparator
+        negated = isinstance(operator, (cst.NotEqual, cst.IsNot, cst.NotIn))
+        holds = outcome != negated
+        if isinstance(getattr(left, "operator", None), cst.Modulo):
+            on_time = outcome == isinstance(operator, (cst.Equal, cst.LessThan))
+            return on_time and self._is_interval(left)
+        if is_none(right):
+            return holds and self._is_filled_in(left)
+        if isinstance(operator, (cst.In, cst.NotIn)):
+            if self._words_in(right) & _CACHE_WORDS:
+                return not holds
+            return holds and bool(words(last_name(left)) & _COUNTER_WORDS)
+        if isinstance(operator, (cst.Equal, cst.NotEqual)):
+            counted = words(last_name(left)) & _COUNTER_WORDS or isinstance(
+                left, cst.BinaryOperation
+            )
+            empty_state = literal(right) == 0 and self._words_in(left) & _CACHE_WORDS
+            return holds and bool(counted or empty_state) and not isinstance(literal(right), str)
+        overdue = isinstance(operator, (cst.GreaterThan, cst.GreaterThanEqual)) == outcome
+        hints = self._words_in(test)
+        timed = hints & (_INTERVAL_WORDS | {"best", "last", "next", "time"})
+        return overdue and bool(timed) and literal(right) != 0
+
+    def _is_interval(self, node: cst.BaseExpression) -> bool:
+        """`step % n`. Gradient accumulation does not count, since its `n` is often 1."""
+        if not (isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Modulo)):
+            return False
+        return literal(node.right) != 1 and not self._words_in(node.right) & _ACCUMULATION_WORDS
+
+    def _is_filled_in(self, subject: cst.BaseExpression) -> bool:
+        """Whether an attribute that is tested against `None` is then given its value."""
+        function = self._tree.function_of(subject)
+        if function is None or not isinstance(subject, cst.Attribute):
+            return False
+        if self._names.bindings.in_scope(function, dotted(subject) or ""):
+            return True
+        guarded = self._tree.enclosing(subject, cst.If) or subject
+        callees = (last_name(call.func) for call in self._tree.within(guarded, cst.Call))
+        return any(words(name) & {"build", "init", "initialize", "setup"} for name in callees)
+
+    def _words_in(self, node: cst.CSTNode) -> frozenset[str]:
+        parts = self._tree.within(node, cst.Name, cst.Attribute, cst.Subscript)
+        return frozenset(word for part in parts for word in words(last_name(part)))
+
+    def _ends_loop(self, branch: cst.CSTNode) -> bool:
+        if not isinstance(branch, cst.BaseSuite) or not self._tree.loops_around(branch):
+            return False
+        return isinstance(final_statement(branch), (cst.Break, cst.Return))
+
+    def _gate(self, block: cst.IndentedBlock) -> cst.CSTNode | None:
+        """The first `if ...: continue` or `return` of the block that control seldom gets past."""
+        if id(block) not in self._gates:
+            self._gates[id(block)] = next(self._early_exits(block), None)
+        return self._gates[id(block)]
+
+    def _early_exits(self, block: cst.IndentedBlock) -> Iterator[cst.CSTNode]:
+        for statement in block.body:
+            if (
+                isinstance(statement, cst.If)
+                and isinstance(final_statement(statement.body), (cst.Continue, cst.Return))
+                and self.is_rare(statement.test, outcome=False)
+            ):
+                yield statement

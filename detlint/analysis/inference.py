@@ -1,0 +1,245 @@
+"""Works out what an expression is, from what was assigned to it and how it is used."""
+
+from dataclasses import replace
+
+import libcst as cst
+
+from detlint.analysis import operations
+from detlint.analysis import value as known
+from detlint.analysis.annotations import annotated
+from detlint.analysis.bindings import Binding, Origin
+from detlint.analysis.calls import Calls
+from detlint.analysis.conversions import Conversions
+from detlint.analysis.names import Names
+from detlint.analysis.results import Results, combined
+from detlint.analysis.roles import Roles
+from detlint.analysis.syntax import (
+    index_of,
+    last_name,
+    literal,
+    method_name,
+    names,
+    positional,
+    words,
+)
+from detlint.analysis.tree import Tree
+from detlint.analysis.value import Kind, Place, Value, container, join
+
+_HOST_WORDS = names("cpu np numpy")
+_MODEL_OUTPUTS = names("last_hidden_state logits loss sample")
+_IDENTITY_TESTS = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
+_DEVICE_TENSOR = known.TENSOR.but(place=Place.DEVICE)
+
+
+class Values:
+    def __init__(self, tree: Tree, names: Names, calls: Calls, roles: Roles) -> None:
+        self.tree, self.names, self.calls, self.roles = tree, names, calls, roles
+        self.conversions = Conversions(self)
+        self.results = Results(self)
+        self._known: dict[int, Value] = {}
+
+    def of(self, node: cst.CSTNode | None) -> Value:
+        if node is None:
+            return known.UNKNOWN
+        if id(node) not in self._known:
+            self._known[id(node)] = known.NONE  # a cycle adds no evidence
+            self._known[id(node)] = self._infer(node)
+        return self._known[id(node)]
+
+    def bound(self, binding: Binding) -> Value:
+        if id(binding) not in self._known:
+            self._known[id(binding)] = known.NONE
+            value = self._given(binding)
+            if value.kind is Kind.UNKNOWN:
+                value = self._judged_by_use(binding, value)
+            elif value.kind in (Kind.SEQUENCE, Kind.SET) and not value.items:
+                value = replace(value, items=self._added_items(binding))
+            self._known[id(binding)] = value
+        return self._known[id(binding)]
+
+    def returned(self, function: cst.FunctionDef) -> Value:
+        if self.tree.within(function.body, cst.Yield):
+            return container(join(map(self.of, self._yielded(function))))
+        declared = annotated(function.returns.annotation, self.names) if function.returns else None
+        return _refined(declared, join(map(self.of, self.calls.returned(function))))
+
+    def _yielded(self, function: cst.FunctionDef) -> list[cst.CSTNode | None]:
+        return [each.value for each in self.tree.within(function.body, cst.Yield)]
+
+    def _infer(self, node: cst.CSTNode) -> Value:
+        match node:
+            case cst.Name():
+                return self._variable(node)
+            case cst.Attribute():
+                return self._attribute(node)
+            case cst.Call():
+                return self.results.of(node)
+            case cst.Subscript():
+                return self._indexed(node)
+            case cst.BaseNumber():
+                return known.NUMBER
+            case cst.BaseString() | cst.BinaryOperation(left=cst.BaseString()):
+                return known.STRING
+            case cst.BinaryOperation():
+                return combined([self.of(node.left), self.of(node.right)])
+            case cst.Comparison():
+                return self._compared(node)
+            case cst.UnaryOperation():
+                negated = isinstance(node.operator, cst.Not)
+                return known.NUMBER if negated else self.of(node.expression)
+            case cst.BooleanOperation():
+                return join([self.of(node.left), self.of(node.right)])
+            case cst.IfExp():
+                return join([self.of(node.body), self.of(node.orelse)])
+            case cst.NamedExpr():
+                return self.of(node.value)
+        return self._display(node)
+
+    def _display(self, node: cst.CSTNode) -> Value:
+        match node:
+            case cst.Tuple() | cst.List() | cst.Set():
+                items = [self._element(each) for each in node.elements[:16]]
+                if items and not isinstance(node, cst.Tuple):
+                    items = [join(items)]
+                made = container(*items, kind=Kind.SET if type(node) is cst.Set else Kind.SEQUENCE)
+                return replace(made, small=bool(items) and all(item.small for item in items))
+            case cst.ListComp() | cst.GeneratorExp():
+                return container(self.of(node.elt))
+            case cst.SetComp():
+                return container(self.of(node.elt), kind=Kind.SET)
+            case cst.Dict() | cst.DictComp():
+                return Value(Kind.MAPPING, self._place_of_entries(node))
+        return known.UNKNOWN
+
+    def _element(self, element: cst.BaseElement) -> Value:
+        value = self.of(element.value)
+        return value.item() if isinstance(element, cst.StarredElement) else value
+
+    def _place_of_entries(self, node: cst.Dict | cst.DictComp) -> Place:
+        return self.of(node.value).place if isinstance(node, cst.DictComp) else Place.UNKNOWN
+
+    def _variable(self, name: cst.Name) -> Value:
+        if name.value in ("True", "False", "None"):
+            return known.NONE if name.value == "None" else known.NUMBER
+        value = self._narrowed(name) or join(map(self.bound, self.names.definitions(name)))
+        if value.kind is Kind.NONE and self.names.definitions(name):
+            return known.UNKNOWN
+        if value.place is Place.UNKNOWN and words(name.value) & _HOST_WORDS:
+            return value.but(place=Place.HOST)
+        return value
+
+    def _narrowed(self, name: cst.Name) -> Value | None:
+        """The type that an enclosing `isinstance` test has established."""
+        definitions = self.names.definitions(name)
+        for test, outcome in self.tree.conditions_of(name):
+            if not outcome or self.names.callee(test) != "builtins.isinstance":
+                continue
+            match positional(test):  # type: ignore[arg-type]
+                case [cst.Name() as subject, kinds] if (
+                    self.names.definitions(subject) == definitions
+                ):
+                    listed = self.tree.operands(kinds) if type(kinds) is cst.Tuple else [kinds]
+                    declared = join(annotated(each, self.names) for each in listed)
+                    return _refined(declared, join(map(self.bound, definitions)))
+        return None
+
+    def _attribute(self, node: cst.Attribute) -> Value:
+        label = node.attr.value
+        if label == "shape":
+            return container(known.NUMBER)
+        if label in operations.NUMBER_ATTRIBUTES:
+            return known.NUMBER
+        if label == "device":
+            return known.DEVICE
+        if definitions := self.names.definitions(node):
+            value = join(map(self.bound, definitions))
+            return known.UNKNOWN if value.kind is Kind.NONE else value
+        base = self.of(node.value)
+        if base.kind in (Kind.TENSOR, Kind.ARRAY):
+            return base if label in operations.TENSOR_ATTRIBUTES else known.UNKNOWN
+        if label == "timesteps" and "scheduler" in words(last_name(node.value)):
+            return _DEVICE_TENSOR  # diffusers keeps them with the model
+        if label in _MODEL_OUTPUTS and base.on_device:
+            return _DEVICE_TENSOR
+        if label in ("bias", "weight") and base.kind is Kind.MODULE:
+            return _DEVICE_TENSOR
+        return known.ON_HOST if base.on_host else known.UNKNOWN
+
+    def _indexed(self, node: cst.Subscript) -> Value:
+        base = self.of(node.value)
+        if base.kind is Kind.FRAME:
+            return base
+        if base.kind is Kind.SEQUENCE and isinstance(node.slice[0].slice, cst.Slice):
+            return container(base.item())
+        if base.kind is Kind.UNKNOWN and base.on_device and len(node.slice) > 1:
+            return _DEVICE_TENSOR
+        position = literal(index_of(node))
+        return base.item(position if isinstance(position, int) else None)
+
+    def _compared(self, node: cst.Comparison) -> Value:
+        others = [each.comparator for each in node.comparisons]
+        operands = [self.of(each) for each in (node.left, *others)]
+        if isinstance(node.comparisons[0].operator, _IDENTITY_TESTS) or any(
+            each.kind in (Kind.STRING, Kind.SEQUENCE, Kind.DEVICE) for each in operands
+        ):
+            return known.NUMBER
+        return combined(operands).but(dtype="bool")
+
+    def _given(self, binding: Binding) -> Value:
+        if isinstance(binding.site, cst.Param):
+            return self._parameter(binding, binding.site)
+        if binding.origin is Origin.UPDATE:
+            return combined([self.of(binding.target), self.of(binding.value)])
+        value = self.of(binding.value)
+        if binding.origin is Origin.LOOP:
+            value = value.item()
+        for position in binding.path:
+            value = value.item(position)
+        if isinstance(binding.site, cst.AnnAssign):
+            return _refined(annotated(binding.site.annotation.annotation, self.names), value)
+        return value
+
+    def _parameter(self, binding: Binding, param: cst.Param) -> Value:
+        if param.star in ("*", "**"):
+            return Value(Kind.SEQUENCE if param.star == "*" else Kind.MAPPING)
+        given = [self.of(each or param.default) for each in self.calls.arguments(binding)]
+        passed = join(given or [self.of(param.default)])
+        if passed.kind is Kind.NONE:
+            passed = known.UNKNOWN
+        declared = annotated(param.annotation.annotation, self.names) if param.annotation else None
+        value = _refined(declared, passed)
+        if isinstance(binding.scope, cst.FunctionDef) and self.roles.is_data_code(binding.scope):
+            return value if value.on_device else value.but(place=Place.HOST)
+        return value
+
+    def _judged_by_use(self, binding: Binding, value: Value) -> Value:
+        called = {method_name(self.tree.call_on(read)) for read in self.names.reads(binding)}
+        if "backward" in called and words(binding.name) & {"loss", "err", "cost", "objective"}:
+            return _DEVICE_TENSOR
+        if called & operations.TENSOR_ONLY_METHODS - {"backward", "expand"}:
+            return replace(value, kind=Kind.TENSOR)
+        if "astype" in called and not value.on_device:
+            return known.ARRAY
+        return value
+
+    def _added_items(self, binding: Binding) -> tuple[Value, ...]:
+        calls = [self.tree.call_on(read) for read in self.names.reads(binding)]
+        added = [
+            self.of(call.args[0].value).item()
+            if method_name(call) in ("extend", "update")
+            else self.of(call.args[0].value)
+            for call in calls
+            if call and call.args and method_name(call) in ("add", "append", "extend", "update")
+        ]
+        return container(join(added)).items if added else ()
+
+
+def _refined(declared: Value | None, seen: Value) -> Value:
+    """The declared type, with whatever the code adds to it."""
+    if declared is None or declared.kind in (Kind.UNKNOWN, Kind.NONE):
+        return seen
+    if seen.kind is declared.kind:
+        return replace(seen, items=seen.items or declared.items, maker=seen.maker or declared.maker)
+    if seen.kind is Kind.UNKNOWN and declared.is_tensor:
+        return declared.but(place=seen.place)
+    return declared

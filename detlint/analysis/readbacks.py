@@ -1,0 +1,102 @@
+"""Finds the places that bring a tensor's values into Python, which waits for the device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from detlint.analysis.syntax import argument, last_name, literal, method_name, names, receiver
+from detlint.analysis.value import Kind, Place
+
+if TYPE_CHECKING:
+    from detlint.analysis.context import Context
+
+_SCALAR_CONVERSIONS = names("bool float int", "builtins.") | names("isfinite isinf isnan", "math.")
+_FORMATTERS = names("format print repr str", "builtins.")
+_SCALAR_LOGGERS = names("add_scalar")
+
+
+@dataclass(frozen=True)
+class Readback:
+    node: cst.CSTNode
+    label: str
+
+
+def may_be_device_tensor(node: cst.BaseExpression, context: Context) -> bool:
+    """Enough for a call such as `.item()`, which itself says "tensor or array"."""
+    value = context.values.of(node)
+    if value.on_host or value.kind not in (Kind.TENSOR, Kind.UNKNOWN, Kind.MIXED):
+        return False
+    if value.on_device:
+        return True
+    if context.roles.is_data_code(context.tree.function_of(node)):
+        return False
+    return value.is_tensor or "torch" in context.names.imported_packages
+
+
+def is_device_tensor(node: cst.BaseExpression, context: Context) -> bool:
+    """For `float(x)` and `if x:`, where only the value's origin can say that it is a tensor."""
+    return context.values.of(node).is_tensor and may_be_device_tensor(node, context)
+
+
+def readbacks(context: Context) -> Iterator[Readback]:
+    yield from _by_method(context)
+    for call in context.calls.to(*_SCALAR_CONVERSIONS):
+        if len(call.args) == 1 and is_device_tensor(call.args[0].value, context):
+            yield Readback(call, f"`{last_name(call.func)}()` of a tensor")
+    for value in _formatted(context):
+        if is_device_tensor(value, context):
+            yield Readback(value, "formatting a tensor")
+    for call in context.calls.of_method(*_SCALAR_LOGGERS):
+        if (scalar := argument(call, "scalar_value", 1)) and is_device_tensor(scalar, context):
+            yield Readback(scalar, "logging a tensor")
+
+
+def _by_method(context: Context) -> Iterator[Readback]:
+    for call in context.calls.of_method("cpu", "item", "numpy", "to", "tolist"):
+        name, source = method_name(call), receiver(call)
+        if context.names.callee(call) or (name in ("item", "tolist") and call.args):
+            continue
+        if name == "to" and not _blocks_on_copy_to_host(call, context):
+            continue
+        if name == "numpy" and not (argument(call, "force") or _is_computed(source, context)):
+            continue  # it only works on the host, so the wait was elsewhere
+        if name == "tolist" and not _more_likely_tensor(source, context):
+            continue
+        if may_be_device_tensor(source, context) and not context.calls.class_of(source):
+            yield Readback(call, '`.to("cpu")`' if name == "to" else f"`.{name}()`")
+
+
+def _is_computed(node: cst.BaseExpression, context: Context) -> bool:
+    return method_name(node) == "detach" and context.values.of(node).on_device
+
+
+def _more_likely_tensor(node: cst.BaseExpression, context: Context) -> bool:
+    value, packages = context.values.of(node), context.names.imported_packages
+    return value.is_tensor or value.on_device or not packages & {"numpy", "pandas"}
+
+
+def _blocks_on_copy_to_host(call: cst.Call, context: Context) -> bool:
+    move = context.values.conversions.move(call)
+    if move is None or move.place is not Place.HOST or argument(call, "non_blocking"):
+        return False
+    return literal(move.device) == "cpu" and is_device_tensor(move.source, context)
+
+
+def _formatted(context: Context) -> Iterator[cst.BaseExpression]:
+    tree = context.tree
+    yield from (part.expression for part in tree.all(cst.FormattedStringExpression))
+    templates = (call for call in context.calls.of_method("format") if _is_text(receiver(call)))
+    for call in (*context.calls.to(*_FORMATTERS), *templates):
+        yield from (arg.value for arg in call.args if not arg.star)
+    for operation in tree.all(cst.BinaryOperation):
+        if type(operation.operator) is cst.Modulo and _is_text(operation.left):
+            values = operation.right
+            yield from tree.operands(values) if isinstance(values, cst.Tuple) else [values]
+
+
+def _is_text(node: cst.BaseExpression) -> bool:
+    return isinstance(node, cst.BaseString)

@@ -1,0 +1,66 @@
+"""What a class or a function is for, as far as its bases and its name show."""
+
+import libcst as cst
+
+from detlint.analysis.names import Names
+from detlint.analysis.syntax import last_name, names, words
+from detlint.analysis.tree import Tree
+
+_MODULE_BASES = ("Module", "PreTrainedModel", "ModelMixin", "torch.nn.Sequential")
+_DATA_METHODS = names("__getitem__ __getitems__ __iter__")
+_CONSTRUCTORS = names("__init__ __new__ __post_init__ configure_optimizers")
+_SET_UP_WORDS = names("convert export init initialize load prepare reset save setup")
+_EVALUATION_WORDS = names(
+    """eval evaluate evaluation infer inference predict preview test val valid validate validation
+    visualise visualize"""
+)
+
+
+class Roles:
+    def __init__(self, tree: Tree, names: Names) -> None:
+        self._tree = tree
+        self._names = names
+
+    def is_module(self, definition: cst.ClassDef | None) -> bool:
+        if definition is None:
+            return False
+        bases = self._names.base_names(definition)
+        if any(base.endswith(_MODULE_BASES) and "DataModule" not in base for base in bases):
+            return True
+        return bool(bases and self._names.members(definition, "forward"))
+
+    def is_dataset(self, definition: cst.ClassDef | None) -> bool:
+        if definition is None:
+            return False
+        titles = [definition.name.value, *self._names.base_names(definition)]
+        return any(title.endswith(("Dataset", "ImageFolder")) for title in titles)
+
+    def is_data_code(self, function: cst.FunctionDef | None) -> bool:
+        """Whether it runs in a loader, where all values are on the host."""
+        if function is None:
+            return False
+        owner = self._tree.class_of(function)
+        title = words(function.name.value) | words(owner.name.value if owner else "")
+        fetches = function.name.value in _DATA_METHODS
+        return self.is_dataset(owner) or fetches or bool(title & {"collate", "collator"})
+
+    def is_test(self, function: cst.FunctionDef) -> bool:
+        """Whether pytest or unittest would run it. `test(model, loader)` is an evaluation."""
+        owner, name = self._tree.class_of(function), function.name.value
+        if owner:
+            titles = [owner.name.value, *(last_name(base.value) for base in owner.bases)]
+            if any(title.endswith(("TestCase", "Tests", "Test")) for title in titles):
+                return True
+            return owner.name.value.startswith("Test") and name.startswith("test")
+        return name.startswith("test_") and not self._names.is_mentioned(name)
+
+    def in_test(self, node: cst.CSTNode) -> bool:
+        function = self._tree.function_of(node)
+        return function is not None and (self.is_test(function) or self.in_test(function))
+
+    def is_set_up(self, function: cst.FunctionDef | None) -> bool:
+        name = function.name.value if function else ""
+        return name in _CONSTRUCTORS or bool(words(name) & _SET_UP_WORDS)
+
+    def is_evaluation(self, function: cst.FunctionDef | None) -> bool:
+        return function is not None and bool(words(function.name.value) & _EVALUATION_WORDS)

@@ -1,0 +1,111 @@
+"""Weighs the evidence that a cast widens its data. The source's dtype is seldom written down."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from detlint.analysis.conversions import BYTES, Cast
+from detlint.analysis.journeys import Journey
+from detlint.analysis.operations import REARRANGING, STORED_ARRAYS
+from detlint.analysis.syntax import (
+    first_argument,
+    last_name,
+    method_name,
+    names,
+    receiver,
+    words,
+)
+from detlint.analysis.value import Kind
+
+if TYPE_CHECKING:
+    from detlint.analysis.context import Context
+
+_NEARBY = 24  # steps of data flow
+_PIXEL_RANGES: tuple[object, ...] = (255, 256, 127.5)
+_SAME_DATA = REARRANGING | names("array asarray from_numpy")
+_RESIZING_WORDS = names("crop hwc pad resize")
+_SETTINGS_WORDS = names("accelerator args cfg config opt")
+_DATA_KINDS = (Kind.UNKNOWN, Kind.MIXED, Kind.TENSOR, Kind.ARRAY, Kind.IMAGE)
+
+
+@dataclass(frozen=True)
+class Narrow:
+    dtype: str | None  # None if it is only known not to be wider
+
+
+def narrower_source(cast: Cast, journey: Journey, context: Context) -> Narrow | None:
+    source = context.values.of(cast.source)
+    if source.kind not in _DATA_KINDS or source.on_device or source.small or cast.dtype is None:
+        return None
+    if context.roles.in_test(cast.call):
+        return None
+    if source.dtype:
+        return Narrow(source.dtype) if BYTES[source.dtype] < BYTES[cast.dtype] else None
+    if "float" in cast.dtype and _holds_pixels(cast, context):
+        return Narrow("uint8")
+    if cast.dtype == "int64" and source.maker in STORED_ARRAYS:
+        return Narrow(None)  # stored 64-bit integers would need no cast
+    return Narrow(None) if _cannot_narrow(cast, journey, context) else None
+
+
+def _cannot_narrow(cast: Cast, journey: Journey, context: Context) -> bool:
+    """`x.long().to(device)`, where `x` is data that the file was given."""
+    source, transfer = context.values.of(cast.source), journey.transfers[0]
+    if method_name(cast.call) not in ("double", "long") or transfer.source is not cast.call:
+        return False
+    if source.maker or not (source.is_tensor or method_name(cast.call) == "long"):
+        return False  # made here in its natural dtype, or perhaps a module
+    follows_other = isinstance(transfer.device, cst.Attribute) and not (
+        context.names.instance_class(transfer.device.value)
+        or words(last_name(transfer.device.value)) & _SETTINGS_WORDS
+    )
+    computed = not source.on_host and isinstance(cast.source, (cst.BinaryOperation, cst.Call))
+    set_up = context.roles.is_set_up(context.tree.function_of(cast.call))
+    return not (set_up or computed or (follows_other and not source.on_host))
+
+
+def _holds_pixels(cast: Cast, context: Context) -> bool:
+    forms = _earlier_forms(cast.source, context)
+    dtypes = {context.values.of(each).dtype for each in forms} - {None}
+    if dtypes - {"uint8"} or any(isinstance(each, cst.BinaryOperation) for each in forms):
+        return False
+    later = context.flow.influenced(cast.call)[:_NEARBY]
+    return bool(dtypes) or any(_scales_pixels(each, context) for each in later)
+
+
+def _earlier_forms(data: cst.BaseExpression, context: Context) -> list[cst.CSTNode]:
+    """What the data was before it was sliced, rearranged and resized, back to a known dtype."""
+    forms: list[cst.CSTNode] = [data]
+    for form in forms:
+        if len(forms) < _NEARBY and not context.values.of(form).dtype:
+            inner = _rearranged(form, context)
+            earlier = [inner] if inner else context.flow.sources(form)
+            forms += [each for each in earlier if each not in forms]
+    return forms
+
+
+def _rearranged(node: cst.CSTNode, context: Context) -> cst.BaseExpression | None:
+    if isinstance(node, cst.Subscript):
+        return node.value
+    if not isinstance(node, cst.Call):
+        return None
+    name = last_name(node.func)
+    if name not in _SAME_DATA and not words(name) & _RESIZING_WORDS:
+        return None
+    is_function = context.names.callee(node) or not method_name(node)
+    return first_argument(node) if is_function else receiver(node)
+
+
+def _scales_pixels(node: cst.CSTNode, context: Context) -> bool:
+    parent, divisor = context.tree.parent(node), None
+    if isinstance(parent, cst.BinaryOperation) and isinstance(parent.operator, cst.Divide):
+        scaled_before = isinstance(node, cst.BinaryOperation)
+        divisor = parent.right if parent.left is node and not scaled_before else None
+    elif isinstance(parent, cst.AugAssign) and isinstance(parent.operator, cst.DivideAssign):
+        divisor = parent.value
+    elif isinstance(node, cst.Call) and method_name(node) in ("div", "div_"):
+        divisor = first_argument(node)
+    return context.flow.constant(divisor) in _PIXEL_RANGES

@@ -1,0 +1,78 @@
+"""What a rule and a finding are."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+if TYPE_CHECKING:
+    import libcst as cst
+
+    from detlint.analysis.context import Context
+
+Severity = Literal["warning", "error"]
+
+
+@dataclass(frozen=True, order=True)
+class Edit:
+    """Replaces the characters from `start` up to `end` of the analysed text."""
+
+    start: int
+    end: int
+    content: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Edits that are made together. Safe only if every value stays the same, bit for bit."""
+
+    message: str
+    edits: tuple[Edit, ...]
+    safe: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    node: cst.CSTNode
+    message: str  # the consequence
+    help: str  # the action
+    fix: Fix | None = None
+
+
+@dataclass(frozen=True)
+class RuleOptions:
+    """The settings that rules can see."""
+
+    torch_version: tuple[int, int] = (2, 4)
+    hot_functions: tuple[str, ...] = ()
+    seed_functions: tuple[str, ...] = ()
+    flag_weight_init: bool = False
+
+
+class Rule(ABC):
+    """One kind of mistake. The docstring of a subclass is its page in `detlint explain`.
+
+    The tests run every example, and the first of each kind is shown to users. In `flagged`, the
+    lines to be reported end in `# here`. `fixed` pairs code with what `--unsafe-fixes` makes of it.
+    """
+
+    code: ClassVar[str]
+    name: ClassVar[str]
+    severity: ClassVar[Severity] = "warning"
+    opt_in: ClassVar[bool] = False
+
+    flagged: ClassVar[tuple[str, ...]]
+    clean: ClassVar[tuple[str, ...]]
+    fixed: ClassVar[tuple[tuple[str, str], ...]] = ()
+
+    @abstractmethod
+    def check(self, context: Context) -> Iterator[Finding]: ...
+
+
+class EngineRule(Rule):
+    """A rule that the engine reports itself, because it is not about the syntax tree."""
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        return iter(())
