@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from detlint import __version__
-from detlint.cli import runtime_commands
+from detlint.cli import check, explain, runtime_commands
 from detlint.errors import DetlintError
 from detlint.output.terminal import print_error
 
@@ -36,6 +36,8 @@ def _root(
     """Find the line that makes a PyTorch run irreproducible, or keeps its GPU waiting."""
 
 
+app.command()(check.check)
+app.command()(explain.explain)
 runtime_commands.register(app)
 
 

@@ -1,0 +1,221 @@
+"""Finds, reads and validates the settings that apply to each file."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from detlint.errors import DetlintError
+from detlint.lint import selection
+from detlint.rule import RuleOptions
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Table = dict[str, Any]
+
+DEFAULT_EXCLUDE = (
+    *(".detlint", ".detlint_cache", ".eggs", ".git", ".hg", ".ipynb_checkpoints", ".nox", ".svn"),
+    *(".tox", ".venv", "__pycache__", "node_modules", "site-packages", "venv"),
+)
+_VERSION = re.compile(r"(\d+)\.(\d+)(\.\d+)?")
+
+
+def _is_strings(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
+
+
+_STRINGS = (_is_strings, "a list of strings")
+_FLAG = (lambda value: isinstance(value, bool), "true or false")
+_KEYS: dict[str, tuple[Callable[[Any], object], str]] = {
+    "select": _STRINGS,
+    "extend-select": _STRINGS,
+    "ignore": _STRINGS,
+    "per-file-ignores": (
+        lambda value: isinstance(value, dict) and all(map(_is_strings, value.values())),
+        "a table from file patterns to lists of codes",
+    ),
+    "exclude": _STRINGS,
+    "extend-exclude": _STRINGS,
+    "force-exclude": _FLAG,
+    "respect-gitignore": _FLAG,
+    "torch-version": (
+        lambda value: isinstance(value, str) and _VERSION.fullmatch(value),
+        'a version in quotes, such as "2.4"',
+    ),
+    "hot-functions": _STRINGS,
+    "seed-functions": _STRINGS,
+    "flag-weight-init": _FLAG,
+}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line says; it outranks every file."""
+
+    select: list[str] | None = None
+    extend_select: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    isolated: bool = False
+    force_exclude: bool = False
+
+
+@dataclass(frozen=True)
+class Profile:
+    """All that a file's findings depend on, apart from its content."""
+
+    codes: frozenset[str]
+    options: RuleOptions = field(default_factory=RuleOptions)
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: Path  # patterns are relative to this folder
+    profile: Profile
+    exclude: GitIgnoreSpec
+    per_file_ignores: list[tuple[GitIgnoreSpec, list[str]]]
+    force_exclude: bool
+    respect_gitignore: bool
+
+    def profile_for(self, path: Path) -> Profile:
+        name = self._relative(path)
+        ignored = [
+            prefix
+            for pattern, prefixes in self.per_file_ignores
+            if pattern.match_file(name)
+            for prefix in prefixes
+        ]
+        if not ignored:
+            return self.profile
+        return Profile(selection.adjust(self.profile.codes, [], ignored), self.profile.options)
+
+    def excludes(self, path: Path, *, is_folder: bool = False) -> bool:
+        return self.exclude.match_file(self._relative(path) + "/" * is_folder)
+
+    def _relative(self, path: Path) -> str:
+        path = Path(os.path.abspath(path))
+        return (
+            path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else path.name
+        )
+
+
+class SettingsFinder:
+    """Gives each path the nearest `detlint.toml`, or `pyproject.toml` with `[tool.detlint]`."""
+
+    def __init__(self, overrides: Overrides | None = None) -> None:
+        self._overrides = overrides or Overrides()
+        self._by_folder: dict[Path, Settings] = {}
+        self._defaults = _build({}, Path.cwd() / "defaults", self._overrides)
+
+    def for_file(self, path: Path) -> Settings:
+        return self.for_folder(Path(os.path.abspath(path)).parent)
+
+    def for_folder(self, folder: Path) -> Settings:
+        folder = Path(os.path.abspath(folder))
+        if folder not in self._by_folder:
+            self._by_folder[folder] = self._find(folder)
+        return self._by_folder[folder]
+
+    def _find(self, folder: Path) -> Settings:
+        if self._overrides.isolated:
+            return self._defaults
+        for path in (folder / "detlint.toml", folder / "pyproject.toml"):
+            if os.path.isfile(path) and (table := _read(path)) is not None:
+                return _build(table, path, self._overrides)
+        return self._defaults if folder.parent == folder else self.for_folder(folder.parent)
+
+
+def display_name(path: Path) -> str:
+    """The path as a user in the current folder would type it."""
+    absolute, here = Path(os.path.abspath(path)), Path.cwd()
+    return str(absolute.relative_to(here) if absolute.is_relative_to(here) else absolute)
+
+
+def _read(path: Path) -> Table | None:
+    try:
+        document = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+    except OSError as error:
+        raise DetlintError(f"{display_name(path)}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise DetlintError(f"{display_name(path)}: TOML must be saved as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise DetlintError(f"{display_name(path)}: invalid TOML: {error}") from None
+    tools = document.get("tool")
+    table = tools.get("detlint") if isinstance(tools, dict) else None
+    if table is not None and not isinstance(table, dict):
+        raise DetlintError(f"{display_name(path)}: `tool.detlint` must be a table")
+    return document if table is None and path.name == "detlint.toml" else table
+
+
+def _validate(table: Table, where: str) -> None:
+    for key, value in table.items():
+        if key not in _KEYS:
+            hint = selection.suggestion(key, _KEYS) or f"; the settings are {', '.join(_KEYS)}"
+            raise DetlintError(f"{where}: unknown setting `{key}`{hint}")
+        is_valid, expected = _KEYS[key]
+        if not is_valid(value):
+            raise DetlintError(f"{where}: `{key}` must be {expected}")
+
+
+def _build(table: Table, path: Path, overrides: Overrides) -> Settings:
+    where = display_name(path)
+    _validate(table, where)
+    excluded = [*table.get("exclude", DEFAULT_EXCLUDE), *table.get("extend-exclude", [])]
+    return Settings(
+        root=path.parent,
+        profile=Profile(_codes(table, where, overrides), _options(table)),
+        exclude=_patterns(excluded, where),
+        per_file_ignores=[
+            (_per_file_pattern(pattern, where), _selectors(codes, where))
+            for pattern, codes in table.get("per-file-ignores", {}).items()
+        ],
+        force_exclude=overrides.force_exclude or table.get("force-exclude", False),
+        respect_gitignore=table.get("respect-gitignore", True),
+    )
+
+
+def _patterns(lines: list[str], where: str) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", line) for line in lines)
+    except (ValueError, re.error) as error:
+        raise DetlintError(f"{where}: invalid file pattern: {error}") from None
+
+
+def _per_file_pattern(pattern: str, where: str) -> GitIgnoreSpec:
+    return _patterns(["*", pattern] if pattern.startswith("!") else [pattern], where)
+
+
+def _selectors(given: list[str], where: str) -> list[str]:
+    return [selection.normalise(each, where) for each in given]
+
+
+def _codes(table: Table, where: str, overrides: Overrides) -> frozenset[str]:
+    always = frozenset({selection.UNREADABLE_FILE})
+    codes = selection.adjust(
+        always if "select" in table else selection.default_codes(),
+        _selectors([*table.get("select", []), *table.get("extend-select", [])], where),
+        _selectors(table.get("ignore", []), where),
+    )
+    return selection.adjust(
+        codes if overrides.select is None else always,
+        _selectors(overrides.select or [], "--select")
+        + _selectors(overrides.extend_select, "--extend-select"),
+        _selectors(overrides.ignore, "--ignore"),
+    )
+
+
+def _options(table: Table) -> RuleOptions:
+    version = _VERSION.fullmatch(table.get("torch-version", ""))
+    return RuleOptions(
+        torch_version=(int(version[1]), int(version[2])) if version else RuleOptions.torch_version,
+        hot_functions=tuple(table.get("hot-functions", ())),
+        seed_functions=tuple(table.get("seed-functions", ())),
+        flag_weight_init=table.get("flag-weight-init", False),
+    )

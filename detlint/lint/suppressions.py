@@ -1,0 +1,96 @@
+"""Reads `# detlint: ignore[DET101]` and `# noqa: DET101`, and notices those that hide nothing."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from detlint.analysis.editing import Editor
+from detlint.analysis.positions import Span
+from detlint.lint.source import Lines
+from detlint.rule import Edit, Fix
+from detlint.rules import all_rules
+
+_DIRECTIVE = re.compile(
+    r"#\s*(?:detlint:\s*ignore(?:\s*\[(?P<own>[^\]#]*)\]|(?![\w-]|\s*\[))"
+    r"|(?i:noqa):\s*(?P<shared>[A-Z]+\d+(?:[,\s]+[A-Z]+\d+)*))"
+)
+
+
+@dataclass
+class _Directive:
+    span: Span
+    list_span: Span | None  # nothing for a bare `# detlint: ignore`, which hides every rule
+    entries: list[str]
+    is_noqa: bool
+    used: set[str] = field(default_factory=set)
+
+
+def _code_of(entry: str) -> str:
+    return next((code for code, rule in all_rules().items() if rule.name == entry), entry.upper())
+
+
+class Suppressions:
+    def __init__(self, editor: Editor, lines: Lines) -> None:
+        self._editor = editor
+        self._by_row: defaultdict[int, list[_Directive]] = defaultdict(list)
+        source = editor.source
+        if "detlint:" not in source and "DET" not in source:
+            return  # saves computing positions
+        for comment in editor.positions.comments:
+            for match in _DIRECTIVE.finditer(source, *editor.span(comment)):
+                group = match.lastgroup
+                self._by_row[lines.location(match.start()).row].append(
+                    _Directive(
+                        Span(*match.span()),
+                        Span(*match.span(group)) if group else None,
+                        re.findall(r"[^,\s]+", match[group]) if group else [],
+                        is_noqa=group == "shared",
+                    )
+                )
+
+    def hide(self, codes: set[str], rows: range) -> bool:
+        """Whether a comment on one of these rows names one of these codes."""
+        hidden = False
+        for row in rows:
+            for directive in self._by_row.get(row, ()):
+                named = codes & set(map(_code_of, directive.entries))
+                if matching := named if directive.list_span else codes:
+                    directive.used |= matching
+                    hidden = True
+        return hidden
+
+    def unused(self, selected: frozenset[str]) -> Iterator[tuple[Span, list[str], Fix]]:
+        """Each comment with entries that hid nothing, and those entries. Call it after `hide`."""
+        everything_ran = all(rule.opt_in or code in selected for code, rule in all_rules().items())
+        for directives in self._by_row.values():
+            for directive in directives:
+                stale = [each for each in directive.entries if _is_stale(each, directive, selected)]
+                if "DET002" in directive.entries:
+                    continue
+                if stale or (not directive.entries and not directive.used and everything_ran):
+                    yield directive.span, stale, self._removal(directive, stale)
+
+    def _removal(self, directive: _Directive, stale: list[str]) -> Fix:
+        kept = [entry for entry in directive.entries if entry not in stale]
+        if kept and directive.list_span:
+            edit = Edit(*directive.list_span, ", ".join(kept))
+            return Fix("Remove the unused codes", (edit,), safe=True)
+        source, (start, end) = self._editor.source, directive.span
+        line_start, line_end = self._editor.line_start(start), self._editor.line_end(end)
+        before, after = source[line_start:start], source[end:line_end]
+        if after.strip():  # a reason, or another tool's comment
+            gap = len(after) - len(after.lstrip())
+            edit = Edit(start, end + gap, "" if after.lstrip().startswith("#") else "# ")
+        elif before.strip():
+            edit = Edit(line_start + len(before.rstrip()), end, "")
+        else:
+            edit = Edit(line_start, line_end, "")
+        return Fix("Remove the comment", (edit,), safe=True)
+
+
+def _is_stale(entry: str, directive: _Directive, selected: frozenset[str]) -> bool:
+    code = _code_of(entry)
+    if directive.is_noqa and not code.startswith("DET"):
+        return False
+    return code not in directive.used and (code in selected or code not in all_rules())

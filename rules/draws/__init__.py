@@ -1,0 +1,1 @@
+"""DET1: draws from a global generator."""

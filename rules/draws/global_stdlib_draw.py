@@ -1,0 +1,70 @@
+from collections.abc import Iterator
+
+from detlint.analysis.catalogue import Library
+from detlint.analysis.context import Context
+from detlint.analysis.draws import Form
+from detlint.analysis.generators import advice
+from detlint.rule import Finding, Rule
+
+
+class GlobalStdlibDraw(Rule):
+    """A draw uses the `random` module's global generator.
+
+    Why it matters: `torch.manual_seed` and `np.random.seed` do not reach it, and any library that
+    calls `random` changes this line's numbers.
+
+    The fix uses the `random.Random` that is in scope, or adds a keyword-only parameter whose
+    default is the module itself. It is unsafe.
+    """
+
+    code = "DET103"
+    name = "global-stdlib-draw"
+
+    flagged = (
+        """
+        import random
+        def mix(examples):
+            random.shuffle(examples)  # here
+        """,
+        "from random import random\ndef f():\n    return random() < 0.5  # here",
+        """
+        try:
+            import random as r
+        except ImportError:
+            r = None
+        def f(x):
+            return r.choice(x)  # here
+        """,
+    )
+    clean = (
+        """
+        import random
+        def mix(examples, seed):
+            random.Random(seed).shuffle(examples)
+        """,
+        "from . import random\ndef f():\n    return random.choice([1])",
+        "import random\ndef f(sources):\n    return [random.choice() for random in sources]",
+        "import random\ndef f():\n    return random.SystemRandom().random()",
+    )
+    fixed = (
+        (
+            """
+            import random
+            def mix(examples):
+                random.shuffle(examples)
+            """,
+            """
+            import random
+            def mix(examples, *, py_rng=random):
+                py_rng.shuffle(examples)
+            """,
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for draw in context.draws.from_global(Library.STDLIB, Form.FUNCTION):
+            yield Finding(
+                draw.call,
+                f"{draw.label} uses Python's global generator, so other draws shift its values",
+                *advice(draw, context, otherwise="draw from `random.Random(seed)`, made once"),
+            )

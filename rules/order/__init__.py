@@ -1,0 +1,1 @@
+"""DET4: results that differ although every draw agrees."""

@@ -1,0 +1,1 @@
+"""DET5: seeding that is missing, late, repeated or lost."""

@@ -1,0 +1,1 @@
+"""DET2: the host waits for the device."""

@@ -1,0 +1,197 @@
+from collections.abc import Iterator
+
+from detlint.analysis.context import Context
+from detlint.analysis.deferral import defer
+from detlint.analysis.loops import Unit
+from detlint.analysis.readbacks import readbacks
+from detlint.rule import Finding, Rule
+
+
+class SyncInHotLoop(Rule):
+    """Code that runs on every step reads a tensor's values back to the host.
+
+    Why it matters: `.item()`, `.tolist()`, `.cpu()`, `float(t)` and formatting a tensor all wait
+    until the device has finished its queue, and the device then idles until the host refills it.
+    What that costs depends on the job; reported gains run from 0 to 17%.
+
+    Moving a read under the logging guard that alone uses it is a safe fix. Summing with
+    `.detach().double()` and reading once after the loop gives the same bits, but is unsafe because
+    MPS has no float64. A plain `.detach()` would change the sum: in bfloat16 it sticks at 256.
+    """
+
+    code = "DET201"
+    name = "sync-in-hot-loop"
+
+    flagged = (
+        """
+        import torch
+        def train(model, loader):
+            total = 0.0
+            for x in loader:
+                loss = model(x)
+                loss.backward()
+                total += loss.item()  # here
+            return total
+        """,
+        """
+        import torch
+        step = 0
+        while True:
+            loss = net(next(data)).mean()
+            loss.backward()
+            print(f"{step} {loss:.3f}")  # here
+            print("%.3f" % loss)  # here
+            history.append(float(loss))  # here
+            step += 1
+        """,
+        """
+        import torch
+        def sample(unet, x, timesteps):
+            for t in timesteps:
+                x = unet(x, t)
+                frames.append(x.detach().cpu().numpy())  # here
+        """,
+        """
+        import lightning as L
+        class Task(L.LightningModule):
+            def training_step(self, batch):
+                return self.score(self(batch).softmax(-1))
+            def score(self, probabilities):
+                return probabilities.max().item()  # here
+        """,
+        """
+        import torch
+        def train(loader, accumulate):
+            for i, x in enumerate(loader):
+                if (i + 1) % accumulate == 0:
+                    log(x.item())  # here
+        """,
+    )
+    clean = (
+        """
+        import torch
+        def train(model, loader):
+            for step, x in enumerate(loader):
+                loss = model(x)
+                loss.backward()
+                if step % 100 == 0:
+                    print(loss.item())
+        """,
+        "import torch\ndef report(loss):\n    print(loss.item())",
+        "import torch\nfor x in loader:\n    assert model(x).item() > 0",
+        "import torch\ndef test_loss():\n    for x in loader:\n        model(x).item()",
+        "import torch\nfor x in loader:\n    torch.rand(1).item()",
+        "import numpy as np, torch\nfor x in loader:\n    np.sum(x).item()",
+        "import torch\nfor name in names:\n    scores[name].item()",
+        "import numpy as np\nfor batch in batches:\n    batch.sum().item()",
+        """
+        import torch
+        for epoch in range(10):
+            for x in loader:
+                loss = model(x)
+                loss.backward()
+            print(loss.item())
+        """,
+        """
+        import torch
+        for step, x in enumerate(loader):
+            loss = model(x)
+            should_report = step % 50 == 0 or step == final
+            if should_report:
+                print(loss.item())
+            if torch.isnan(loss):
+                raise ValueError(loss.item())
+            if step % 10:
+                continue
+            print(loss.item())
+        """,
+        """
+        import torch
+        class Scheduler:
+            def step(self, t):
+                if self.index is None:
+                    self._init_index(t)
+            def _init_index(self, t):
+                self.index = (self.times == t).nonzero().item()
+        """,
+        """
+        import torch
+        from torch.utils.data import DataLoader
+        for x, y in DataLoader(data):
+            counts[y[0].item()] += 1
+        """,
+    )
+    fixed = (
+        (
+            """
+            import torch
+            total = 0.0
+            for x in loader:
+                total += model(x).item()
+            """,
+            """
+            import torch
+            total = 0.0
+            for x in loader:
+                total += model(x).detach().double()
+            total = float(total)
+            """,
+        ),
+        (
+            """
+            import torch
+            for step, x in enumerate(loader):
+                loss = model(x)
+                value = loss.item()  # for the log
+                loss.backward()
+                if step % 100 == 0:
+                    print(value)
+            """,
+            """
+            import torch
+            for step, x in enumerate(loader):
+                loss = model(x)
+                loss.backward()
+                if step % 100 == 0:
+                    value = loss.item()  # for the log
+                    print(value)
+            """,
+        ),
+        (
+            """
+            import torch
+            def evaluate():
+                right, losses = 0, []
+                for x, y in loader:
+                    right += (model(x).argmax(1) == y).sum().item()
+                    losses.append(model(x).mean().item())
+                return right, losses
+            """,
+            """
+            import torch
+            def evaluate():
+                right, losses = 0, []
+                for x, y in loader:
+                    right += (model(x).argmax(1) == y).sum().detach()
+                    losses.append(model(x).mean().detach().clone())
+                losses = torch.stack(losses).flatten().tolist() if losses else []
+                right = int(right)
+                return right, losses
+            """,
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for readback in readbacks(context):
+            if not (hot := context.heat.of(readback.node)):
+                continue
+            fix = defer(readback.node, context)
+            action = "keep the value on the device, and read it after the loop or every N steps"
+            if hot.unit in (Unit.SAMPLE, Unit.PARAMETER):
+                action = "compute all the values as one tensor, and read that once"
+            yield Finding(
+                readback.node,
+                f"{readback.label} makes the host wait for the device {hot.when}",
+                help=fix.message.lower() if fix else action,
+                fix=fix,
+            )

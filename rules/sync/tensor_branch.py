@@ -1,0 +1,112 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context
+from detlint.analysis.readbacks import is_device_tensor, may_be_device_tensor
+from detlint.analysis.syntax import method_name, names, receiver
+from detlint.rule import Finding, Rule
+
+_COMPARING_BUILTINS = names("all any max min sorted", "builtins.")
+
+
+class TensorBranch(Rule):
+    """Code that runs on every step branches on a tensor's value.
+
+    Why it matters: Python must know the answer before it can go on, so `if t:` and `if t.any():`
+    wait for the device just as `.item()` does. The builtins `any`, `all`, `max` and `min` wait once
+    for every element. A test that only raises an error is left alone.
+
+    There is no fix: the masked form depends on what the branches do.
+    """
+
+    code = "DET202"
+    name = "tensor-branch"
+
+    flagged = (
+        """
+        import torch
+        class Pool(torch.nn.Module):
+            def forward(self, x, padding):
+                if padding.any():  # here
+                    x = x.masked_fill(padding, 0)
+                return x
+        """,
+        """
+        import torch
+        for x in loader:
+            loss = model(x).mean()
+            if not torch.isfinite(loss):  # here
+                continue
+            scale = 1 if loss > 1 and enabled else 2  # here
+            worst = max(loss, worst)  # here
+            found = any(model(x).argmax(1) == 0)  # here
+        """,
+    )
+    clean = (
+        """
+        import torch
+        class Pool(torch.nn.Module):
+            def forward(self, x, padding):
+                return x.masked_fill(padding, 0)
+        """,
+        """
+        import torch
+        class Block(torch.nn.Module):
+            def forward(self, x: torch.Tensor, mask: torch.Tensor | None):
+                if mask is not None and x.shape[0] > 1 and x.dim() == 3 and x.dtype == torch.half:
+                    return x.chunk(2) or max(x.shape)
+                if x.isnan().any():
+                    raise ValueError
+        """,
+        "import numpy as np, torch\nfor x in loader:\n    if np.isnan(x).any():\n        pass",
+        "import torch\nfor x in loader:\n    if torch.rand(()) < 0.5:\n        pass",
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for test in _truth_tests(context):
+            if _needs_value(test, context) and (hot := context.heat.of(test)):
+                yield Finding(
+                    test,
+                    f"branching on a tensor makes the host wait for the device {hot.when}",
+                    help="use `torch.where` or a mask, or test only every N steps",
+                )
+        for call in context.calls.to(*_COMPARING_BUILTINS):
+            compared = (arg.value for arg in call.args if not arg.keyword)
+            if any(is_device_tensor(each, context) for each in compared) and (
+                hot := context.heat.of(call)
+            ):
+                name = context.names.callee(call).removeprefix("builtins.")
+                yield Finding(
+                    call,
+                    f"Python's `{name}()` reads a tensor and waits for the device {hot.when}",
+                    help="use torch's own function, and keep the result on the device",
+                )
+
+
+def _truth_tests(context: Context) -> Iterator[cst.BaseExpression]:
+    for branch in context.tree.all(cst.If, cst.IfExp, cst.While, cst.CompIf):
+        yield from _operands(branch.test)  # type: ignore[attr-defined]
+
+
+def _operands(test: cst.BaseExpression) -> Iterator[cst.BaseExpression]:
+    match test:
+        case cst.BooleanOperation():
+            yield from _operands(test.left)
+            yield from _operands(test.right)
+        case cst.UnaryOperation(operator=cst.Not()):
+            yield from _operands(test.expression)
+        case _:
+            yield test
+
+
+def _needs_value(test: cst.BaseExpression, context: Context) -> bool:
+    if isinstance(test, cst.Call):
+        if context.names.callee(test) in ("torch.allclose", "torch.equal"):
+            return all(may_be_device_tensor(arg.value, context) for arg in test.args[:2])
+        if method_name(test) in ("all", "any") and not context.names.callee(test):
+            function = context.tree.function_of(test)
+            in_module = function and context.roles.is_module(context.tree.class_of(function))
+            if in_module or "numpy" not in context.names.imported_packages:
+                return may_be_device_tensor(receiver(test), context)
+    return is_device_tensor(test, context)

@@ -1,0 +1,1 @@
+"""DET3: needless traffic between the host and the device."""

@@ -1,0 +1,185 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context
+from detlint.analysis.conversions import BYTES, CAST_METHODS, Cast
+from detlint.analysis.journeys import Journey, follow
+from detlint.analysis.syntax import argument, method_name, positional
+from detlint.analysis.value import Place
+from detlint.analysis.widths import Narrow, narrower_source
+from detlint.rule import Edit, Finding, Fix, Rule
+
+_METHODS = {dtype: name for name, dtype in CAST_METHODS.items()}
+
+
+class CastBeforeTransfer(Rule):
+    """Data is widened on the host and then sent to the device.
+
+    Why it matters: pixels cast to float32 before the copy are four times as many bytes to move,
+    and the cast itself is slower on the host. `.to(device, dtype)` does not help, because a
+    blocking copy converts on the host too. Narrowing casts belong on the host and are left alone.
+
+    The rule needs evidence that the source is narrower: a dtype in the file, an image, or scaling
+    by 255. A cast to 64 bits right before the transfer needs none, since it cannot narrow.
+
+    The fix moves the cast after the transfer. It is safe, and never moves arithmetic. Moving
+    NumPy's `astype` is unsafe, because torch has few operations for unsigned integers.
+    """
+
+    code = "DET301"
+    name = "cast-before-transfer"
+
+    flagged = (
+        """
+        import torch
+        def upload(pixels, device):
+            return torch.from_numpy(pixels).float().to(device) / 255  # here
+        """,
+        "def send(tokens, device):\n    return tokens.long().to(device)  # here",
+        """
+        import numpy as np, torch
+        from PIL import Image
+        def load(path):
+            array = np.asarray(Image.open(path), dtype=np.float32) / 255  # here
+            return torch.from_numpy(array)[None].cuda()
+        """,
+        """
+        import numpy as np, torch
+        def batch(path, device):
+            data = np.memmap(path, dtype=np.int16)
+            first = torch.from_numpy(data[:8]).to(device, torch.int64)  # here
+            return first, torch.tensor(data[8:], dtype=torch.int64, device=device)  # here
+        """,
+    )
+    clean = (
+        """
+        import torch
+        def upload(pixels, device):
+            return torch.from_numpy(pixels).to(device).float() / 255
+        """,
+        "def send(x, device):\n    return x.half().to(device), x.bool().cuda()",
+        "def send(x, device):\n    return x.float().to(device)",
+        "def send(x, like):\n    return x.long().to(like.dtype), x.long().to('cpu')",
+        "import torch\ndef f(n, device):\n    return torch.arange(n).float().to(device)",
+        "import torch\ndef f(device):\n    return torch.tensor([1, 2]).double().to(device)",
+        "import torch\ndef f(device):\n    return torch.nn.Linear(2, 2).double().to(device)",
+        "def f(x, a, device):\n    return x.to(device).sum().long().to(a.device)",
+        """
+        import torch
+        def f(device):
+            mask = torch.zeros(64, dtype=torch.uint8)
+            return mask.to(device, torch.float32, non_blocking=True)
+        """,
+    )
+    fixed = (
+        (
+            "def send(tokens, device):\n    return tokens.long().to(device)",
+            "def send(tokens, device):\n    return tokens.to(device).long()",
+        ),
+        (
+            """
+            import torch
+            def upload(pixels, device):
+                x = torch.from_numpy(pixels).to(torch.float32)  # one image
+                x = x.permute(2, 0, 1).to(device)
+                return x / 255
+            """,
+            """
+            import torch
+            def upload(pixels, device):
+                x = torch.from_numpy(pixels)  # one image
+                x = x.permute(2, 0, 1).to(device).to(torch.float32)
+                return x / 255
+            """,
+        ),
+        (
+            """
+            import torch
+            def send(n, device):
+                return torch.zeros(n, dtype=torch.int16).to(device, dtype=torch.long)
+            """,
+            """
+            import torch
+            def send(n, device):
+                return torch.zeros(n, dtype=torch.int16).to(device).long()
+            """,
+        ),
+        (
+            """
+            import numpy as np, torch
+            def batch(starts, device):
+                data = np.memmap("train.bin", dtype=np.uint16, mode="r")
+                x = torch.stack([torch.from_numpy(data[i:i+8].astype(np.int64)) for i in starts])
+                if device == "cuda":
+                    return x.pin_memory().to(device, non_blocking=True)
+                return x.to(device)
+            """,
+            """
+            import numpy as np, torch
+            def batch(starts, device):
+                data = np.memmap("train.bin", dtype=np.uint16, mode="r")
+                x = torch.stack([torch.from_numpy(data[i:i+8].copy()) for i in starts])
+                if device == "cuda":
+                    return x.pin_memory().to(device, non_blocking=True).long()
+                return x.to(device).long()
+            """,
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for call in context.tree.all(cst.Call):
+            cast = context.values.conversions.cast(call)
+            if cast is None or cast.dtype is None or BYTES[cast.dtype] == 1:
+                continue
+            journey = _journey(cast, context)
+            if journey.transfers and (source := narrower_source(cast, journey, context)):
+                after = f".{_METHODS[cast.dtype]}()" if cast.dtype in _METHODS else ".to(dtype)"
+                yield Finding(
+                    call,
+                    _consequence(source, cast.dtype),
+                    help=f"transfer first and widen on the device: `.to(device){after}`",
+                    fix=_fix(cast, source, journey, context),
+                )
+
+
+def _journey(cast: Cast, context: Context) -> Journey:
+    move = context.values.conversions.move(cast.call)
+    if move is None:
+        return follow(cast.call, context)
+    converts_on_host = move.place is Place.DEVICE and not argument(cast.call, "non_blocking", 2)
+    return Journey([move] if converts_on_host else [])
+
+
+def _consequence(source: Narrow, dtype: str) -> str:
+    if source.dtype is None:
+        return f"the cast to {dtype} runs on the host, so narrower data is sent at 8 bytes a value"
+    factor = BYTES[dtype] // BYTES[source.dtype]
+    return f"{source.dtype} data becomes {dtype} on the host, so {factor} times the bytes are sent"
+
+
+def _fix(cast: Cast, source: Narrow, journey: Journey, context: Context) -> Fix | None:
+    editor, call, method = context.editor, cast.call, method_name(cast.call)
+    if not journey.direct or context.names.callee(call) or context.captured.how(call):
+        return None
+    if editor.holds_comment(editor.method_span(call)) or cast.dtype not in _METHODS:
+        return None
+    message, widen = "Cast after the transfer", f".{_METHODS[cast.dtype]}()"
+    if journey.transfers[0].call is call:
+        device = journey.transfers[0].device
+        if len(call.args) != 2 or device is None:
+            return None
+        named = "" if device in positional(call) else "device="
+        split = f".to({named}{editor.text(device)}){widen}"
+        return Fix(message, (Edit(*editor.method_span(call), split),), safe=True)
+    if len(call.args) > 1:
+        return None
+    removal = editor.remove_method(call)
+    if method == "astype":
+        if source.dtype in ("uint16", "uint32") and context.options.torch_version < (2, 3):
+            return None
+        removal = Edit(*editor.method_span(call), ".copy()")
+    elif method == "to" and "\n" not in (text := editor.source[slice(*editor.method_span(call))]):
+        widen = text  # `.type(torch.LongTensor)` would bring the data back, so it is not kept
+    added = (editor.append(transfer.call, widen) for transfer in journey.transfers)
+    return Fix(message, (removal, *added), safe=method != "astype")

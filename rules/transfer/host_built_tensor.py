@@ -1,0 +1,107 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context
+from detlint.analysis.conversions import Move
+from detlint.analysis.operations import FACTORIES
+from detlint.analysis.syntax import argument, last_name, literal, method_name
+from detlint.analysis.value import Kind, Place
+from detlint.rule import Finding, Fix, Rule
+
+_EXACT = ("empty", "eye", "full", "ones", "zeros")
+
+
+class HostBuiltTensor(Rule):
+    """Code that runs on every step builds a tensor on the host only to send it to the device.
+
+    Why it matters: the copy blocks until the device has caught up, where `device=` would only have
+    queued a kernel.
+
+    The fix passes `device=` to the factory. It is safe for constants and whole-number ranges.
+    Ranges of floats may round differently on the device, so there it is unsafe. Random factories
+    get none, since each device has a generator of its own, and with `generator=` they are left
+    alone: drawing on the host is how one gets the same numbers everywhere.
+    """
+
+    code = "DET302"
+    name = "host-built-tensor"
+
+    flagged = (
+        """
+        import torch
+        class Decoder(torch.nn.Module):
+            def forward(self, x):
+                return x + torch.zeros(len(x), 8).to(x.device)  # here
+        """,
+        "import torch\nfor x in loader:\n    noise = torch.randn(8).cuda()  # here",
+    )
+    clean = (
+        """
+        import torch
+        class Decoder(torch.nn.Module):
+            def forward(self, x):
+                return x + torch.zeros(len(x), 8, device=x.device)
+        """,
+        "import torch\nstate = torch.zeros(8).to(device)",
+        "import torch\nfor x in loader:\n    torch.zeros(8).to(x.dtype)",
+        "import torch\nfor x in loader:\n    torch.randn(8, generator=g).to(device)",
+    )
+    fixed = (
+        (
+            "import torch\nfor x in loader:\n    mask = torch.ones(8, 8).to(device).tril()",
+            "import torch\nfor x in loader:\n    mask = torch.ones(8, 8, device=device).tril()",
+        ),
+        (
+            "import torch\nfor x in loader:\n    positions = torch.arange(len(x)).cuda()",
+            'import torch\nfor x in loader:\n    positions = torch.arange(len(x), device="cuda")',
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for factory in context.calls.to(*FACTORIES):
+            sent = context.tree.call_on(factory)
+            move = sent and context.values.conversions.move(sent)
+            if not move or move.place is not Place.DEVICE or argument(factory, "generator"):
+                continue
+            if not context.values.of(factory).on_host or argument(factory, "pin_memory"):
+                continue
+            if hot := context.heat.of(factory):
+                action = "build it there with `device=`"
+                if context.draws.at(factory):
+                    action += "; the numbers will change, as the device has its own generator"
+                yield Finding(
+                    move.call,
+                    f"`{last_name(factory.func)}()` is built on the host and copied {hot.when}",
+                    help=action,
+                    fix=_fix(factory, move, context),
+                )
+
+
+def _fix(factory: cst.Call, move: Move, context: Context) -> Fix | None:
+    editor, name = context.editor, context.names.callee(factory).removeprefix("torch.")
+    if context.draws.at(factory) or context.captured.how(factory):
+        return None
+    if any(argument(factory, keyword) for keyword in ("device", "out", "requires_grad")):
+        return None
+    if len(move.call.args) != bool(move.device) or editor.holds_comment(
+        editor.method_span(move.call)
+    ):
+        return None
+    if method_name(move.call) == "cuda" and move.device:
+        return None
+    device = editor.text(move.device) if move.device else '"cuda"'
+    edits = (*editor.set_keyword(factory, "device", device), editor.remove_method(move.call))
+    counts = name == "arange" and all(_is_whole(arg.value, context) for arg in factory.args)
+    return Fix("Build it on the device", edits, safe=name in _EXACT or counts)
+
+
+def _is_whole(bound: cst.BaseExpression, context: Context) -> bool:
+    sources = context.flow.sources(bound)
+    return context.values.of(bound).kind is Kind.NUMBER and all(
+        isinstance(literal(each), int)
+        or context.names.callee(each) == "builtins.len"
+        or method_name(each) == "size"
+        or last_name(each) == "shape"
+        for each in sources
+    )

@@ -1,0 +1,57 @@
+"""Checking a snippet, in this process or through the command."""
+
+import json
+import textwrap
+
+from detlint.lint.checker import check_text
+from detlint.lint.fixing import fix_text
+from detlint.lint.selection import default_codes
+from detlint.lint.settings import Profile
+from detlint.rule import RuleOptions
+from tests.support import run
+
+DRAW = "import torch\ndef noise():\n    return torch.randn(3)\n"
+CAST = (
+    "import numpy as np\nimport torch\n"
+    "def send(raw, device):\n"
+    "    pixels = np.frombuffer(raw, dtype=np.uint8)\n"
+    "    return torch.from_numpy(pixels).float().to(device)\n"
+)
+CAST_FIXED = CAST.replace(".float().to(device)", ".to(device).float()")
+
+
+def tidy(source):
+    return textwrap.dedent(source).strip("\n") + "\n"
+
+
+def _profile(codes, options):
+    return Profile(frozenset(codes or default_codes()) | {"DET001"}, RuleOptions(**options))
+
+
+def findings(source, *codes, **options):
+    checked = check_text(tidy(source), "snippet.py", _profile(codes, options))
+    assert not checked.errors
+    return checked.diagnostics
+
+
+def fixed(source, *codes, unsafe=True, **options):
+    result = fix_text(tidy(source), "snippet.py", _profile(codes, options), unsafe=unsafe)
+    assert not result.remaining.errors
+    return result.text
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def check(folder, *args, **options):
+    return run("detlint", "check", *args, cwd=folder, **options)
+
+
+def reported(folder, *args):
+    """(filename, row, code) for each finding of the command."""
+    result = check(folder, "--output-format", "json", *args)
+    assert result.stderr == ""
+    return [(f["filename"], f["location"]["row"], f["code"]) for f in json.loads(result.stdout)]
