@@ -1,0 +1,101 @@
+"""The options that several runtime commands take, and the printing of a verdict."""
+
+import json
+import re
+import sys
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from detlint.errors import DetlintError
+from detlint.output.terminal import Painter
+
+if TYPE_CHECKING:
+    from detlint.runtime.compare.report import Report
+    from detlint.runtime.record.options import Options
+
+
+class Format(str, Enum):
+    full = "full"
+    json = "json"
+
+
+class Recorded(str, Enum):
+    all = "all"
+    draws = "draws"
+
+
+class Compared(str, Enum):
+    all = "all"
+    draws = "draws"
+    results = "results"
+
+
+Program = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="PROGRAM...",
+        help="`script.py ARGS`, `-m module ARGS`, or `-- any command`.",
+        show_default=False,
+    ),
+]
+# A flag, so that the module's name is the program's first word and what follows is not ours.
+AsModule = Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="DIR", help="Write here, not beneath .detlint/."),
+]
+MaxSteps = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="End the program after N steps.")
+]
+Record = Annotated[Recorded, typer.Option(help="`draws` leaves batches, losses and weights out.")]
+Every = Annotated[int, typer.Option(min=1, metavar="N", help="Hash the weights every N steps.")]
+MaxSize = Annotated[
+    str, typer.Option(metavar="SIZE", help="Stop recording at this size; the program goes on.")
+]
+Values = Annotated[bool, typer.Option("--values", help="Keep the first values of every draw.")]
+OutputFormat = Annotated[Format, typer.Option(help="How to print the answer.")]
+Compare = Annotated[
+    Compared, typer.Option(help="`results` is for variants: it ignores work that only one does.")
+]
+StepOffset = Annotated[
+    int, typer.Option(min=0, metavar="N", help="The second run resumed at step N of the first.")
+]
+
+DEFAULT_MAX_SIZE = "4GB"
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
+
+
+def recording_options(
+    record: Recorded, every: int, max_steps: int | None, max_size: str, samples: int
+) -> "Options":
+    from detlint.runtime.record.options import Options
+
+    size = _SIZE.fullmatch(max_size.strip())
+    if size is None:
+        raise DetlintError(f"--max-size {max_size}: not a size such as 500MB or 2GB")
+    unit = (1024 if size[3] else 1000) ** " kmgt".index(size[2].lower() or " ")
+    return Options(
+        results=record is Recorded.all,
+        every=every,
+        samples=samples,
+        max_steps=max_steps,
+        max_bytes=int(float(size[1]) * unit),
+    )
+
+
+def program_words(program: list[str] | None, as_module: bool) -> list[str]:
+    return ["-m"] * as_module + (program or [])
+
+
+def print_verdict(report: "Report", output_format: Format) -> NoReturn:
+    from detlint.output.runtime_json import report_json
+    from detlint.output.runtime_report import report_lines
+
+    if output_format is Format.json:
+        print(json.dumps(report_json(report), indent=2))
+    else:
+        print("\n".join(report_lines(report, Painter.for_stream(sys.stdout))))
+    raise typer.Exit({"identical": 0, "diverged": 1, "inconclusive": 2}[report.verdict])

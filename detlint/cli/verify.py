@@ -1,0 +1,87 @@
+"""`detlint verify`"""
+
+import os
+import shlex
+from typing import Annotated
+
+import typer
+
+from detlint.cli import runtime_options as shared
+from detlint.errors import DetlintError
+
+_SAMPLES_PER_SITE = 32
+
+Runs = Annotated[int, typer.Option(min=2, metavar="N", help="How many times to run it.")]
+Against = Annotated[
+    str | None, typer.Option(metavar="'PROGRAM'", help="Make the second run another command.")
+]
+BeforeEach = Annotated[
+    str | None, typer.Option(metavar="CMD", help="A shell command that resets what a run leaves.")
+]
+NoRerun = Annotated[bool, typer.Option("--no-rerun", help="Make no extra runs to find a cause.")]
+Perturb = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LIST", help="Change these in the second run: hash,listing,threads,global-rng."
+    ),
+]
+
+
+def verify(
+    program: shared.Program = None,
+    as_module: shared.AsModule = False,
+    output: shared.Output = None,
+    runs: Runs = 2,
+    against: Against = None,
+    compare: shared.Compare = shared.Compared.all,
+    step_offset: shared.StepOffset = 0,
+    perturb: Perturb = None,
+    before_each: BeforeEach = None,
+    no_rerun: NoRerun = False,
+    max_steps: shared.MaxSteps = None,
+    record: shared.Record = shared.Recorded.all,
+    every: shared.Every = 1,
+    max_size: shared.MaxSize = shared.DEFAULT_MAX_SIZE,
+    values: shared.Values = False,
+    output_format: shared.OutputFormat = shared.Format.full,
+) -> None:
+    """Run a program twice, and name the line where the runs part.
+
+    Exits with 0 if they are identical, 1 if they diverge, and 2 if that cannot be told.
+    """
+    from detlint.output.progress import TerminalProgress
+    from detlint.runtime.compare.settings import Settings
+    from detlint.runtime.launch import verify as verification
+    from detlint.runtime.launch.program import command_for
+    from detlint.runtime.store.folder import new_default_folder
+
+    if compare is shared.Compared.results and record is shared.Recorded.draws:
+        raise DetlintError("--compare results needs results, which --record draws leaves out")
+    samples = -1 if values else _SAMPLES_PER_SITE
+    plan = verification.Plan(
+        command=command_for(shared.program_words(program, as_module)),
+        against=None if against is None else command_for(_split(against)),
+        options=shared.recording_options(record, every, max_steps, max_size, samples),
+        settings=Settings(compare.value, step_offset),
+        runs=runs,
+        before_each=before_each,
+        rerun=not no_rerun,
+        perturb=_perturbations(perturb, verification.PERTURBATIONS),
+        folder=output or new_default_folder("verify"),
+    )
+    shared.print_verdict(verification.verify(plan, TerminalProgress()), output_format)
+
+
+def _split(command: str) -> list[str]:
+    try:
+        return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+    except ValueError as error:
+        raise DetlintError(f"--against {command}: {error}") from None
+
+
+def _perturbations(text: str | None, known: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(",")) if text else ()
+    for name in names:
+        if name not in known:
+            raise DetlintError(f"--perturb {name}: choose from {', '.join(known)}")
+    return names

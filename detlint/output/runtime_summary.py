@@ -1,0 +1,104 @@
+"""The summary of one run, as `trace` and `show` print it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from detlint.output.runtime_text import hazard_lines, numbers
+from detlint.output.terminal import Painter, plural
+from detlint.runtime.compare.summary import SiteSummary, Summary
+from detlint.runtime.store.layout import Kind
+from detlint.runtime.store.trace import Event
+
+_WIDEST_SOURCE = 60
+_MOST_BENEATH = 8
+_UNPLACED = {"never": "never", "unknown": "before the trace", "constant": "default seed"}
+
+
+def summary_lines(summary: Summary, paint: Painter, seedings: bool) -> Iterator[str]:
+    trace = summary.trace
+    counts = [plural(trace.draw_count, "draw"), plural(trace.step_count, "step")]
+    drawing = sum(process.draw_count > 0 for process in trace.processes)
+    counts += [plural(drawing, "process", "processes")] if drawing > 1 else []
+    yield paint(f"{', '.join(counts)}: {trace.path}", "bold")
+    if summary.failure:
+        yield paint(f"The program {summary.failure}.")
+    for spot in summary.unobserved:
+        yield f"{paint('warning:', 'yellow')} {paint(spot)}"
+    if summary.sites:
+        yield ""
+        yield from _sites(summary.sites, paint)
+    if seedings and summary.seedings:
+        yield ""
+        rows = [
+            [f"{s.count:,}", str(s.place or "-"), s.generator, s.kind] for s in summary.seedings
+        ]
+        yield from _table([["times", "seeding", "generator", "kind"], *rows], paint)
+    yield from hazard_lines(summary.hazards, paint)
+
+
+def _sites(sites: Sequence[SiteSummary], paint: Painter) -> Iterator[str]:
+    rows = [["draws", "site", "generator", "seeded", "source"]]
+    for site in sites:
+        text = site.place.text if site.place else ""
+        text = text if len(text) <= _WIDEST_SOURCE else text[: _WIDEST_SOURCE - 3] + "..."
+        rows.append(
+            [f"{site.draws:,}", str(site.place or "-"), site.generator, _seeded(site), text]
+        )
+    lines = _table(rows, paint)
+    yield next(lines)
+    indent = " " * (max(len(row[0]) for row in rows) + 4)
+    for site, line in zip(sites, lines, strict=True):
+        yield line
+        yield from (paint(indent + detail, "dim") for detail in _beneath(site))
+
+
+def _seeded(site: SiteSummary) -> str:
+    if site.how in _UNPLACED:
+        return _UNPLACED[site.how]
+    where = str(site.seeded_at or "-")
+    if site.how == "seed":
+        small = len(site.seeds) == 1 and 0 <= min(site.seeds) < 2**32
+        many = f" ({len(site.seeds):,} seeds)" if len(site.seeds) > 1 else ""
+        return where + (f" (seed {min(site.seeds)})" if small else many)
+    return f"{where} ({'from the OS' if site.how == 'entropy' else 'restored'})"
+
+
+def _beneath(site: SiteSummary) -> Iterator[str]:
+    """Under a trainer one line of the user's makes every draw, so show what is beneath it."""
+    parts: dict[str, int] = {}
+    for (library, module), count in site.beneath.items():
+        inside_torch = library is None or library.file.startswith("torch/nn/")
+        name = module or ("" if inside_torch or not library else f"{library} {library.function}")
+        parts[name] = parts.get(name, 0) + count
+    if set(parts) == {""}:
+        return
+    ordered = sorted(parts.items(), key=lambda part: (-part[1], part[0]))
+    for name, count in ordered[:_MOST_BENEATH]:
+        yield f"{count:,} in {name or 'the line itself'}"
+    if len(ordered) > _MOST_BENEATH:
+        rest = ordered[_MOST_BENEATH:]
+        yield f"{sum(count for _, count in rest):,} in {plural(len(rest), 'other place')}"
+
+
+def _table(rows: list[list[str]], paint: Painter) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, (count, *cells) in enumerate(rows):
+        padded = [cell.ljust(width) for cell, width in zip(cells, widths[1:], strict=True)]
+        line = "  ".join([count.rjust(widths[0]), *padded]).rstrip()
+        yield paint(line, None if number else "dim")
+
+
+def event_line(event: Event, paint: Painter) -> str:
+    form, values = event.form, event.numbers
+    who = event.process.name + (f":{event.site.thread}" if event.site.thread else "")
+    what = [form.operator, str(list(form.shape)) if form.shape else "", form.dtype, form.name]
+    if event.kind == Kind.SEED:
+        what.append(f"seed {event['value']}")
+    elif event["value"] and event.kind != Kind.ENTROPY:
+        what.append(f"#{event['value']:016x}")
+    if event.kind == Kind.DRAW and event["count"] > 1:
+        what.append(f"x{event['count']}")
+    what.append(numbers(values, math.prod(form.shape) > len(values)) if values else "")
+    kind = event.kind.name.lower().replace("_", "-")
+    head = f"{who}  step {event.step}  {kind}  {event.place or '-'}"
+    return paint("  ".join(filter(None, [head, " ".join(filter(None, what)), event.site.module])))

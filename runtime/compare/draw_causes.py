@@ -1,0 +1,224 @@
+"""From draws that do not pair up to the reason why."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+
+import numpy as np
+
+from detlint.runtime.compare import seed_causes, wording
+from detlint.runtime.compare.draws import Alignment, Pair, counts
+from detlint.runtime.compare.provenance import ANCHORS, Provenance, chain, loader_seed
+from detlint.runtime.compare.report import Divergence, Side
+from detlint.runtime.compare.table import Table
+from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.trace import Array, Event
+
+_CANDIDATES = 2000
+_LOOKAHEAD = 400
+
+
+@dataclass(frozen=True)
+class _Path:
+    """How a generator came to the state of a draw, from the last point that both runs share."""
+
+    start: int
+    anchor: Event | None  # what set that state, unless it was a draw that both runs made
+    draws: list[int]
+
+
+class DrawCauses:
+    def __init__(self, alignment: Alignment, provenance: Provenance) -> None:
+        self._alignment = alignment
+        self._lanes = alignment.lanes
+        self._provenance = provenance
+
+    def shifted(self, until: tuple[int, int] | None, excused: int) -> Divergence | None:
+        """Explain the first draw that both runs make, but differently, by the given times."""
+        first, second = (t.where(counts(t, excused)) for t in self._alignment.displaced)
+        if until:
+            first = first.where(first["time"] <= until[0])
+        roles = [self._alignment.role_key(table) for table in (first, second)]
+        same_role, same_state = (
+            np.isin(roles[0], roles[1]),
+            np.isin(first["before"], second["before"]),
+        )
+        candidates = np.flatnonzero(same_role | same_state)
+        times, states = second["time"], second["before"]
+        for at in candidates[np.argsort(first["time"][candidates], kind="stable")][:_CANDIDATES]:
+            x = first.event(at)
+            partners = np.flatnonzero(
+                roles[1] == roles[0][at] if same_role[at] else states == x["before"]
+            )
+            y = second.event(partners[times[partners].argmin()])
+            if same_role[at] or (x.form[:3] != y.form[:3] and self._step(x) == self._step(y)):
+                return self.explain(x, y)
+        return None
+
+    def _step(self, event: Event) -> int:
+        return int(self._lanes.steady_steps(event.process, np.array([event.row]))[0])
+
+    def unreplayed(self, until: tuple[int, int] | None) -> Divergence | None:
+        """Replays are not in the tables, so a draw in a backward pass there is a new one."""
+        for side, table in enumerate(self._alignment.displaced):
+            fresh = table.flagged(Flag.BACKWARD) & (
+                table["time"] <= (until[side] if until else np.inf)
+            )
+            other = self._alignment.tables[1 - side]
+            if fresh.any() and not other.flagged(Flag.BACKWARD).any():
+                return self.one_sided(table.where(fresh).earliest()[0])
+        return None
+
+    def one_sided(self, draw: Event) -> Divergence:
+        side = self._lanes.side(draw.process)
+        return self._extra(draw, (None, draw) if side else (draw, None))
+
+    def explain(self, x: Event, y: Event) -> Divergence:
+        origins = self._provenance.origin(x), self._provenance.origin(y)
+        if x["before"] != y["before"]:
+            if found := seed_causes.resumed((x, y), self._lanes, self._paths_part(x, y)):
+                return found
+            if found := seed_causes.random_start((x, y), origins) or self._from_parent(x, y):
+                return found
+            if seed_causes.same_start(origins) and (found := self._race(x, y)):
+                return found
+        paths = self._path(x), self._path(y)
+        if paths[0].start != paths[1].start:
+            return seed_causes.other_start((x, y), (paths[0].anchor, paths[1].anchor), self._lanes)
+        return self._parting((x, y), self._ahead(x, paths[0]), self._ahead(y, paths[1]))
+
+    def _paths_part(self, x: Event, y: Event) -> bool:
+        return self._path(x).start != self._path(y).start
+
+    def _from_parent(self, x: Event, y: Event) -> Divergence | None:
+        """A worker's seed is a draw of its parent's, so the cause is there."""
+        anchors = [self._provenance.anchor(event) for event in (x, y)]
+        a, b = (anchor and loader_seed(anchor) for anchor in anchors)
+        if a is None or b is None or a["before"] == b["before"]:
+            return None
+        return self.explain(a, b)
+
+    def _displaced_rows(self, event: Event) -> Array:
+        table = self._alignment.displaced[self._lanes.side(event.process)]
+        return next((rows for p, rows in table.parts if p is event.process), np.empty(0, np.int64))
+
+    def _race(self, x: Event, y: Event) -> Divergence | None:
+        for event in (x, y):
+            process = event.process
+            if process.role == "pool" and not self._provenance.anchor(event):
+                return seed_causes.pool_race((x, y))
+            rows = np.intersect1d(chain(event), self._displaced_rows(event))
+            threads = process.by_site(rows, lambda site: site.thread, object)
+            if len(set(threads)) > 1:
+                return seed_causes.thread_race((x, y), Event(process, int(rows[threads != ""][0])))
+        return None
+
+    def _path(self, draw: Event) -> _Path:
+        events, rows = draw.process.events, chain(draw)
+        displaced = set(self._displaced_rows(draw).tolist())
+        state, restore = draw["before"], None
+        draws: list[int] = []
+        for row in rows[rows < draw.row][::-1].tolist():
+            if int(events["after"][row]) != state:
+                continue  # undone by a restore
+            event = Event(draw.process, row)
+            if event.kind == Kind.RESTORE:
+                restore = event
+            elif event.kind in ANCHORS or event.kind == Kind.GAP:
+                return _Path(state, event, draws[::-1])
+            elif row in displaced or event.has(Flag.BACKGROUND):
+                draws.append(row)
+                state, restore = event["before"], None
+            elif not event.has(Flag.BACKWARD):
+                break
+        return _Path(state, restore, draws[::-1])
+
+    def _ahead(self, draw: Event, path: _Path) -> Table:
+        """The path's draws, and those that follow on the same stream."""
+        process, rows = draw.process, chain(draw)
+        rows = rows[rows >= draw.row][:_LOOKAHEAD]
+        stops = np.flatnonzero(process.events["kind"][rows] != Kind.DRAW)
+        rows = rows[: max(1, stops[0])] if len(stops) else rows
+        return Table([(process, np.array([*path.draws, *rows][:_LOOKAHEAD], np.int64))])
+
+    def _parting(self, shifted: Pair, first: Table, second: Table) -> Divergence:
+        """Both streams are in one state here. What does each run do next?"""
+        a, b = (self._alignment.role_key(table).tolist() for table in (first, second))
+        operation, i, _, j, _ = next(
+            (
+                change
+                for change in SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
+                if change[0] != "equal"
+            ),
+            ("equal", 0, 0, 0, 0),
+        )
+        agreed = min(i, j)
+        apart = np.flatnonzero(first["after"][:agreed] != second["after"][:agreed])
+        if len(apart) or operation == "equal":  # alike in every way that we record
+            at = int(apart[0]) if len(apart) else 0
+            return _different(first.event(at), second.event(at))
+        if _is_shuffle(a[i:], b[j:]):
+            return _swapped(first.event(i), second.event(j))
+        if operation == "replace":
+            return _different(first.event(i), second.event(j))
+        return self._extra(first.event(i) if operation == "delete" else second.event(j), shifted)
+
+    def _extra(self, draw: Event, shown: tuple[Event | None, Event | None]) -> Divergence:
+        run = self._lanes.run_name(draw.process)
+        name = wording.generator_name(draw.form.name)
+        if draw.kind == Kind.GAP:
+            message = f"{name} was moved by code that detlint cannot see, and ends up differently."
+            return Divergence.at(shown, "other", message, "look for compiled code that draws")
+        if draw.has(Flag.BACKWARD):
+            message = (
+                f"{run} makes this draw again in the backward pass, from another state: "
+                "checkpointing rewinds only torch's global generators."
+            )
+            action = "draw outside the checkpointed function, and pass the result in"
+            return Divergence.at(shown, "state-not-restored", message, action, draw.place, "DET510")
+        if draw.has(Flag.LOADER_SEED) and draw.loader:
+            message = (
+                f"iterating a DataLoader takes a number from {name}, even a validation loader "
+                f"that does not shuffle. Only {run} iterates one at step {draw.step}, and that "
+                "changes every later draw of training."
+            )
+            action = "give the evaluation loader its own generator: generator=torch.Generator()"
+            found = Divergence.at(shown, "extra-draw", message, action, draw.loader.place)
+            return replace(found, culprit=Side.of(draw))
+        effect = ", which shifts every later draw" if all(shown) else ""
+        message = f"only {run} draws {wording.describe(draw.form)} from {name} here{effect}."
+        action = "make the draw in both runs, or give it a generator of its own"
+        found = Divergence.at(shown, "extra-draw", message, action, draw.place)
+        return replace(found, culprit=Side.of(draw))
+
+
+def _is_shuffle(a: list[int], b: list[int]) -> bool:
+    """Whether both lists begin with the same items in another order."""
+    balance: Counter[int] = Counter()
+    for count, (x, y) in enumerate(zip(a, b, strict=False)):
+        balance[x] += 1
+        balance[y] -= 1
+        if count and not any(balance.values()):
+            return True
+    return False
+
+
+def _swapped(x: Event, y: Event) -> Divergence:
+    message = (
+        "both runs make the same draws here, but in another order, so each gets other numbers."
+    )
+    action = "build the layers, or make the draws, in the same order"
+    found = Divergence.at((x, y), "order", message, action, y.place)
+    return seed_causes.with_unordered_source(found, x)
+
+
+def _different(x: Event, y: Event) -> Divergence:
+    first, second = wording.describe(x.form), wording.describe(y.form)
+    message = f"from the same state, one run draws {first} and the other {second}."
+    action = "draw in one shape and dtype, and slice or cast afterwards"
+    if first == second:
+        message = f"from the same state, both runs draw {first}, but with other arguments."
+        action = "compare what each run passes to this call"
+    elif x.form.shape[1:] == y.form.shape[1:] and x.form.shape != y.form.shape:
+        action = "draw the same shape in both, or give each sample a generator of its own"
+    return Divergence.at((x, y), "different-draw", message, action, x.place)

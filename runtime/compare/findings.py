@@ -1,0 +1,138 @@
+"""The comparison of one rank, or one top process, across two runs."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from detlint.runtime.compare import result_causes, seed_causes
+from detlint.runtime.compare.draw_causes import DrawCauses
+from detlint.runtime.compare.draws import Alignment, Pair
+from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare.provenance import Provenance
+from detlint.runtime.compare.report import Divergence
+from detlint.runtime.compare.results import Results, compare_results
+from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.trace import Event
+
+_NOT_IN_THEMSELVES = Flag.LOADER_SEED | Flag.PRETRAINED
+
+
+@dataclass
+class Findings:
+    divergence: Divergence | None = None
+    differences: list[Pair] = field(default_factory=list)
+    draws_differ: bool = False
+    compared: Counter[Kind] = field(default_factory=Counter)
+    unpaired: int = 0
+
+
+def compare_lanes(lanes: Lanes, provenance: Provenance, complete: bool) -> Findings:
+    """Unless both runs are `complete`, work that one of them lacks proves nothing."""
+    scope = lanes.settings.scope
+    alignment = Alignment(lanes)
+    causes = DrawCauses(alignment, provenance)
+    results = Results() if scope == "draws" else compare_results(lanes)
+    found = Findings(None, _shared_differences(results, scope), False, results.compared)
+    found.unpaired = results.unpaired
+    if scope != "results":
+        found.compared[Kind.DRAW] = alignment.compared
+    if found.differences:
+        found.divergence = _explain_results(alignment, causes, found.differences)
+    elif scope != "results" and not alignment.agree:
+        found.divergence = _explain_draws(alignment, causes, complete)
+        found.draws_differ = found.divergence is not None
+    if found.divergence is None and scope == "all" and complete:
+        found.divergence = _unequal_work(lanes)
+    return found
+
+
+def _shared_differences(results: Results, scope: str) -> list[Pair]:
+    """Between variants, a batch that differs matters only if something comes of it."""
+    only_batches = all(x.kind == Kind.BATCH for x, _ in results.differences)
+    others_compared = any(count for kind, count in results.compared.items() if kind != Kind.BATCH)
+    return [] if scope == "results" and only_batches and others_compared else results.differences
+
+
+def _explain_results(
+    alignment: Alignment, causes: DrawCauses, differences: list[Pair]
+) -> Divergence:
+    first = differences[0]
+    until = first[0]["time"], first[1]["time"]
+    found = causes.unreplayed(until) or causes.shifted(until, _NOT_IN_THEMSELVES)
+    if found and alignment.agree and found.cause == "extra-draw":
+        found = None  # the same draws, made a step sooner
+    if found is None and any(x.kind == Kind.INITIAL for x, _ in differences):
+        found = causes.shifted(until, Flag.LOADER_SEED)  # a new head on pretrained weights
+    found = found or result_causes.evident(alignment.lanes, differences)
+    if found:
+        return found
+    for pair in alignment.other_values:
+        if pair[0]["time"] < until[0] and (found := result_causes.from_outside(pair)):
+            return found
+    if draw := _suspect_extra_draw(alignment, first):
+        return causes.one_sided(draw)
+    return _unsettled(first)
+
+
+def _unsettled(pair: Pair) -> Divergence:
+    """The source's best guess stands until a pass over the operators has had its say."""
+    guess = result_causes.from_outside(pair) if pair[0].kind in (Kind.BATCH, Kind.DRAW) else None
+    return guess or result_causes.unexplained(pair)
+
+
+def _suspect_extra_draw(alignment: Alignment, result: Pair) -> Event | None:
+    """A draw that only one run makes, within the step whose result differs."""
+    for table, event in zip(alignment.left, result, strict=True):
+        steps = table.column(lambda process, rows: process.steps(rows))
+        near = (table["time"] <= event["time"]) & (steps == event.step)
+        if event.kind != Kind.READBACK:
+            near &= ~table.flagged(Flag.NO_GRAD)
+        if alignment.lanes.settings.scope == "all" and near.any():
+            return table.where(near).earliest()[0]
+    return None
+
+
+def _explain_draws(alignment: Alignment, causes: DrawCauses, complete: bool) -> Divergence | None:
+    if alignment.reordered:
+        message = "both runs make the same draws, but seed their generator in another order."
+        found = Divergence.at(alignment.reordered, "order", message, "make them in the same order")
+        return seed_causes.with_unordered_source(found, alignment.reordered[0])
+    any_left = any(map(len, alignment.left))
+    shifted = any_left and (causes.unreplayed(None) or causes.shifted(None, _NOT_IN_THEMSELVES))
+    for pair in alignment.other_values:
+        if not shifted or pair[0].step < (shifted.step or 0):
+            message = "from the same state, this call gives other values, so its arguments differ."
+            action = "compare what each run passes to it"
+            other = Divergence.at(pair, "different-draw", message, action, pair[0].place)
+            return result_causes.from_outside(pair) or other
+    if shifted or not complete:
+        return shifted or None
+    firsts = [draw for table in alignment.left for draw in table.earliest()]
+    return causes.one_sided(min(firsts, key=lambda draw: draw.step))
+
+
+def _unequal_work(lanes: Lanes) -> Divergence | None:
+    for a, b in lanes.ordered:
+        if a is None or b is None:
+            continue
+        counted = [("steps", a.step_ends, b.step_ends)]
+        if not lanes.settings.step_offset:
+            rows = [p.rows(Kind.BATCH) for p in (a, b)]
+            starts = [
+                r[p.on_lead_thread(r) & (p.events["generator"][r] == 0)]
+                for p, r in zip((a, b), rows, strict=True)
+            ]
+            counted += [("batches", *starts)] if all(map(len, starts)) else []  # type: ignore[list-item]
+        for noun, rows_a, rows_b in counted:
+            totals = len(rows_a) + lanes.offset(a), len(rows_b) + lanes.offset(b)
+            if totals[0] != totals[1]:
+                side = int(np.argmax(totals))
+                process, extra = (a, b)[side], (rows_a, rows_b)[side]
+                event = Event(process, int(extra[max(0, min(totals) - lanes.offset(process))]))
+                message = f"one run takes {totals[0]:,} {noun}, and the other {totals[1]:,}."
+                action = "if that is meant, compare with `--compare results`"
+                return Divergence.at(
+                    (None, event) if side else (event, None), "other", message, action
+                )
+    return None

@@ -1,0 +1,53 @@
+"""What one run shows to be wrong with its randomness."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from detlint.runtime.compare import wording
+from detlint.runtime.compare.provenance import Provenance
+from detlint.runtime.compare.ranks import rank_hazards
+from detlint.runtime.compare.repeats import repeat_hazards
+from detlint.runtime.compare.report import Hazard
+from detlint.runtime.compare.usage import Usage
+from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.trace import Event, Process, Trace
+
+
+def find_hazards(trace: Trace, provenance: Provenance) -> list[Hazard]:
+    """One hazard for each line to change."""
+    usages = [Usage(lane) for lane in trace.lanes().values()]
+    found = [hazard for p in trace.processes for hazard in _unseeded(p, provenance)]
+    found += [hazard for usage in usages for hazard in repeat_hazards(usage, provenance)]
+    found += rank_hazards([usage for usage in usages if usage.leader.role == "rank"], provenance)
+    found += [hazard for process in trace.processes for hazard in _gaps(process)]
+    unique: dict[object, Hazard] = {}
+    for hazard in found:
+        unique.setdefault((hazard.kind, hazard.origin or hazard.message), hazard)
+    return list(unique.values())
+
+
+def _unseeded(process: Process, provenance: Provenance) -> Iterator[Hazard]:
+    rows = process.rows(Kind.DRAW)
+    rows = rows[~process.flagged(rows, Flag.LOADER_SEED | Flag.PRETRAINED)]
+    rows = rows[~np.isin(rows, process.overwritten)]
+    seen = set()
+    for draw in process.each(provenance.first_of_each_stream(process, rows)):
+        origin = provenance.origin(draw)
+        if origin.is_random and (key := (origin.place, draw.form.name)) not in seen:
+            seen.add(key)
+            said = wording.unseeded(draw, origin)
+            yield Hazard("unseeded", said.message, said.help, draw.place, said.origin, said.rule)
+
+
+def _gaps(process: Process) -> Iterator[Hazard]:
+    rows = process.rows(Kind.GAP)
+    _, firsts = np.unique(process.events["form"][rows], return_index=True)
+    for row in np.sort(rows[firsts]):
+        gap = Event(process, int(row))
+        when = "before this line" if gap.place else "before the program ended"
+        message = f"{wording.generator_name(gap.form.name)} moved with no record {when}."
+        action = (
+            "compiled code, a signal handler or a __del__ drew from it; only its state is compared"
+        )
+        yield Hazard("gap", message, action, gap.place, None)

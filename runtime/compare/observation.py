@@ -1,0 +1,50 @@
+"""What a trace lacks. Any of it keeps a comparison from saying "identical"."""
+
+import signal
+
+from detlint.runtime.store.trace import Trace
+
+
+def failure(trace: Trace) -> str | None:
+    """How the run ended, as the end of a sentence about it, unless it ended well."""
+    code = trace.exit_code
+    if code is None:
+        return "was killed, or is still running"
+    if code >= 0:
+        return f"exited with status {code}" if code else None
+    try:
+        return f"was ended by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was ended by signal {-code}"
+
+
+def blind_spots(trace: Trace) -> list[str]:
+    found = [f"{child} was not traced" for child in trace.unseen]
+    if not trace.processes:
+        found.append("no Python process was traced")
+    if found:
+        found[-1] += " (python -I, -E and -S, or a replaced PYTHONPATH, keep the recorder out)"
+    found += sorted({f"recording stopped early: {reason}" for reason in trace.facts("stopped")})
+    found += sorted(set(map(str, trace.facts("unobserved"))))
+    return found + _rank_trouble(trace)
+
+
+def _rank_trouble(trace: Trace) -> list[str]:
+    ranks = {process.rank for process in trace.processes if process.role == "rank"}
+    sizes = [int(size) for size in trace.facts("world")]
+    missing = sorted(set(range(max(sizes, default=0))) - ranks)
+    if not missing:
+        return []
+    listed = ", ".join(map(str, missing[:8])) + (", ..." if len(missing) > 8 else "")
+    return [f"the trace lacks rank {listed}; copy every node's files into one folder"]
+
+
+def environment(trace: Trace) -> dict[str, str]:
+    """That of the process which did the most."""
+    described = [process for process in trace.processes if "environment" in process.facts]
+    busiest = max(described, key=lambda p: (len(p.step_ends), len(p.events)), default=None)
+    found: dict[str, str] = {}
+    for snapshot in busiest.facts["environment"] if busiest else []:
+        found.update(snapshot)
+    launch = trace.launches[0]
+    return {**found, **({"commit": launch.commit} if launch.commit else {})}

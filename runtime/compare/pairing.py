@@ -1,0 +1,107 @@
+"""Which process of one run stands for which of the other, and which lines both runs have."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detlint.runtime.compare.matching import token
+from detlint.runtime.compare.settings import Settings
+from detlint.runtime.store.layout import Kind, Loader, Site
+from detlint.runtime.store.trace import Array, Process, Trace
+
+_WORK = (Kind.DRAW, Kind.BATCH, Kind.LOSS, Kind.READBACK, Kind.SAVED, Kind.FINAL)
+
+
+def loader_identity(loader: Loader | None) -> tuple[str, str] | None:
+    return loader and (loader.place.text if loader.place else "", loader.dataset)
+
+
+def site_identity(site: Site) -> int:
+    """By what the line says. Its number and its file are labels, never evidence."""
+    user = site.user and (site.user.text or site.user.line, site.user.function)
+    library = site.library and (site.library.file, site.library.function)
+    return token(user, library, loader_identity(site.loader))
+
+
+@dataclass(eq=False)
+class Lanes:
+    """A rank, or a top process, and all that works for it: once for each run."""
+
+    first: list[Process]
+    second: list[Process]
+    settings: Settings
+
+    @property
+    def both(self) -> tuple[list[Process], list[Process]]:
+        return self.first, self.second
+
+    @cached_property
+    def _shared_sites(self) -> set[int]:
+        a, b = ({site_identity(s) for p in lane for s in p.sites} for lane in self.both)
+        return a & b
+
+    def site_token(self, site: Site) -> int:
+        """0 for a line that only one run has, so that a port's lines all stand for each other."""
+        identity = site_identity(site)
+        return identity if identity in self._shared_sites else 0
+
+    @cached_property
+    def _both_step(self) -> bool:
+        return all(any(len(p.step_ends) for p in lane) for lane in self.both)
+
+    @cached_property
+    def _second(self) -> set[Process]:
+        return set(self.second)
+
+    def side(self, process: Process) -> int:
+        return int(process in self._second)
+
+    def run_name(self, process: Process) -> str:
+        return f"run {self.settings.numbers[self.side(process)]}"
+
+    def offset(self, process: Process) -> int:
+        """What brings this process's steps in line with those of the other run."""
+        offset = self.settings.step_offset
+        return max(0, offset if self.side(process) else -offset)
+
+    def steady_steps(self, process: Process, rows: Array) -> Array:
+        """Steps as far as they do not depend on scheduling, and 0 where they do."""
+        if not self._both_step or process.role == "pool":
+            return np.zeros(len(rows), np.int64)
+        if not len(process.step_ends):
+            return np.full(len(rows), process.launch_step + self.offset(process), np.int64)
+        return np.where(process.on_lead_thread(rows), process.steps(rows) + self.offset(process), 0)
+
+    @cached_property
+    def ordered(self) -> list[tuple[Process | None, Process | None]]:
+        """The processes whose results come in a fixed order. A pool's tasks land anywhere."""
+        a, b = (
+            {p.key.removeprefix(p.leader.key): [p] for p in lane if _is_ordered(p)}
+            for lane in self.both
+        )
+        return [(x[0] if x else None, y[0] if y else None) for x, y in _pair(a, b)]
+
+
+def _is_ordered(process: Process) -> bool:
+    return process is process.leader or (process.role != "pool" and len(process.step_ends) > 0)
+
+
+def pair_lanes(first: Trace, second: Trace, settings: Settings) -> list[Lanes]:
+    a, b = (
+        {key: lane for key, lane in trace.lanes().items() if any(len(p.rows(*_WORK)) for p in lane)}
+        for trace in (first, second)
+    )
+    return [Lanes(x, y, settings) for x, y in _pair(a, b)]
+
+
+def _pair(
+    a: dict[str, list[Process]], b: dict[str, list[Process]]
+) -> list[tuple[list[Process], list[Process]]]:
+    if len(a) == len(b) == 1:  # whatever they are called
+        return [(*a.values(), *b.values())]  # type: ignore[list-item]
+    # Jobs that are started side by side announce themselves in any order.
+    by_command = [{(g[0].rank, *g[0].arguments): g for g in side.values()} for side in (a, b)]
+    if len(by_command[0]) == len(a) == len(b) and by_command[0].keys() == by_command[1].keys():
+        return [(group, by_command[1][key]) for key, group in by_command[0].items()]
+    return [(a.get(key, []), b.get(key, [])) for key in sorted({*a, *b}, key=lambda k: (len(k), k))]

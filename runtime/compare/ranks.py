@@ -1,0 +1,80 @@
+"""Draws that ranks should not share, and those that they must."""
+
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from detlint.runtime.compare import source
+from detlint.runtime.compare.provenance import Provenance
+from detlint.runtime.compare.repeats import draw_keys
+from detlint.runtime.compare.report import Hazard
+from detlint.runtime.compare.table import Table
+from detlint.runtime.compare.usage import Usage, is_permutation
+from detlint.runtime.store.layout import Flag
+from detlint.runtime.store.trace import Event
+
+_BY_RANK = re.compile(r"\[[^\]]*(rank|process_index)[^\]]*\]")
+_HEAD, _TAIL = re.compile(r"\[\s*:[^\]:,]+\]"), re.compile(r"\[[^\]:,]+:\s*\]")
+# Trainers seed every rank alike, and equal masks over different samples do no harm.
+_DROPOUT = ("bernoulli_.float", "dropout", "attention", "rnn")
+
+
+def rank_hazards(usages: list[Usage], provenance: Provenance) -> Iterator[Hazard]:
+    for other in usages[1:]:
+        for line, draws in usages[0].lines.items():
+            if line in other.lines and (
+                hazard := _judge(draws, other.lines[line], usages[0], provenance)
+            ):
+                yield hazard
+
+
+def _judge(draws: Table, others: Table, usage: Usage, provenance: Provenance) -> Hazard | None:
+    draw, other = draws.event(0), others.event(0)
+    origin = provenance.origin(draw).place
+    if draw["before"] != other["before"] and draw.form == other.form and _must_agree(draws):
+        message = "ranks split or shuffle one dataset differently, so their shares overlap."
+        action = "give this draw a generator with the same seed on every rank"
+        return Hazard("ranks-disagree", message, action, draw.place, origin)
+    shared = np.isin(draw_keys(draws), draw_keys(others)).mean() > 0.5
+    if shared and _must_differ(draws, provenance) and usage.feeds_training(draws):
+        message = "every rank makes the same training draws, since all have one seed."
+        action = "add the rank to the seed, once the model is built"
+        return Hazard("duplicate-stream", message, action, draw.place, origin, "DET505")
+    return None
+
+
+def _must_agree(draws: Table) -> bool:
+    draw = draws.event(0)
+    library = draw.site.library
+    if library is not None:
+        splits = library.function == "random_split" or "model_selection" in library.file
+        if splits or library.file.endswith("data/distributed.py"):
+            return True
+    if not is_permutation(draw):
+        return False
+    uses = "\n".join(source.later_uses(draw))
+    split_once = len(draws) == 1 and _HEAD.search(uses) and _TAIL.search(uses)
+    return bool(split_once or _BY_RANK.search(uses))
+
+
+def _must_differ(draws: Table, provenance: Provenance) -> bool:
+    draw = draws.event(0)
+    if draw.has(Flag.FETCHING):
+        anchor = provenance.anchor(draw)
+        per_sample = anchor is not None and anchor.has(Flag.FETCHING)
+        return not per_sample and not is_permutation(draw)
+    if draw.loader or is_permutation(draw) or _is_dropout(draw):
+        return False
+    # One number is a decision that ranks take together, such as the size of this step's images.
+    return math.prod(draw.form.shape) > 1 and not _BY_RANK.search(
+        "\n".join(source.later_uses(draw))
+    )
+
+
+def _is_dropout(draw: Event) -> bool:
+    operator = draw.form.operator
+    if operator == "random_.from":  # randint's, and also the seed of a compiled graph's dropout
+        return draw.site.library is not None and draw.site.library.file.startswith("torch/_")
+    return any(name in operator for name in _DROPOUT)

@@ -1,0 +1,196 @@
+"""Why a result differs when no draw explains it, as far as the traces themselves can say."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from detlint.runtime.compare import seed_causes, source
+from detlint.runtime.compare.draws import Pair
+from detlint.runtime.compare.matching import match, token
+from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare.report import Divergence
+from detlint.runtime.compare.table import Table
+from detlint.runtime.store.layout import Flag, Kind, Place
+from detlint.runtime.store.trace import Event, Process
+
+_ASSIGNED = re.compile(r"(?:\w+\.)*(\w+)\s*=[^=]")
+_NOUNS = {
+    Kind.BATCH: "batch",
+    Kind.DRAW: "draw's input",
+    Kind.LOSS: "loss",
+    Kind.READBACK: "value",
+    Kind.SAVED: "saved tensor",
+}
+_SUSPECTS = {
+    "set": (
+        "order",
+        "the order of a set reaches the data, and it changes from run to run.",
+        "iterate over sorted(...), or use a list or a dict",
+        "DET401",
+    ),
+    "listing": (
+        "order",
+        "a directory is listed in another order in each run, and that order reaches the data.",
+        "wrap the listing in sorted(...)",
+        "DET402",
+    ),
+    "completion": (
+        "race",
+        "results are gathered in the order in which they finish.",
+        "gather them in the order in which they were submitted",
+        "DET403",
+    ),
+    "thread": (
+        "race",
+        "threads or processes add their results in the order in which they finish.",
+        "give each result a fixed position",
+        "DET403",
+    ),
+    "clock": (
+        "other",
+        "a value from the clock, the process id or the operating system reaches the computation.",
+        "replace it with something that every run agrees on",
+        None,
+    ),
+    "hash": (
+        "other",
+        "hash() or id() reaches the computation, and Python changes them on every run.",
+        "use a fixed hash, such as zlib.crc32",
+        None,
+    ),
+}
+
+
+def evident(lanes: Lanes, differences: list[Pair]) -> Divergence | None:
+    """A cause that needs no further run."""
+    first = differences[0]
+    loader = first[0].loader
+    if first[0].kind == Kind.BATCH and loader and not loader.in_order:
+        message = "with in_order=False, the loader yields whichever worker's batch is ready first."
+        action = "remove in_order=False"
+        return Divergence.at(first, "race", message, action, loader.place, "DET403")
+    initial = next((pair for pair in differences if pair[0].kind == Kind.INITIAL), None)
+    swapped = _swapped_weights(initial) if initial else _swapped_layers(first)
+    return swapped or _shared_generator(first)
+
+
+def _swapped_weights(pair: Pair) -> Divergence | None:
+    x, y = pair
+    values = [e.process.events["value"][e.process.rows(Kind.INITIAL)] for e in pair]
+    if x["value"] not in values[1].tolist() or y["value"] not in values[0].tolist():
+        return None
+    draws = _initialisations(x.process, x.row)
+    hits = [draw for draw in draws if draw["value"] == x["value"]]
+    size = np.prod(x.form.shape)
+    hits = hits or [draw for draw in draws if np.prod(draw.form.shape) == size]
+    return misplaced_draws(pair, hits[-1]) if hits else None
+
+
+def misplaced_draws(shown: Pair, draw: Event) -> Divergence:
+    message = "both runs make the same draws, but they go to different parameters."
+    action = "build or initialise the layers in the same order"
+    found = replace(
+        Divergence.at(shown, "order", message, action), site=draw.place, origin=draw.place
+    )
+    return seed_causes.with_unordered_source(found, draw)
+
+
+def _initialisations(process: Process, before: int) -> list[Event]:
+    rows = process.rows(Kind.DRAW)
+    rows = np.setdiff1d(
+        rows[(rows < before) & process.flagged(rows, Flag.INIT)], process.overwritten
+    )
+    return process.each(rows)
+
+
+def _swapped_layers(pair: Pair) -> Divergence | None:
+    """Two programs that give their layers the same names, and build them in another order."""
+    draws = [_initialisations(event.process, event.row) for event in pair]
+    names = [
+        [
+            found[1] if (found := _ASSIGNED.match(d.place.text if d.place else "")) else ""
+            for d in side
+        ]
+        for side in draws
+    ]
+    if sorted(names[0]) != sorted(names[1]):
+        return None
+    for x, y, name, other in zip(*draws, *names, strict=True):
+        if name != other and x["value"] == y["value"]:
+            return misplaced_draws((x, y), x)
+    return None
+
+
+def _shared_generator(pair: Pair) -> Divergence | None:
+    """Threads that make like draws from one generator leave equal draws, in other hands."""
+    first, second = (Table([(event.process, event.process.rows(Kind.DRAW))]) for event in pair)
+    at_a, at_b = match(first["before"], second["before"])
+    threads = [table.by_site(lambda site: token(site.thread)) for table in (first, second)]
+    generators = first["generator"]
+    moved = (threads[0][at_a] != threads[1][at_b]) & (first["time"][at_a] <= pair[0]["time"])
+    for generator in np.unique(generators[at_a[moved]])[:100]:
+        own = generators == generator
+        seedings = pair[0].process.rows(Kind.SEED)
+        reseeded = (pair[0].process.events["generator"][seedings] == generator).sum() > 1
+        if len(np.unique(threads[0][own])) > 1 and not reseeded:
+            at = np.flatnonzero(moved & own[at_a])[0]
+            x, y = first.event(at_a[at]), second.event(at_b[at])
+            return seed_causes.thread_race((x, y), x if x.site.thread else y)
+    return None
+
+
+def unexplained(pair: Pair, settled: bool = False) -> Divergence:
+    x = pair[0]
+    noun = _NOUNS.get(x.kind) or f"{'buffer' if x.form.operator == 'buffer' else 'weight'}"
+    name = f" `{x.form.name}`" if x.form.name and x.kind != Kind.DRAW else ""
+    message = f"this {noun}{name} differs, though every draw before it agrees."
+    action = "`detlint verify` can rerun the program with every operator hashed, to find the line"
+    return Divergence.at(pair, "other", message, action, settled=settled)
+
+
+def from_outside(pair: Pair, reordered: bool = False) -> Divergence | None:
+    """Data that differs as it enters torch: what Python did to it is in the source."""
+    x = pair[0]
+    start = x.loader.place if x.kind == Kind.BATCH and x.loader else None
+    suspects = source.suspects(x, start)
+    listings = _differing_listings(pair)
+    unsorted = [place for place in listings if "sorted(" not in place.text]
+    kinds = {suspect.kind for suspect in suspects}
+    for suspect in sorted(suspects, key=lambda suspect: suspect.kind == "thread"):
+        proved = suspect.kind != "listing" or str(suspect.place) in map(str, listings)
+        if proved and not (reordered and suspect.kind in ("clock", "hash")):
+            return _blame(pair, suspect.kind, suspect.place)
+    if unsorted and "listing" not in kinds:
+        return _blame(pair, "listing", unsorted[-1])
+    return None
+
+
+def _blame(pair: Pair, kind: str, place: Place) -> Divergence:
+    cause, message, action, rule = _SUSPECTS[kind]
+    return Divergence.at(pair, cause, message, action, place, rule)
+
+
+def _differing_listings(pair: Pair) -> list[Place]:
+    first, second = (
+        Table((p, p.rows(Kind.LISTING)) for p in {event.process: 0, event.process.leader: 0})
+        for event in pair
+    )
+    keys = [table.by_form(lambda form: token(form.shape)) for table in (first, second)]
+    at_a, at_b = match(*keys)
+    differ = (first["value"][at_a] != second["value"][at_b]) & (
+        first["time"][at_a] < pair[0]["time"]
+    )
+    return [place for at in np.sort(at_a[differ])[:1000] if (place := first.event(at).place)]
+
+
+def blame_string_hashes(found: Divergence) -> Divergence:
+    return replace(
+        found,
+        cause="order",
+        message="the runs agree once PYTHONHASHSEED is fixed, so the order of a set of strings, or "
+        "a string's hash, reaches this line.",
+        help="find the set that feeds it, and iterate over sorted(...)",
+        rule="DET401",
+        settled=True,
+    )

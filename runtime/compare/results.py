@@ -1,0 +1,162 @@
+"""Comparing what two runs computed: batches, losses, weights, and values that left torch.
+
+Results fall into groups, such as one parameter at one step. A group that only one run has is work
+that only it did, and is no difference.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from detlint.runtime.compare.draws import Pair
+from detlint.runtime.compare.matching import match, mix, token, unmatched
+from detlint.runtime.compare.pairing import Lanes, loader_identity
+from detlint.runtime.compare.table import Table
+from detlint.runtime.store.layout import ON_DEVICE, UNKNOWN, Form, Kind
+from detlint.runtime.store.trace import Array, Process
+
+NAMED = (Kind.INITIAL, Kind.WEIGHT, Kind.LOADED, Kind.SAVED)
+# Losses come before readbacks, whose pairing depends on whether there were any.
+KINDS = (Kind.BATCH, Kind.LOSS, *NAMED, Kind.FINAL, Kind.READBACK)
+
+Groups = tuple[Array, Array]  # each row's group, and whether order within that group is evidence
+
+
+@dataclass
+class Results:
+    differences: list[Pair] = field(default_factory=list)  # the first of each kind, in each process
+    compared: Counter[Kind] = field(default_factory=Counter)
+    unpaired: int = 0
+
+
+def compare_results(lanes: Lanes) -> Results:
+    results = Results()
+    pairs = [(a, b) for a, b in lanes.ordered if a and b]
+    ordered = {process for pair in lanes.ordered for process in pair if process}
+    for kind in KINDS:
+        for a, b in pairs:
+            if kind != Kind.FINAL or _last_step(lanes, a) == _last_step(lanes, b):
+                first, second = (Table([(p, _rows(p, kind, in_order=True))]) for p in (a, b))
+                _compare(results, first, second, _Grouping(lanes, kind, first, second, results))
+        first, second = (
+            Table((p, _rows(p, kind, in_order=False if p in ordered else None)) for p in lane)
+            for lane in lanes.both
+        )
+        grouping = _Grouping(lanes, kind, first, second, results, scattered=True)
+        _compare(results, first, second, grouping)
+    results.differences.sort(key=lambda pair: pair[0]["time"])
+    return results
+
+
+def _last_step(lanes: Lanes, process: Process) -> int:
+    return len(process.step_ends) + lanes.offset(process)
+
+
+def _rows(process: Process, kind: Kind, in_order: bool | None) -> Array:
+    rows = process.rows(kind)
+    wanted = process.events["value"][rows] != UNKNOWN
+    if in_order is not None:
+        wanted &= process.on_lead_thread(rows) == in_order
+    return rows.compress(wanted)
+
+
+class _Grouping:
+    """With `scattered`, results come from threads and pools, in any order and at any step."""
+
+    def __init__(
+        self,
+        lanes: Lanes,
+        kind: Kind,
+        first: Table,
+        second: Table,
+        so_far: Results,
+        scattered: bool = False,
+    ) -> None:
+        self.kind = kind
+        self._lanes = lanes
+        self._scattered = scattered
+        self._trained = so_far.compared[Kind.LOSS] > 0
+        labels = [set(np.unique(self._labels(table)).tolist()) for table in (first, second)]
+        self._shared = np.array(sorted(labels[0] & labels[1]), np.uint64)
+        if kind in NAMED and not (labels[0] <= labels[1] or labels[1] <= labels[0]):
+            self._shared = self._shared[:0]  # "2.weight" may be another layer in other code
+
+    def _labels(self, table: Table) -> Array:
+        if self.kind == Kind.BATCH:
+            loaders = table.by_site(lambda site: token(loader_identity(site.loader)))
+            return mix(loaders, table["generator"], table.by_form(lambda form: token(form.name)))
+        if self.kind == Kind.READBACK:
+            return table.by_site(self._lanes.site_token)
+        if self.kind == Kind.FINAL:
+            return table.by_form(lambda form: token(form.operator, form.name, form.shape))
+        return table.by_form(lambda form: token(form.name, form.shape) if form.name else 0)
+
+    def groups(self, table: Table, side: int) -> Groups:
+        labels = self._labels(table)
+        known = np.isin(labels, self._shared) & (labels != 0)
+        steps = table.column(self._lanes.steady_steps)
+        if self._scattered or self.kind == Kind.FINAL:
+            steps = np.zeros_like(steps)
+        elif self.kind == Kind.BATCH:
+            steps = np.where(known, steps, 0)  # other code may fetch a step ahead
+        if self.kind == Kind.LOSS:
+            known = np.ones_like(known)
+        elif self.kind == Kind.FINAL or (self.kind == Kind.READBACK and self._trained):
+            # Two programs' other scalars are as likely to be two things as to be one.
+            labels = np.where(known, labels, np.uint64(1 + side))
+        else:
+            labels = np.where(known, labels, table.by_form(_shape))
+        scheme = table.by_form(lambda form: form.device.endswith(ON_DEVICE))
+        in_order = known & (not self._scattered and self.kind != Kind.FINAL)
+        return mix(labels, steps, scheme), in_order
+
+
+def _shape(form: Form) -> int:
+    return token([size for size in form.shape if size != 1])
+
+
+def _compare(results: Results, first: Table, second: Table, grouping: _Grouping) -> None:
+    if not len(first) or not len(second):
+        results.unpaired += len(first) + len(second)
+        return
+    (groups_a, in_order), (groups_b, _) = grouping.groups(first, 0), grouping.groups(second, 1)
+    values_a, values_b = first["value"], second["value"]
+    # Values that the other run's group lacks, in a group where it has such values too.
+    left_a, left_b = unmatched(mix(groups_a, values_a), mix(groups_b, values_b))
+    at_a, at_b = match(groups_a[left_a], groups_b[left_b])
+    differ_a, differ_b = left_a[at_a], left_b[at_b]
+    results.compared[grouping.kind] += len(first) - len(left_a) + len(differ_a)
+    results.unpaired += len(left_a) + len(left_b) - 2 * len(differ_a)
+    # Equal values in another order, where both runs have as many.
+    at_a, at_b = match(groups_a, groups_b)
+    lone_a, lone_b = unmatched(groups_a, groups_b)
+    even = ~np.isin(groups_a[at_a], np.concatenate([groups_a[lone_a], groups_b[lone_b]]))
+    moved = even & in_order[at_a] & (values_a[at_a] != values_b[at_b])
+    differ_a = np.concatenate([at_a[moved], differ_a])
+    differ_b = np.concatenate([at_b[moved], differ_b])
+    if len(differ_a):
+        at = first["time"][differ_a].argmin()
+        results.differences.append((first.event(differ_a[at]), second.event(differ_b[at])))
+
+
+def resumed_at(lanes: Lanes) -> int:
+    """The step offset, if one run starts from weights that the other had after some step."""
+    for a, b in lanes.ordered[:1]:
+        if a and b:
+            return _step_with_initial_weights(a, b) or -_step_with_initial_weights(b, a)
+    return 0
+
+
+def _step_with_initial_weights(whole: Process, resumed: Process) -> int:
+    def parameters(process: Process, kind: Kind) -> Array:
+        rows = process.rows(kind)
+        return rows[process.by_form(rows, lambda form: form.operator == "parameter")]
+
+    start, own = (p.events["value"][parameters(p, Kind.INITIAL)] for p in (resumed, whole))
+    if not len(resumed.rows(Kind.LOADED)) or np.isin(start, own).all():
+        return 0
+    rows = parameters(whole, Kind.WEIGHT)
+    steps, found = whole.steps(rows), np.isin(whole.events["value"][rows], start)
+    matching = np.setdiff1d(steps, steps[~found])
+    return int(matching[0]) + 1 if len(matching) else 0

@@ -1,0 +1,112 @@
+"""What a rank's draws are for. A repeat is a fault in training, and the point of a preview."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from detlint.runtime.compare.matching import token
+from detlint.runtime.compare.table import Table
+from detlint.runtime.store.layout import Flag, Kind, Loader, Site
+from detlint.runtime.store.trace import Array, Event, Process
+
+_PERMUTATIONS = ("randperm", "shuffle", "permutation", "permuted", "random.sample")
+_EVALUATION = re.compile(r"eval|valid|(^|_)val($|_)|preview|visual", re.IGNORECASE)
+_INFERENCE = re.compile(
+    r"^<module>$|^main$|train|fit|sampl(e|es|ing)$|image|generat|infer|log|plot|predict|score|test|probe|"
+    r"monitor|snapshot|render|show|report|check",
+    re.IGNORECASE,
+)
+_DENSE = 0.45  # of all steps; with two optimisers, each sees half
+
+
+def line_identity(site: Site) -> int:
+    return token(site.user, site.library, site.loader)
+
+
+def is_permutation(draw: Event) -> bool:
+    return any(name in draw.form.operator for name in _PERMUTATIONS)
+
+
+class Usage:
+    def __init__(self, lane: list[Process]) -> None:
+        self.leader = lane[0].leader
+        self._lane = lane
+        self._training_loaders: dict[Process, set[Loader | None]] = {}
+
+    @cached_property
+    def lines(self) -> dict[int, Table]:
+        """The draws of each line, but for those that set up weights or are recomputed."""
+        parts: dict[int, list[tuple[Process, Array]]] = {}
+        skipped = Flag.INIT | Flag.BACKWARD | Flag.LOADER_SEED | Flag.PRETRAINED
+        for process in self._lane:
+            rows = process.rows(Kind.DRAW)
+            rows = rows[~process.flagged(rows, skipped)]
+            lines = process.by_site(rows, line_identity, np.uint64)
+            order = np.argsort(lines, kind="stable")
+            distinct, starts = np.unique(lines[order], return_index=True)
+            for line, own in zip(
+                distinct.tolist(), np.split(rows[order], starts[1:]), strict=False
+            ):
+                parts.setdefault(token(line, process.loader), []).append((process, own))
+        tables = {line: Table(own) for line, own in parts.items()}
+        return dict(sorted(tables.items(), key=lambda item: item[1].event(0)["time"]))
+
+    def feeds_training(self, draws: Table) -> bool:
+        first = draws.event(0)
+        trainer = _trainer_of(first.process)
+        if trainer is None:
+            return False
+        if first.loader:
+            return first.loader in self._loaders_of(trainer)
+        function = first.site.user.function if first.site.user else ""
+        steps = np.unique(draws.column(lambda process, rows: process.steps(rows)))
+        steps = steps[steps < len(trainer.step_ends)]
+        if len(steps) < 2 or _EVALUATION.search(function):
+            return False
+        dense = len(steps) >= _DENSE * (steps[-1] - steps[0] + 1) + 0.5
+        if draws.flagged(Flag.NO_GRAD).all():
+            # Only a helper that is called on every step, and is not named for inference.
+            return len(steps) == len(trainer.step_ends) and not _INFERENCE.search(function)
+        return bool(dense or (is_permutation(first) and steps[0] == 0))
+
+    def _loaders_of(self, trainer: Process) -> set[Loader | None]:
+        """Those that yield a batch on most steps."""
+        if trainer not in self._training_loaders:
+            rows = trainer.rows(Kind.BATCH)
+            rows = rows[~trainer.flagged(rows, Flag.NO_GRAD)]
+            steps: dict[Loader | None, set[int]] = {}
+            sites = trainer.events["site"][rows]
+            for site in np.unique(sites):
+                own = trainer.steps(rows[sites == site]).tolist()
+                steps.setdefault(trainer.sites[site].loader, set()).update(own)
+            self._training_loaders[trainer] = {
+                loader
+                for loader, own in steps.items()
+                if min(own) < len(trainer.step_ends)
+                and len(own) >= _DENSE * (max(own) - min(own) + 1) + 0.5
+                and (len(own) > 1 or len(trainer.step_ends) == 1)
+            }
+        return self._training_loaders[trainer]
+
+    def trains(self, process: Process) -> bool:
+        return _trainer_of(process) is not None
+
+
+def _trainer_of(process: Process | None) -> Process | None:
+    while process is not None and not len(process.step_ends):
+        process = None if process.role == "rank" else process.parent
+    return process
+
+
+def experiments(process: Process, rows: Array) -> Array:
+    """A number that changes when a model or an optimiser is built: a sweep may repeat itself."""
+    trainer = _trainer_of(process) or process
+    if trainer is not process:
+        rows = np.full(len(rows), trainer.rows_at(np.uint64(process.launched)))
+    draws, steps = trainer.rows(Kind.DRAW), trainer.rows(Kind.OPTIMIZER_STEP)
+    built = draws[trainer.flagged(draws, Flag.INIT)]
+    fresh = np.flatnonzero(trainer.events["count"][steps] == 2)
+    # A new optimiser shows at its first step, and its experiment began after the step before.
+    began = steps[fresh[fresh > 0] - 1]
+    return np.searchsorted(np.sort(np.concatenate([built, began])), rows, "right")

@@ -1,0 +1,196 @@
+"""The verdict on two or more runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from detlint.runtime.compare import observation
+from detlint.runtime.compare.findings import Findings, compare_lanes
+from detlint.runtime.compare.hazards import find_hazards
+from detlint.runtime.compare.pairing import Lanes, pair_lanes
+from detlint.runtime.compare.provenance import Provenance
+from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
+from detlint.runtime.compare.results import resumed_at
+from detlint.runtime.compare.settings import Settings
+from detlint.runtime.store.layout import OUTPUT_LOG, Kind
+from detlint.runtime.store.trace import Trace
+
+# What to lead with, most important first.
+_OUTCOMES = {
+    Kind.WEIGHT: "Parameters differ from step {step}.",
+    Kind.LOSS: "Losses differ from step {step}.",
+    Kind.INITIAL: "The initial weights differ.",
+    Kind.LOADED: "The weights that are loaded differ.",
+    Kind.FINAL: "The final weights differ.",
+    Kind.SAVED: "The saved tensors differ.",
+    Kind.READBACK: "Values that the program reads back differ.",
+    Kind.BATCH: "Batches differ from step {step}.",
+}
+_COMPARED = {
+    "draws": (Kind.DRAW,),
+    "batch fields": (Kind.BATCH,),
+    "losses": (Kind.LOSS,),
+    "weights": (Kind.INITIAL, Kind.WEIGHT, Kind.LOADED, Kind.FINAL),
+    "readbacks": (Kind.READBACK,),
+    "saved tensors": (Kind.SAVED,),
+}
+_WORST_FIRST = ("diverged", "inconclusive", "identical")
+
+
+def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
+    """Compare the first run with each of the others, and report the worst outcome."""
+    provenance = Provenance()
+    reports = [
+        _compare_two(traces[0], other, replace(settings, numbers=(1, number)), provenance)
+        for number, other in enumerate(traces[1:], 2)
+    ]
+    report = min(reports, key=lambda report: _WORST_FIRST.index(report.verdict))
+    failures = [
+        f"Run {number} {how}."
+        for number, trace in enumerate(traces, 1)
+        if (how := observation.failure(trace))
+    ]
+    if failures:
+        so_far = report.outcome if report.divergence else "As far as both got, nothing differs."
+        known = [so_far] if report.compared or report.divergence else []
+        report = replace(report, verdict="inconclusive", outcome=" ".join([*failures, *known]))
+    hazards = {
+        (hazard.kind, hazard.site, hazard.origin): hazard
+        for trace in reversed(traces[:2])
+        for hazard in find_hazards(trace, provenance)
+    }
+    return replace(
+        report,
+        runs=tuple(map(_run, traces)),
+        hazards=tuple(hazards.values()),
+        leftovers=tuple(_leftovers(traces)),
+    )
+
+
+def _run(trace: Trace) -> Run:
+    log = trace.launches[0].folder / OUTPUT_LOG
+    shown = str(log) if log.exists() else None
+    return Run(str(trace.path), trace.exit_code, trace.draw_count, trace.step_count, shown)
+
+
+def _leftovers(traces: Sequence[Trace]) -> list[Leftover]:
+    found = {
+        fact["file"]: Leftover(number, fact["file"], process.sites[fact["site"]].place)
+        for number, trace in reversed(list(enumerate(traces, 1)))
+        for process in trace.processes
+        for fact in process.facts.get("leftover", [])
+    }
+    return [found[file] for file in sorted(found)]
+
+
+def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Provenance) -> Report:
+    traces = first, second
+    unobserved = [
+        f"In run {number}, {spot}."
+        for number, trace in zip(settings.numbers, traces, strict=True)
+        for spot in observation.blind_spots(trace)
+    ]
+    base = Report(
+        "inconclusive", "", (), settings.numbers, environment=_environments(first, second)
+    )
+    if len({process.hash_name for trace in traces for process in trace.processes}) > 1:
+        return replace(base, outcome="The runs used different hashes; install xxhash for both.")
+    settings, notes = _with_inferred_offset(first, second, settings)
+    complete = not unobserved and not any(map(observation.failure, traces))
+    all_lanes = pair_lanes(first, second, settings)
+    unobserved += _lone_processes(all_lanes)
+    paired = [lanes for lanes in all_lanes if lanes.first and lanes.second]
+    findings = [compare_lanes(lanes, provenance, complete) for lanes in paired]
+    compared = _count(findings, traces, settings)
+    report = replace(
+        base,
+        compared=compared,
+        unobserved=tuple(unobserved),
+        notes=(*notes, *_notes(findings, traces, settings)),
+    )
+    if divergence := _earliest(findings):
+        outcome = _outcome(findings, compared)
+        return replace(report, verdict="diverged", outcome=outcome, divergence=divergence)
+    if not compared:
+        wanted = {"all": "draw or result", "draws": "draw", "results": "result"}[settings.scope]
+        return replace(report, outcome=f"The runs share no {wanted} to compare.")
+    if unobserved:
+        return replace(report, outcome="What was seen agrees, but not everything was seen.")
+    limits = [int(limit) for trace in traces for limit in trace.facts("limit")]
+    outcome = f"Identical through step {min(limits)}." if limits else "Identical."
+    return replace(report, verdict="identical", outcome=outcome)
+
+
+def _with_inferred_offset(
+    first: Trace, second: Trace, settings: Settings
+) -> tuple[Settings, list[str]]:
+    if settings.scope != "results" or settings.step_offset:
+        return settings, []
+    offset = next(filter(None, map(resumed_at, pair_lanes(first, second, settings))), 0)
+    if not offset:
+        return settings, []
+    note = f"Run {settings.numbers[offset > 0]} resumes at step {abs(offset)} of the other."
+    return replace(settings, step_offset=offset), [note]
+
+
+def _lone_processes(all_lanes: list[Lanes]) -> list[str]:
+    return [
+        f"Only {lanes.run_name(process)} has the process {process.name}, or has it do any work."
+        for lanes in all_lanes
+        for a, b in lanes.ordered
+        if (a is None or b is None) and (process := a or b)
+    ]
+
+
+def _earliest(findings: list[Findings]) -> Divergence | None:
+    """Ranks share no clock. At one step, the rank that knows a cause made the difference."""
+    found = [finding for finding in findings if finding.divergence]
+    found = [finding for finding in found if finding.differences] or found
+    divergences = [finding.divergence for finding in found if finding.divergence]
+    return min(divergences, key=lambda d: (d.step or 0, not d.settled), default=None)
+
+
+def _count(findings: list[Findings], traces: Sequence[Trace], settings: Settings) -> dict[str, int]:
+    total = sum((finding.compared for finding in findings), Counter())
+    counts = {name: sum(total[kind] for kind in kinds) for name, kinds in _COMPARED.items()}
+    if not any(counts.values()):
+        return {}
+    offset = settings.step_offset
+    counts["steps"] = min(
+        traces[0].step_count - max(offset, 0), traces[1].step_count + min(offset, 0)
+    )
+    counts["processes"] = sum(
+        process.draw_count > 0 or len(process.step_ends) > 0 for process in traces[0].processes
+    )
+    return {name: count for name, count in counts.items() if count > 0}
+
+
+def _outcome(findings: list[Findings], compared: dict[str, int]) -> str:
+    firsts = [x for finding in findings for x, _ in finding.differences]
+    for kind, sentence in _OUTCOMES.items():
+        if events := [event for event in firsts if event.kind == kind]:
+            event = min(events, key=lambda event: event.step)
+            if event.form.operator == "buffer" and kind == Kind.WEIGHT:
+                sentence = sentence.replace("Parameters", "Buffers")
+            return sentence.format(step=event.step)
+    if not any(finding.draws_differ for finding in findings):
+        return "One run does more work than the other."
+    if compared.get("losses") and "steps" in compared:
+        return f"Draws differ, yet all {compared['steps']:,} steps agree."
+    return "Draws differ."
+
+
+def _notes(findings: list[Findings], traces: Sequence[Trace], settings: Settings) -> list[str]:
+    if settings.scope == "draws":
+        return []
+    notes = []
+    if unpaired := sum(finding.unpaired for finding in findings):
+        notes.append(f"Results that only one run has were not compared: {unpaired:,}.")
+    if unhashed := sorted({str(name) for trace in traces for name in trace.facts("unhashed")}):
+        notes.append(f"Values that could not be hashed were not compared: {', '.join(unhashed)}.")
+    return notes
+
+
+def _environments(first: Trace, second: Trace) -> dict[str, tuple[str | None, str | None]]:
+    a, b = observation.environment(first), observation.environment(second)
+    return {key: (a.get(key), b.get(key)) for key in sorted({*a, *b}) if a.get(key) != b.get(key)}

@@ -1,0 +1,82 @@
+"""One run of a program under the recorder."""
+
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from detlint.errors import DetlintError
+from detlint.runtime.launch import program
+from detlint.runtime.launch.signals import Relay
+from detlint.runtime.record.options import Options
+from detlint.runtime.store import folder
+from detlint.runtime.store.layout import EVENTS_SUFFIX, OUTPUT_LOG
+
+OnTick = Callable[[float, int], None]  # seconds so far, and bytes recorded
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int  # negative for a signal
+    signals: tuple[int, ...]  # those that detlint itself received
+    log: Path | None
+    unsealed: str | None  # why the trace could not be finished
+
+
+def run_traced(
+    command: Sequence[str],
+    trace: Path,
+    options: Options,
+    *,
+    capture: bool = False,
+    stdin: int | None = None,
+    variables: Mapping[str, str] | None = None,
+    on_tick: OnTick | None = None,
+) -> Outcome:
+    """With `capture`, the program's output goes to a log in the trace."""
+    details = {"command": list(command), "root": os.getcwd(), "commit": program.commit()}
+    launch = folder.begin_launch(trace, details, joins=program.is_one_of_several_nodes(command))
+    options = options._replace(folder=str(launch), root=os.getcwd())
+    log = trace / launch.name / OUTPUT_LOG if capture else None
+    with contextlib.ExitStack() as stack:
+        tracing = stack.enter_context(program.tracing_variables(options))
+        output = stack.enter_context(log.open("wb")) if log else None
+        relay = stack.enter_context(Relay())
+        try:
+            child = subprocess.Popen(
+                command,
+                env={**os.environ, **(variables or {}), **tracing},
+                stdin=stdin,
+                stdout=output,
+                stderr=output,
+                close_fds=False,  # the program inherits what it would have without us
+            )
+        except OSError as error:
+            _seal(launch, 127)
+            raise DetlintError(f"{command[0]}: cannot be run: {error.strerror}") from None
+        relay.adopt(child)
+        status = _wait(child, launch, on_tick)
+        return Outcome(status, tuple(relay.received), log, _seal(launch, status))
+
+
+def _wait(child: "subprocess.Popen[bytes]", launch: Path, on_tick: OnTick | None) -> int:
+    started = time.monotonic()
+    while on_tick:
+        try:
+            return child.wait(timeout=1)
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(OSError):
+                size = sum(file.stat().st_size for file in launch.glob(f"*{EVENTS_SUFFIX}"))
+                on_tick(time.monotonic() - started, size)
+    return child.wait()
+
+
+def _seal(launch: Path, status: int) -> str | None:
+    try:
+        folder.seal(launch, status)
+    except (OSError, ValueError) as error:
+        return getattr(error, "strerror", None) or str(error)
+    return None

@@ -1,0 +1,148 @@
+"""Whose code is on the stack: the user's, a library's, or that of a tool which does not count."""
+
+import linecache
+import os
+import sys
+from types import FrameType
+
+from detlint.runtime.store.layout import Flag, Place
+
+USER, LIBRARY, TORCH, STANDARD, TOOL, MACHINERY, OURS = range(7)
+
+# Packages that draw names, identifiers and retry delays, and never training data.
+# fmt: off
+_TOOLS = (
+    "_pytest/", "aiohttp/", "asyncio/", "backoff/", "botocore/", "clearml/", "comet_ml/",
+    "coverage/", "datasets/fingerprint.py", "email/", "filelock/", "fsspec/", "grpc/", "httpx/",
+    "huggingface_hub/", "importlib/metadata/", "importlib_metadata/", "mlflow/", "neptune/",
+    "opentelemetry/", "requests/", "sentry_sdk/", "shutil.py", "sympy/", "tempfile.py",
+    "tenacity/", "tensorboard/", "torch/distributed/elastic/", "urllib3/", "uuid.py", "wandb/",
+)
+# fmt: on
+# Whatever these do before the user's code is reached depends on caches and import order.
+_MACHINERY = (
+    "torch/_dynamo/convert_frame.py",
+    "torch/_inductor/compile_fx.py",
+    "torch/_inductor/runtime/triton_heuristics.py",
+    "torch/_inductor/select_algorithm.py",
+)
+_LAUNCHERS = ("accelerate", "coverage", "deepspeed", "ipykernel", "lightning", "pytest", "torch")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__).replace(os.sep, "/") + "/"
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+RawPlace = tuple[str, int, str]  # file, line and function, before any lookup
+
+
+def _package_run_with_m() -> str | None:
+    """An installed package that is run with `-m` is the user's code, unless it is a launcher."""
+    own = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    if "-m" not in own[:-1]:
+        return None
+    package = own[own.index("-m") + 1].partition(".")[0]
+    return None if package in _LAUNCHERS else package
+
+
+_MAIN_PACKAGE = _package_run_with_m()
+
+
+def _installed_name(filename: str) -> str | None:
+    """The path beneath site-packages or the standard library; None for any other file."""
+    path = filename.replace(os.sep, "/")
+    for folder in ("/site-packages/", "/dist-packages/"):
+        if folder in path:
+            return path.rpartition(folder)[2]
+    if path.startswith(_STANDARD_LIBRARY):
+        return path.removeprefix(_STANDARD_LIBRARY)
+    torch_file = getattr(sys.modules.get("torch"), "__file__", None)
+    if torch_file and filename.startswith(os.path.dirname(torch_file) + os.sep):  # from source
+        return "torch" + path[len(os.path.dirname(torch_file)) :]
+    return None
+
+
+def _is_script(filename: str) -> bool:
+    return bool(sys.argv) and os.path.abspath(sys.argv[0]) == os.path.abspath(filename)
+
+
+def _is_entry_point(filename: str) -> bool:
+    folder, name = os.path.split(filename)
+    return os.path.basename(folder) in ("bin", "Scripts") and not name.endswith(".py")
+
+
+def _classify(filename: str) -> int:
+    if filename.startswith(_OUR_FOLDER):
+        return OURS
+    if filename.startswith("<frozen importlib"):
+        return MACHINERY
+    if filename.startswith("<"):
+        typed = filename.startswith(("<stdin>", "<ipython", "<python-input"))
+        return USER if typed or (filename == "<string>" and sys.argv[:1] == ["-c"]) else STANDARD
+    if "torchinductor_" in filename or _is_entry_point(filename):
+        return STANDARD
+    name = _installed_name(filename)
+    if name is None or name.partition("/")[0].removesuffix(".py") == _MAIN_PACKAGE:
+        return USER
+    if name.startswith(_MACHINERY):
+        return MACHINERY
+    if name.startswith(_TOOLS):
+        return TOOL
+    if name.startswith("torch/"):
+        return LIBRARY if name.startswith("torch/utils/data/") else TORCH
+    if _is_script(filename) and "-m" not in sys.orig_argv:
+        return USER
+    return LIBRARY if "-packages" in filename else STANDARD
+
+
+class _Owners(dict[str, int]):
+    def __missing__(self, filename: str) -> int:
+        owner = self[filename] = _classify(filename)
+        return owner
+
+
+OWNERS = _Owners()
+
+
+def caller() -> FrameType | None:
+    """The innermost frame that is not the recorder's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and OWNERS[frame.f_code.co_filename] == OURS:
+        frame = frame.f_back
+    return frame
+
+
+def locate(frame: FrameType | None) -> tuple[RawPlace | None, RawPlace | None, int]:
+    """The innermost line of the user's, the library line beneath it, and BACKGROUND or 0."""
+    library = inside_torch = None
+    flags = 0
+    while frame is not None:
+        owner = OWNERS[frame.f_code.co_filename]
+        if owner == USER:
+            break
+        if owner == TORCH:
+            inside_torch = inside_torch or frame
+        elif owner == LIBRARY:
+            library = library or frame
+        elif owner == MACHINERY or (owner == TOOL and not library and not inside_torch):
+            flags = Flag.BACKGROUND
+        frame = frame.f_back
+    return raw_place(frame), raw_place(library or inside_torch), flags
+
+
+def raw_place(frame: FrameType | None) -> RawPlace | None:
+    if frame is None:
+        return None
+    code = frame.f_code
+    return code.co_filename, frame.f_lineno or 0, code.co_name
+
+
+def resolve(raw: RawPlace | None, root: str) -> Place | None:
+    if raw is None:
+        return None
+    filename, line, function = raw
+    if OWNERS[filename] != USER:
+        return Place(_installed_name(filename) or filename, line, function)
+    text = linecache.getline(filename, line).strip()[:300]
+    return Place(shorten(filename, root), line, function, text)
+
+
+def shorten(path: str, root: str) -> str:
+    return os.path.normpath(path).removeprefix(root + os.sep)

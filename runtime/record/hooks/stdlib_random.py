@@ -1,0 +1,118 @@
+"""Draws and seedings of the `random` module, and reads of the operating system's entropy."""
+
+import _random
+import functools
+import os
+import struct
+import types
+from collections.abc import Callable
+from typing import Any
+
+from detlint.runtime.record import frames, generators, patching, values
+from detlint.runtime.record.generators import SOURCES, Source
+from detlint.runtime.record.hashing import hash_bytes, memory
+from detlint.runtime.record.patching import Arguments, Keywords, LikeBuiltin
+from detlint.runtime.record.recorder import RECORDER, THREAD
+from detlint.runtime.store.layout import FROM_ELSEWHERE, FROM_ENTROPY, Flag, Form, Kind
+
+GLOBAL = "random global"
+_STATE = struct.Struct("i624I")
+_LONGEST_HASHED = 1000  # items of a shuffled list; the generator's state vouches for the rest
+
+Token = tuple[Source, int, Keywords]
+
+
+def _read_public(generator: Any) -> int:
+    state = _random.Random.getstate(generator)
+    return hash_bytes(_STATE.pack(state[-1], *state[:-1]))
+
+
+def _read_memory(generator: Any) -> int:
+    return hash_bytes(memory(id(generator) + object.__basicsize__, _STATE.size))
+
+
+@functools.cache
+def _reader() -> Callable[[Any], int]:
+    """The object's memory is ten times faster to read, where it is laid out as we expect."""
+    probe = _random.Random(1)
+    fits = _random.Random.__basicsize__ >= object.__basicsize__ + _STATE.size
+    return _read_memory if fits and _read_memory(probe) == _read_public(probe) else _read_public
+
+
+def install(random: Any, fresh: bool) -> None:
+    shared = random._inst
+    source = generators.register(id(shared), shared, GLOBAL, _reader())
+    source.created(FROM_ENTROPY if fresh else FROM_ELSEWHERE)
+
+    def enter(args: Arguments, kwargs: Keywords, seeding: bool = False) -> Token | None:
+        generator = args[0] if args else None
+        source = SOURCES.get(id(generator))
+        if source is None:
+            if not isinstance(generator, random.Random):
+                return None
+            if isinstance(generator, random.SystemRandom):
+                _note_entropy("random.SystemRandom")
+                return None
+            source = generators.register(id(generator), generator, "random.Random", _reader())
+            if not seeding:
+                source.created(FROM_ELSEWHERE)
+        return (*source.begin(), kwargs)
+
+    for name in random.__all__:
+        function = getattr(random, name)
+        if getattr(function, "__self__", None) is not shared or name == "getstate":
+            continue
+        leave = _seeded if name == "seed" else _restored if name == "setstate" else _drew(name)
+        on_enter = functools.partial(enter, seeding=True) if name == "seed" else enter
+        method = patching.observe(getattr(random.Random, name), on_enter, leave, whole=True)
+        patching.replace(random.Random, name, method)
+        bound = getattr(shared, name)
+        if isinstance(function, types.BuiltinFunctionType):
+            bound = LikeBuiltin(bound, function, shared)
+        patching.replace(random, name, bound)
+    urandom = patching.observe(os.urandom, lambda *_: _note_entropy("os.urandom"))
+    patching.replace_in_os("urandom", urandom)
+
+
+def _drew(name: str) -> patching.Leave:
+    operator = f"random.{name}"
+
+    def leave(token: Token, args: Arguments, result: Any) -> None:
+        source, before, kwargs = token
+        if name == "shuffle":
+            result = args[1] if len(args) > 1 else kwargs.get("x")
+        shape = (len(result),) if type(result) is list and name != "choice" else ()
+        user, library, flags = frames.locate(frames.caller())
+        if user is None and not THREAD.flags & Flag.FETCHING:
+            flags = Flag.BACKGROUND  # a tool that wraps the program, such as coverage
+        at = RECORDER.site(user, library), flags | THREAD.flags | RECORDER.autograd_flags()
+        value = values.digest(result, _LONGEST_HASHED)
+        form = Form(operator, shape, "", "", source.label)
+        source.drew(form, before, source.state(), value, result, at)
+
+    return leave
+
+
+def _seeded(token: Token, args: Arguments, result: None) -> None:
+    source, before, kwargs = token
+    seed = args[1] if len(args) > 1 else kwargs.get("a")
+    source.seeded("random.seed", before, seed, lambda: _random.Random.random(source.generator))
+
+
+def _restored(token: Token, args: Arguments, result: None) -> None:
+    token[0].restored("random.setstate", token[1])
+
+
+def after_fork() -> None:
+    """`random` reseeds itself in a child, through a reference that it took before we came."""
+    for source in list(SOURCES.values()):
+        if source.label == GLOBAL:
+            state = source.state()
+            source.record(Kind.RESEED, "fork", source.last or state, state)
+
+
+def _note_entropy(operator: str) -> None:
+    """Only that it was read, and where: the bytes may be a key."""
+    user, library, background = frames.locate(frames.caller())
+    if user and not library and not background:
+        RECORDER.event(Kind.ENTROPY, Form(operator))

@@ -1,0 +1,198 @@
+"""Draws and seedings of torch, seen in the dispatcher so that no way of calling escapes.
+
+A kernel on the BackendSelect key runs for every thread, for TorchScript and for compiled graphs,
+and costs nothing on the operators that do not draw.
+"""
+
+import functools
+import warnings
+from typing import Any
+
+from detlint.runtime.record import generators, modules, patching, tensors
+from detlint.runtime.record.generators import SOURCES, Source
+from detlint.runtime.record.hashing import hash_bytes, memory
+from detlint.runtime.record.patching import Arguments, Keywords
+from detlint.runtime.record.recorder import RECORDER
+from detlint.runtime.store.layout import (
+    FROM_CONSTANT,
+    FROM_ELSEWHERE,
+    FROM_ENTROPY,
+    Form,
+    is_global,
+)
+
+# Tagged as seeded, yet they never draw.
+NEVER_DRAW = frozenset(
+    {
+        "aten::_fused_sdp_choice",
+        "aten::_nested_tensor_softmax_with_shape",
+        "aten::_scaled_dot_product_flash_attention_for_cpu",  # refuses dropout
+    }
+)
+_COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+_DEFAULT_SEED = 67280421310721
+
+Token = tuple[Source, int]
+
+
+def seeded_operators(torch: Any) -> list[str]:
+    def is_seeded(name: str) -> bool:
+        base, _, overload = name.partition(".")
+        found = torch._C._get_operation_overload(base, overload)
+        return bool(found) and torch.Tag.nondeterministic_seeded in found[2]
+
+    names = torch._C._dispatch_get_all_op_names()
+    return sorted(name for name in names if name.startswith("aten::") and is_seeded(name))
+
+
+def hooked_operators(torch: Any) -> list[str]:
+    """The leaves. Composites and factories reach one of them through the dispatcher."""
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+
+    def is_leaf(name: str) -> bool:
+        if has(name, "BackendSelect") or has(name, "CompositeImplicitAutograd"):
+            return False
+        return has(name, "CPU") or not any(has(name, key) for key in _COMPOSITE_KEYS)
+
+    return [name for name in seeded_operators(torch) if is_leaf(name) and name not in NEVER_DRAW]
+
+
+def install(torch: Any, fresh: bool) -> None:
+    default = torch.default_generator
+    source = generators.register(default._cdata, default, "torch global", _read)
+    source.created(FROM_ENTROPY if fresh else FROM_ELSEWHERE)
+    _watch_generator_methods(torch.Generator)
+    library = torch.library.Library("aten", "IMPL")
+    patching.on_undo(library._destroy)  # this also keeps the library, and so the kernels, alive
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name in hooked_operators(torch):
+            base, _, overload = name.removeprefix("aten::").partition(".")
+            operator = getattr(getattr(torch.ops.aten, base), overload or "default")
+            kernel = _kernel(operator, below, source)
+            library.impl(operator, kernel, "BackendSelect", with_keyset=True)
+    _watch_graph_replay(torch)
+
+
+def _read(generator: Any) -> int:
+    # On an accelerator this copies a seed and an offset that live on the host: there is no sync.
+    with tensors.torch._C.DisableTorchFunction():
+        state = generator.get_state()
+        return hash_bytes(memory(state.data_ptr(), state.nbytes))
+
+
+def _defaults(device_type: str) -> tuple[Any, ...]:
+    backend = getattr(tensors.torch, device_type, None)
+    if device_type == "mps":
+        return (backend._get_default_mps_generator(),)  # type: ignore[union-attr]
+    return tuple(getattr(backend, "default_generators", ()))
+
+
+def _source(generator: Any, seeding: bool = False) -> Source:
+    source = SOURCES.get(generator._cdata)  # a kernel may get a new wrapper on each call
+    if source is None:
+        device = generator.device.type
+        label = "torch.Generator"
+        if any(generator._cdata == default._cdata for default in _defaults(device)):
+            label = f"torch {device} global"
+        source = generators.register(generator._cdata, generator, label, _read)
+        if not seeding:
+            constant = generator.initial_seed() == _DEFAULT_SEED
+            own = FROM_CONSTANT if constant else FROM_ELSEWHERE
+            source.created(FROM_ENTROPY if is_global(label) else own)
+    return source
+
+
+def _default_source(device: Any) -> Source | None:
+    defaults = _defaults(device.type)
+    if not defaults:
+        RECORDER.say_once("unobserved", f"draws on the {device.type} device cannot be seen")
+        return None
+    return _source(defaults[device.index or 0])
+
+
+def _kernel(operator: Any, below: Any, host: Source) -> Any:
+    name = operator.name().removeprefix("aten::")
+    redispatch = operator._handle.redispatch_boxed
+    # One more than in the schema, since the key set comes first.
+    positions = [i + 1 for i, a in enumerate(operator._schema.arguments) if a.name == "generator"]
+    position = positions[0] if positions else 99
+    no_functions = tensors.torch._C.DisableTorchFunction
+
+    def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        return redispatch(keys & below, *args, **kwargs)
+
+    def enter(args: Arguments, kwargs: Keywords) -> Token | None:
+        generator = args[position] if len(args) > position else kwargs.get("generator")
+        tensor = args[1]
+        if not tensors.is_tensor(tensor):
+            tensor = next(filter(tensors.is_tensor, (*args, *kwargs.values())), None)
+        with no_functions():
+            device = None if tensor is None or tensor.is_cpu else tensor.device
+        if device is not None and (device.type == "meta" or tensors.is_capturing()):
+            return None
+        if generator is not None:
+            return _source(generator).begin()
+        source = host if device is None or device.type == "lazy" else _default_source(device)
+        return source.begin() if source else None
+
+    def leave(token: Token, args: Arguments, result: Any) -> None:
+        source, before = token
+        after = source.state()
+        drawn = result[0] if type(result) is tuple else result
+        if after != before:  # attention without dropout is tagged too
+            form = tensors.form(name, drawn, source.label)
+            at, owner = modules.locate_draw(drawn)
+            number = source.drew(form, before, after, tensors.digest(drawn), drawn, at)
+            modules.note_initialisation(number, at[1], owner, drawn)
+
+    return patching.observe(call, enter, leave, whole=True)
+
+
+def _watch_generator_methods(cls: Any) -> None:
+    def enter(args: Arguments, kwargs: Keywords) -> Token | None:
+        if not args or not isinstance(args[0], cls) or tensors.is_capturing():
+            return None
+        return _source(args[0], seeding=True).begin()
+
+    def seeded(name: str, token: Token, args: Arguments, result: Any) -> None:
+        source, before = token
+        seed = source.generator.initial_seed() if name == "manual_seed" else None
+        source.seeded(f"torch.{name}", before, seed, lambda: _advance(source.generator))
+
+    def restored(name: str, token: Token, args: Arguments, result: Any) -> None:
+        token[0].restored(f"torch.{name}", token[1])
+
+    for name in ("manual_seed", "seed", "set_state", "set_offset", "graphsafe_set_state"):
+        if hasattr(cls, name):
+            leave = functools.partial(seeded if "seed" in name else restored, name)
+            method = patching.observe(getattr(cls, name), enter, leave, whole=True)
+            patching.replace(cls, name, method)
+
+
+def _advance(generator: Any) -> None:
+    with tensors.Unobserved():
+        tensors.torch.rand(1, generator=generator, device=generator.device)
+
+
+def _watch_graph_replay(torch: Any) -> None:
+    """A replay moves generators without passing through the dispatcher."""
+
+    def enter(args: Arguments, kwargs: Keywords) -> list[Token]:
+        _default_source(torch.device("cuda", torch.cuda.current_device()))
+        return [
+            source.begin()
+            for source in list(SOURCES.values())
+            if isinstance(source.generator, torch.Generator)
+            and source.generator.device.type == "cuda"
+        ]
+
+    def leave(tokens: list[Token], args: Arguments, result: None) -> None:
+        for source, before in tokens:
+            if (after := source.state()) != before:
+                form = Form("CUDAGraph.replay", (0,), "", "cuda", source.label)
+                source.drew(form, before, after, 0, None, RECORDER.here())
+
+    graph = torch.cuda.CUDAGraph
+    patching.replace(graph, "replay", patching.observe(graph.replay, enter, leave, whole=True))

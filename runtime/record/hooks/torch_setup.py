@@ -1,0 +1,87 @@
+"""Installing the torch hooks, each on its own, and saying so if this torch lacks what one needs."""
+
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from detlint.runtime.record import patching, tensors
+from detlint.runtime.record.hooks import loaders, operators, readbacks, torch_random, training
+from detlint.runtime.record.recorder import RECORDER, warn
+from detlint.runtime.store.layout import Flag
+
+# Private names that are first used in the middle of a run. The rest fail as a hook is installed.
+_NEEDED_LATER = (
+    "DisableTorchFunction",
+    "TensorBase",
+    "_DisableFuncTorch",
+    "_DisableTorchDispatch",
+    "_current_graph_task_id",
+)
+
+
+def install(torch: Any, fresh: bool) -> None:
+    if not _attempt(torch, "anything in torch", lambda: _attach(torch)):
+        return
+    options = RECORDER.options
+    _attempt(torch, "torch's draws", lambda: torch_random.install(torch, fresh))
+    _attempt(torch, "losses and steps", lambda: training.install(torch))
+    _attempt(torch, "batches", lambda: loaders.install(torch))
+    if options.results:
+        _attempt(torch, "values that are read back", lambda: readbacks.install(torch))
+    if (first_step := options.operators_from) is not None:
+        _attempt(torch, "operators", lambda: operators.install(torch, first_step))
+
+
+def _attempt(torch: Any, what: str, action: Callable[[], None]) -> bool:
+    try:
+        action()
+    except (AttributeError, ImportError, KeyError, RuntimeError, TypeError) as error:
+        version = getattr(torch, "__version__", "of an unknown version")
+        message = f"cannot record {what} on torch {version}, whose private hooks differ ({error})"
+        warn(message)
+        RECORDER.say_once("unobserved", f"detlint {message}")
+        return False
+    return True
+
+
+def _attach(torch: Any) -> None:
+    for name in _NEEDED_LATER:
+        getattr(torch._C, name)
+    _hide_from_dynamo(torch._C._dynamo.eval_frame)
+    patching.is_compiling = torch.compiler.is_dynamo_compiling
+    grad_enabled, graph_task = torch.is_grad_enabled, torch._C._current_graph_task_id
+
+    def autograd_flags() -> int:
+        return Flag.BACKWARD if graph_task() != -1 else 0 if grad_enabled() else Flag.NO_GRAD
+
+    RECORDER.autograd_flags = autograd_flags
+    tensors.attach(torch)
+
+
+def _hide_from_dynamo(eval_frame: Any) -> None:
+    """Otherwise Dynamo compiles our frames when they run beneath a compiled call."""
+    skip, default = eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT
+    for code in _our_code():
+        # What a wrapper calls is the program's, and is compiled or not as it would have been.
+        beneath = default if code.co_name in ("wrapper", "checked") else skip
+        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, beneath))
+
+
+def _our_code() -> Iterator[types.CodeType]:
+    package = patching.__name__.rpartition(".")[0]
+    for name, module in list(sys.modules.items()):
+        if not name.startswith(package):
+            continue
+        for value in vars(module).values():
+            members = vars(value).values() if isinstance(value, type) else [value]
+            for member in members:
+                if isinstance(member, types.FunctionType) and member.__module__ == name:
+                    yield from _nested(member.__code__)
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)

@@ -1,0 +1,187 @@
+"""Losses, optimiser steps, and the weights around them."""
+
+import weakref
+from types import FrameType
+from typing import Any
+
+from detlint.runtime.record import environment, frames, modules, patching, results, steps, tensors
+from detlint.runtime.record.patching import Arguments, Keywords
+from detlint.runtime.record.recorder import RECORDER
+from detlint.runtime.record.steps import STEPS
+from detlint.runtime.store.layout import Flag, Form, Kind
+
+
+class _Watched:
+    """What one optimiser changes: its parameters, and the buffers of the models that hold them."""
+
+    def __init__(self, parameters: list[Any]) -> None:
+        self.size = len(parameters)
+        self.steps = 0
+        wanted = set(map(id, parameters))
+        models = [model for model in modules.roots() if _holds_any(model, wanted)]
+        self.names: dict[int, str] = {}
+        self.buffers: list[tuple[str, weakref.ref[Any], str]] = []
+        self.frozen: list[tuple[str, weakref.ref[Any], str]] = []
+        for name, module, attribute in modules.named_weights(models):
+            weight = modules.weight(module, attribute)
+            if id(weight) in wanted:
+                self.names[id(weight)] = name
+            else:
+                is_parameter = isinstance(weight, tensors.torch.nn.Parameter)
+                others = self.frozen if is_parameter else self.buffers
+                others.append((name, weakref.ref(module), attribute))
+
+    def record(self, kind: Kind, parameters: list[Any], at: tuple[int, int]) -> None:
+        for parameter in parameters:
+            results.record_tensor(
+                kind, "parameter", self.names.get(id(parameter), ""), parameter, at
+            )
+        groups = [("buffer", self.buffers), ("parameter", self.frozen)]
+        for role, group in groups if kind == Kind.INITIAL else groups[:1]:
+            for name, reference, attribute in group:
+                module = reference()
+                weight = None if module is None else modules.weight(module, attribute)
+                if weight is not None:
+                    results.record_tensor(kind, role, name, weight, at)
+
+
+_watched: dict[int, _Watched] = {}
+
+
+def _holds_any(model: Any, wanted: set[int]) -> bool:
+    parts = (part for _, part in modules.walk(model))
+    return any(id(weight) in wanted for part in parts for _, weight in modules.own_weights(part))
+
+
+def install(torch: Any) -> None:
+    patching.on_undo(_watched.clear)
+    _track_modules(torch)
+    _watch_backward(torch)
+    optimizers = torch.optim.Optimizer
+    patching.wrap(optimizers, "add_param_group", _note_optimizer)
+    from torch.optim.optimizer import (
+        register_optimizer_step_post_hook,
+        register_optimizer_step_pre_hook,
+    )
+
+    patching.on_undo(register_optimizer_step_pre_hook(patching.callback(_before_step)).remove)
+    patching.on_undo(register_optimizer_step_post_hook(patching.callback(_after_step)).remove)
+    patching.wrap(torch.nn.Module, "_load_from_state_dict", _before_load, _after_load)
+
+
+def _track_modules(torch: Any) -> None:
+    def track(module: Any, *_: Any) -> None:
+        modules.track(module)
+
+    hooks = torch.nn.modules.module
+    for kind in ("module", "parameter", "buffer"):
+        register = getattr(hooks, f"register_module_{kind}_registration_hook")
+        patching.on_undo(register(patching.callback(track)).remove)
+    patching.wrap(torch.nn.Module, "__setstate__", lambda args, _: track(*args))  # deepcopy
+
+
+def _watch_backward(torch: Any) -> None:
+    def enter(args: Arguments, kwargs: Keywords) -> None:
+        if not kwargs.get("accumulate_grad", True) or RECORDER.autograd_flags() & Flag.BACKWARD:
+            return  # autograd.grad, or a checkpoint's inner pass
+        if not STEPS.has_optimizer and not STEPS.explicit and STEPS.backward:
+            STEPS.advanced()  # only now is the update that followed the last pass complete
+        STEPS.backward += 1
+        if RECORDER.options.results and args[0] and tensors.is_tensor(args[0][0]):
+            results.record_tensor(Kind.LOSS, "loss", "", args[0][0], RECORDER.here())
+        else:
+            RECORDER.event(Kind.LOSS, Form("loss"))
+
+    # This sits below everything that Dynamo knows by identity.
+    watched = patching.observe(torch.autograd._engine_run_backward, enter)
+    if RECORDER.options.max_steps is not None:
+        watched = _unless_ending(watched)
+    patching.replace(torch.autograd, "_engine_run_backward", watched)
+
+
+def _unless_ending(function: Any) -> Any:
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        steps.insist_on_ending()
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def _note_optimizer(args: Arguments, kwargs: Keywords) -> None:
+    STEPS.has_optimizer = True
+
+
+def _parameters(optimizer: Any) -> list[Any]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _is_inner_step() -> bool:
+    """Wrappers and subclasses call another optimiser's step within their own."""
+    frame: FrameType | None = frames.caller()
+    code = frame.f_code if frame else None
+    while frame is not None:
+        frame = frame.f_back
+        if frame is not None and frame.f_code is code:
+            return True
+    return False
+
+
+def _before_step(optimizer: Any, *_: Any) -> None:
+    if id(optimizer) in _watched or _is_inner_step():
+        return
+    STEPS.has_optimizer = True
+    environment.record()
+    parameters = _parameters(optimizer)
+    watched = _watched[id(optimizer)] = _Watched(parameters)
+    weakref.finalize(optimizer, _watched.pop, id(optimizer), None)
+    if RECORDER.options.results:
+        watched.record(Kind.INITIAL, parameters, RECORDER.here())
+
+
+def _after_step(optimizer: Any, *_: Any) -> None:
+    watched = _watched.get(id(optimizer))
+    if watched is None or _is_inner_step():
+        return
+    at = RECORDER.here()
+    watched.steps += 1
+    is_first = watched.steps == 1
+    if RECORDER.options.results and watched.steps % RECORDER.options.every == 0:
+        parameters = _parameters(optimizer)
+        if len(parameters) != watched.size:
+            count, watched = watched.steps, _Watched(parameters)
+            watched.steps, _watched[id(optimizer)] = count, watched
+        watched.record(Kind.WEIGHT, parameters, at)
+    form = RECORDER.form(Form(type(optimizer).__name__))
+    RECORDER.log.append(Kind.OPTIMIZER_STEP, at[0], form, flags=at[1], count=1 + is_first)
+    STEPS.optimizer += 1
+    if not STEPS.explicit:
+        STEPS.advanced()
+
+
+def _before_load(args: Arguments, kwargs: Keywords) -> list[int] | None:
+    return modules.draws_overwritten_by(*args[:3]) if len(args) > 2 else None
+
+
+def _after_load(overwritten: list[int], args: Arguments, result: None) -> None:
+    module, state, prefix = args[:3]
+    if overwritten:
+        RECORDER.log.fact("overwritten", overwritten)
+    loaded = [
+        (prefix + name, w) for name, w in modules.own_weights(module) if prefix + name in state
+    ]
+    if loaded and not RECORDER.options.results:
+        RECORDER.event(Kind.LOADED, Form("weight"))
+    elif loaded:
+        at = RECORDER.here()
+        for name, weight in loaded:
+            results.record_tensor(Kind.LOADED, "weight", name, weight, at)
+
+
+def record_final_weights() -> None:
+    """Covers what no optimiser changes: averaged copies, and weights updated by hand."""
+    at = RECORDER.site(None, None), 0
+    for model in modules.roots():
+        for name, module, attribute in modules.named_weights([model]):
+            weight = modules.weight(module, attribute)
+            if not tensors.torch.nn.parameter.is_lazy(weight):
+                results.record_tensor(Kind.FINAL, type(model).__name__, name, weight, at)

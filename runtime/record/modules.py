@@ -1,0 +1,172 @@
+"""The program's modules: what their parts are called, and which draws initialised them."""
+
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from detlint.runtime.record import frames, tensors
+from detlint.runtime.record.recorder import RECORDER, THREAD
+from detlint.runtime.store.layout import Flag
+
+_BUILDERS = frozenset({"__init__", "reset_parameters", "_init_weights", "init_weights", "apply"})
+_NOTABLE = _BUILDERS | {"_call_impl", "from_pretrained"}
+
+# By id, in order of creation: a module may define equality, or be unhashable.
+_alive: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_paths: dict[int, str] = {}
+_draws_by_owner: dict[int, list[int]] = {}
+_draws_by_address: dict[int, list[int]] = {}
+
+
+def track(module: Any) -> None:
+    if _alive.get(id(module)) is not module:
+        _alive[id(module)] = module
+        _paths.pop(id(module), None)
+        _draws_by_owner.pop(id(module), None)
+
+
+def forget_draws() -> None:
+    _draws_by_owner.clear()
+    _draws_by_address.clear()
+
+
+def _part(module: Any, table: str) -> list[tuple[str, Any]]:
+    """Read from the instance's own tables: `named_parameters` may be the program's code."""
+    held = vars(module).get(table)
+    return [] if held is None else [(k, v) for k, v in held.items() if v is not None]
+
+
+def walk(module: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
+    seen = set() if seen is None else seen
+    if id(module) not in seen:
+        seen.add(id(module))
+        yield path, module
+        for name, child in _part(module, "_modules"):
+            # Compiling a model, or wrapping it for several ranks, does not rename its parts.
+            wrapper = name == "_orig_mod" or (name == "module" and not path)
+            yield from walk(child, path if wrapper else _join(path, name), seen)
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def roots() -> list[Any]:
+    alive = list(_alive.values())
+    children = {id(child) for module in alive for _, child in _part(module, "_modules")}
+    return [module for module in alive if id(module) not in children]
+
+
+def own_weights(module: Any) -> list[tuple[str, Any]]:
+    """Parameters and the buffers that a checkpoint keeps. The others are often scratch space."""
+    scratch = vars(module).get("_non_persistent_buffers_set", ())
+    buffers = [(name, b) for name, b in _part(module, "_buffers") if name not in scratch]
+    return _part(module, "_parameters") + buffers
+
+
+def named_weights(models: list[Any]) -> Iterator[tuple[str, Any, str]]:
+    """A unique name for each weight of `models`, with its module and its name there."""
+    seen: set[int] = set()
+    taken: Counter[str] = Counter()
+    for model in models:
+        for path, module in walk(model):
+            for attribute, weight in own_weights(module):
+                if id(weight) not in seen:
+                    seen.add(id(weight))
+                    name = _join(path, attribute)
+                    taken[name] += 1
+                    yield name if taken[name] == 1 else f"{name}#{taken[name]}", module, attribute
+
+
+def weight(module: Any, attribute: str) -> Any:
+    for table in ("_parameters", "_buffers"):
+        held = vars(module).get(table, ())
+        if attribute in held:
+            return held[attribute]
+    return None
+
+
+def path_of(module: Any) -> str:
+    if id(module) not in _paths or _alive.get(id(module)) is not module:
+        track(module)
+        for root in roots():
+            for path, part in walk(root):
+                track(part)
+                _paths[id(part)] = path
+    return _paths.setdefault(id(module), "")
+
+
+def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any]:
+    """A torch draw's site and flags, and the module that is being built, if one is."""
+    innermost = frames.caller()
+    user, library, flags = frames.locate(innermost)
+    path, owner, more = _enclosing_module(innermost)
+    flags |= more
+    if innermost is not None:
+        code = innermost.f_code
+        if code.co_name == "__init__" and code.co_filename.endswith("dataloader.py"):
+            flags |= Flag.LOADER_SEED if THREAD.loader else 0
+        elif frames.OWNERS[code.co_filename] == frames.TORCH:
+            flags |= Flag.INIT if code.co_filename.endswith("init.py") else 0
+    if type(drawn) is tensors.torch.nn.Parameter:
+        flags |= Flag.INIT
+    site = RECORDER.site(user, library, path)
+    return (site, flags | THREAD.flags | RECORDER.autograd_flags()), owner
+
+
+def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int]:
+    owner, flags = None, 0
+    while frame is not None:
+        name = frame.f_code.co_name
+        if name in _NOTABLE:
+            if name == "from_pretrained":
+                flags |= Flag.PRETRAINED
+            elif owner is None:
+                module = frame.f_locals.get("self")
+                if issubclass(type(module), tensors.torch.nn.Module):
+                    if name == "_call_impl":
+                        return path_of(module), None, flags
+                    owner, flags = module, flags | Flag.INIT
+        frame = frame.f_back
+    return "", owner, flags
+
+
+def _address(tensor: Any) -> int:
+    with tensors.torch._C.DisableTorchFunction():
+        try:
+            dense = tensors.plain(tensor)
+            unreadable = dense is None or dense.device.type in ("lazy", "xla", "meta")
+            return 0 if unreadable else int(dense.untyped_storage().data_ptr())
+        except (RuntimeError, NotImplementedError):
+            return 0
+
+
+def note_initialisation(number: int, flags: int, owner: Any, drawn: Any) -> None:
+    if not flags & Flag.INIT:
+        return
+    if owner is not None:
+        track(owner)
+        _draws_by_owner.setdefault(id(owner), []).append(number)
+    if address := _address(drawn):
+        _draws_by_address.setdefault(address, []).append(number)
+        weakref.finalize(drawn.untyped_storage(), _draws_by_address.pop, address, None)
+
+
+def draws_overwritten_by(module: Any, state: Any, prefix: str) -> list[int]:
+    """The draws whose values do not survive loading `state` into `module`."""
+    numbers = []
+    for name, held in own_weights(module):
+        if prefix + name in state:
+            numbers += _draws_by_address.pop(_address(held), [])
+    if id(module) in _draws_by_owner and _is_replaced_whole(module, state, prefix):
+        numbers += _draws_by_owner.pop(id(module))
+    return numbers
+
+
+def _is_replaced_whole(module: Any, state: Any, prefix: str) -> bool:
+    kept_aside = any(map(tensors.is_tensor, vars(module).values()))
+    names = (_join(path, name) for path, part in walk(module) for name, _ in own_weights(part))
+    scratch = vars(module).get("_non_persistent_buffers_set")
+    return not kept_aside and not scratch and all(prefix + name in state for name in names)

@@ -1,0 +1,30 @@
+"""What a recording is asked to do. The launcher passes it down in one environment variable."""
+
+import json
+from typing import NamedTuple
+
+VARIABLE = "DETLINT_RECORDING"
+
+
+class Options(NamedTuple):
+    folder: str = ""
+    root: str = ""  # paths beneath it are stored relative to it
+    package: str = ""  # where detlint is, for an interpreter that does not have it
+    xxhash: str = ""  # likewise
+    results: bool = True
+    every: int = 1
+    samples: int = 0  # how many draws at each site keep their first values; -1 for all
+    max_steps: int | None = None
+    max_bytes: int = 4 * 10**9
+    perturb: tuple[str, ...] = ()
+    earlier_runs: tuple[int, int] | None = None  # when they ran, in nanoseconds since the epoch
+    operators_from: int | None = None  # the step from which every operator is hashed
+    filler: int = 0  # in such a pass, what uninitialised memory is filled with
+
+    def encode(self) -> str:
+        return json.dumps(self._asdict())
+
+    @classmethod
+    def decode(cls, text: str) -> "Options":
+        fields = json.loads(text).items()
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields})  # type: ignore[arg-type]

@@ -1,0 +1,158 @@
+"""The process's one recorder: its log, its tables of sites and forms, and how it gives up."""
+
+import _thread
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from detlint.runtime.record import frames
+from detlint.runtime.record.frames import RawPlace
+from detlint.runtime.record.hashing import HASH_NAME
+from detlint.runtime.record.log import Log, SizeLimitReached, Slot
+from detlint.runtime.record.options import Options
+from detlint.runtime.store.layout import Flag, Form, Kind, Loader, Site
+
+RawSite = tuple[RawPlace | None, RawPlace | None, str, str, Loader | None]
+
+
+class ThreadState(_thread._local):
+    def __init__(self) -> None:
+        self.busy = False  # inside the recorder, or inside a call that it records as a whole
+        self.name: str | None = None
+        self.flags = 0
+        self.loader: Loader | None = None
+        self.workers_started = 0
+        self.run: Any = None  # the draws in a row that may be folded into one record
+
+
+THREAD = ThreadState()
+
+
+def _no_flags() -> int:
+    return 0
+
+
+class Recorder:
+    log: Log
+
+    def __init__(self) -> None:
+        self.on = False
+        self.options = Options()
+        self.autograd_flags: Callable[[], int] = _no_flags
+        self.writer_of: Callable[[Any], int] | None = None  # set while operators are hashed
+        self._sites: dict[RawSite, int] = {}
+        self._forms: dict[Form, int] = {}
+        self._said: set[tuple[str, str]] = set()
+        self._main_thread = 0
+
+    def open(self, options: Options) -> None:
+        """Begin a new log: at start-up, and again in a forked child."""
+        self.options = options
+        self.log = Log(options.folder, options.max_bytes)
+        self._sites, self._forms, self._said = {}, {}, set()
+        self._main_thread = _thread.get_ident()
+        ThreadState.__init__(THREAD)
+        self.on = True
+        header = {
+            "pid": os.getpid(),
+            "parent": os.getppid(),
+            "started": self.log.started,
+            "arguments": sys.orig_argv[1:],
+            "rank": os.environ.get("RANK"),
+            "hash": HASH_NAME,
+        }
+        try:
+            self.log.fact("process", header)
+        except OSError as error:
+            self.fail(error)
+
+    def here(self, module: str = "") -> tuple[int, int]:
+        """The number of the calling site, and the flags that apply there."""
+        user, library, flags = frames.locate(frames.caller())
+        return self.site(user, library, module), flags | THREAD.flags | self.autograd_flags()
+
+    def site(self, user: RawPlace | None, library: RawPlace | None, module: str = "") -> int:
+        thread = THREAD
+        if thread.name is None:
+            self._name_thread()
+        key = (user, library, module, thread.name or "", thread.loader)
+        number = self._sites.get(key)
+        if number is None:
+            root = self.options.root
+            site = Site(frames.resolve(user, root), frames.resolve(library, root), *key[2:])
+            number = self._define(self._sites, key, "site", site)
+        return number
+
+    def form(self, form: Form) -> int:
+        number = self._forms.get(form)
+        return self._define(self._forms, form, "form", form) if number is None else number
+
+    def _define(self, table: dict[Any, int], key: Any, name: str, content: Any) -> int:
+        with self.log.lock:
+            if key not in table:
+                self.log.fact(name, content)
+                table[key] = len(table)
+            return table[key]
+
+    def _name_thread(self) -> None:
+        # Not current_thread(): on a thread that torch started, it registers a dummy for good.
+        thread = getattr(sys.modules.get("threading"), "_active", {}).get(_thread.get_ident())
+        # A backward pass on an accelerator runs on torch's thread while the caller waits.
+        if _thread.get_ident() == self._main_thread or self.autograd_flags() & Flag.BACKWARD:
+            THREAD.name = ""
+            return
+        THREAD.name = getattr(thread, "name", "thread")
+        THREAD.flags |= Flag.DAEMON if getattr(thread, "daemon", True) else 0
+
+    def event(self, kind: Kind, form: Form, value: int = 0, count: int = 1) -> Slot:
+        """Record an event at the calling site."""
+        site, flags = self.here()
+        THREAD.run = None
+        return self.log.append(kind, site, self.form(form), value=value, flags=flags, count=count)
+
+    def say_once(self, name: str, text: str) -> None:
+        if (name, text) not in self._said:
+            self._said.add((name, text))
+            self.log.fact(name, text)
+
+    def fail(self, error: Exception) -> None:
+        """Stop recording and let the program go on, unless `error` is the program's own."""
+        if _raised_by_signal_handler(error):
+            raise error
+        if not self.on:
+            return
+        self.on = False
+        if isinstance(error, SizeLimitReached):
+            reason = "the trace reached --max-size"
+        elif isinstance(error, OSError):
+            reason = f"the trace could not be written ({error.strerror or error})"
+        else:
+            reason = f"the recorder failed ({error!r})"
+        with contextlib.suppress(OSError, ValueError):
+            self.log.mark_stopped()
+            self.log.fact("stopped", reason)
+        warn(f"recording stopped, and the program goes on: {reason}")
+
+
+def _raised_by_signal_handler(error: BaseException) -> bool:
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    unwrapped = [getattr(handler, "func", handler) for handler in handlers]  # functools.partial
+    codes = [getattr(handler, "__code__", None) for handler in unwrapped]
+    entry = error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if code in codes or frames.OWNERS[code.co_filename] == frames.USER:
+            return True
+        entry = entry.tb_next
+    return False
+
+
+def warn(message: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"detlint: {message}\n".encode(errors="replace"))
+
+
+RECORDER = Recorder()

@@ -1,0 +1,59 @@
+"""Counting steps as they happen, for --every, --max-steps and the passes that hash operators."""
+
+import os
+from collections.abc import Callable
+
+from detlint.runtime.record import generators, patching, results
+from detlint.runtime.record.recorder import RECORDER
+from detlint.runtime.store.layout import Form, Kind
+
+
+class Steps:
+    """Explicit steps if there are any, else an optimiser's, else backward passes."""
+
+    def __init__(self) -> None:
+        self.explicit = self.optimizer = self.backward = 0
+        self.has_optimizer = False
+        self.on_step: Callable[[int], None] | None = None
+
+    @property
+    def count(self) -> int:
+        return self.explicit or (self.optimizer if self.has_optimizer else self.backward)
+
+    def advanced(self) -> None:
+        results.flush()
+        if self.on_step:
+            self.on_step(self.count)
+        limit = RECORDER.options.max_steps
+        if limit is not None and self.count >= limit:
+            _end_program(limit)
+
+
+STEPS = Steps()
+
+
+def _end_program(limit: int) -> None:
+    generators.audit()
+    RECORDER.log.fact("limit", limit)
+    RECORDER.on = False
+    _ending.append(os.getpid())
+    raise SystemExit(0)
+
+
+_ending: list[int] = []
+
+
+def insist_on_ending() -> None:
+    """A program that swallowed our SystemExit and trains on is ended without ceremony."""
+    if os.getpid() in _ending:
+        os._exit(0)
+
+
+def _explicit_step() -> None:
+    RECORDER.event(Kind.EXPLICIT_STEP, Form("detlint.step"))
+    STEPS.explicit += 1
+    STEPS.advanced()
+
+
+# Ends a step of the program's own choosing. It does nothing outside a trace.
+step: Callable[[], None] = patching.callback(_explicit_step)

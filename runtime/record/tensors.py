@@ -1,0 +1,113 @@
+"""Reading tensors without the program, its modes or its subclasses noticing."""
+
+from typing import Any
+
+from detlint.runtime.record.hashing import hash_bytes, memory
+from detlint.runtime.store.layout import UNKNOWN, Form
+
+torch: Any = None  # set once the program has imported it
+_Tensor: Any = ()
+
+_CHECKSUM_WORDS = 1 << 22  # at a time, which bounds the memory taken on the device
+
+
+def attach(module: Any) -> None:
+    global torch, _Tensor
+    torch, _Tensor = module, module.Tensor
+
+
+def is_tensor(value: Any) -> bool:
+    return issubclass(type(value), _Tensor)
+
+
+def is_capturing() -> bool:
+    """While a CUDA graph is captured nothing runs, and reading a generator raises."""
+    cuda = torch.cuda
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
+class Unobserved:
+    """Within it, operators reach no mode, no subclass and no function transform."""
+
+    def __enter__(self) -> None:
+        c = torch._C
+        self._guards = [c.DisableTorchFunction(), c._DisableTorchDispatch(), c._DisableFuncTorch()]
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        while self._guards:
+            self._guards.pop().__exit__(None, None, None)
+
+
+def plain(tensor: Any) -> Any:
+    """The dense tensor that holds the values, or None. Call it with torch functions disabled."""
+    if type(tensor).__torch_dispatch__ is not _Tensor.__torch_dispatch__:
+        shard = getattr(tensor, "_local_tensor", None)  # DTensor
+        return plain(shard) if is_tensor(shard) else None
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        return None
+    return tensor
+
+
+def digest(tensor: Any) -> int:
+    """A hash of a host tensor's values; UNKNOWN for a tensor that is anywhere else."""
+    with torch._C.DisableTorchFunction():
+        tensor = plain(tensor)
+        if tensor is None or not tensor.is_cpu:
+            return UNKNOWN
+        try:
+            # Never through numpy(): that makes the storage unresizable for good.
+            address = tensor.data_ptr()
+        except RuntimeError:  # vmap's and functionalisation's wrappers have no storage
+            return UNKNOWN
+        if not tensor.numel():
+            return hash_bytes(b"")
+        if not address or not tensor.untyped_storage().nbytes():  # FSDP frees storage in place
+            return UNKNOWN
+        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+            with Unobserved():
+                tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+            address = tensor.data_ptr()
+        return hash_bytes(memory(address, tensor.nbytes))
+
+
+def form(operator: str, tensor: Any, name: str) -> Form:
+    with torch._C.DisableTorchFunction():
+        try:
+            shape = tuple(map(int, tensor.shape))
+        except RuntimeError:  # nested tensors have none
+            shape = ()
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        return Form(operator, shape, dtype, tensor.device.type, name)
+
+
+def first_numbers(tensor: Any, count: int) -> list[float]:
+    with Unobserved():
+        tensor = plain(tensor)
+        if tensor is None or not tensor.is_cpu or tensor.is_complex():
+            return []
+        try:
+            if not tensor.data_ptr():
+                return []
+            head = torch._C.TensorBase.tolist(tensor.detach().reshape(-1)[:count])
+        except RuntimeError:
+            return []
+        return [float(number) for number in head]
+
+
+def checksum(tensor: Any) -> Any:
+    """An order-sensitive sum of the bits, as a tensor on the same device, with no sync.
+
+    Integer sums are exact in any order. torch.hash_tensor is an XOR, which any permutation passes.
+    """
+    flat = tensor.detach().reshape(-1).contiguous()
+    words = flat.view({1: torch.uint8, 2: torch.int16}.get(flat.element_size(), torch.int32))
+    total = torch.zeros((), dtype=torch.int64, device=tensor.device)
+    for start in range(0, len(words), _CHECKSUM_WORDS):
+        part = words[start : start + _CHECKSUM_WORDS]
+        weights = torch.arange(start + 1, start + 1 + len(part), device=tensor.device)
+        weights.mul_(0x2545F4914F6CDD1D)
+        weights.bitwise_xor_(weights >> 29).bitwise_or_(1)
+        total += weights.mul_(part).sum()
+    return total

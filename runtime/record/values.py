@@ -1,0 +1,116 @@
+"""Hashes of Python values that are equal across processes.
+
+Nothing here calls a method that the program defines: a lazy mapping might load data or draw.
+"""
+
+import os
+import sys
+from collections import UserDict, deque
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from types import MappingProxyType
+from typing import Any
+
+from detlint.runtime.record import tensors
+from detlint.runtime.record.hashing import hash_bytes
+from detlint.runtime.store.layout import MASK, UNKNOWN, float_to_bits
+
+_DEEPEST = 8
+_ODD = 0x9E3779B97F4A7C15
+
+
+def digest(value: Any, longest: int | None = None, depth: int = 0) -> int:
+    """UNKNOWN if no part of `value` can be hashed. Sequences are cut at `longest` items."""
+    kind = type(value)
+    if kind is float:
+        return hash_bytes(float_to_bits(value).to_bytes(8, "little"))
+    if kind is int or kind is bool or value is None:
+        return hash_bytes(hex(value or 0).encode())
+    if issubclass(kind, str):
+        # A temporary folder has another name on every run, and a data set on every machine.
+        text = os.path.basename(value) if os.path.isabs(value) else value
+        return hash_bytes(str.encode(text, "utf-8", "surrogatepass"))
+    if kind is bytes or kind is bytearray:
+        return hash_bytes(value)
+    if tensors.is_tensor(value):
+        return tensors.digest(value)
+    if is_array(value):
+        if value.dtype.kind in "OTU":
+            return digest(value.ravel()[:longest].tolist(), longest, depth + 1)
+        return UNKNOWN if value.dtype.hasobject else hash_bytes(value.tobytes())
+    if kind.__module__.startswith("pathlib"):
+        return digest(str(value))
+    return _digest_container(value, longest, depth + 1) if depth < _DEEPEST else UNKNOWN
+
+
+def _digest_container(value: Any, longest: int | None, depth: int) -> int:
+    if type(value) in (set, frozenset):
+        return sum(digest(item, longest, depth) for item in value) & MASK
+    total = UNKNOWN
+    ordered = _sequence_type(value) is not None
+    for name, item in islice(members(value), longest if ordered else None):
+        part = digest(item, longest, depth)
+        total = (total * _ODD + part if ordered else total + part * (digest(name) | 1)) & MASK
+    return total
+
+
+def members(value: Any) -> Iterator[tuple[Any, Any]]:
+    """The named parts of a sequence, mapping or dataclass; nothing for any other value."""
+    kind = type(value)
+    if (base := _sequence_type(value)) is not None:
+        yield from enumerate(base.__iter__(value))
+    elif issubclass(kind, dict):
+        yield from list(dict.items(value))
+    elif issubclass(kind, UserDict):
+        yield from members(attributes(value).get("data"))
+    elif kind is MappingProxyType:
+        yield from value.items()
+    elif hasattr(kind, "__dataclass_fields__"):
+        yield from attributes(value).items()
+    elif issubclass(kind, Mapping):
+        for name, held in attributes(value).items():
+            if type(held) is dict:
+                yield from members(held)
+            elif tensors.is_tensor(held) or is_array(held):
+                yield name, held
+
+
+def _sequence_type(value: Any) -> Any:
+    return next((base for base in (list, tuple, deque) if issubclass(type(value), base)), None)
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    slots = [vars(base).get("__slots__", ()) for base in type(value).__mro__]
+    for name in ("__dict__", *(n for s in slots if isinstance(s, (tuple, list)) for n in s)):
+        try:
+            held = object.__getattribute__(value, name)
+        except AttributeError:
+            continue
+        found.update(held if name == "__dict__" else {name: held})
+    return found
+
+
+def named_tensors(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    if tensors.is_tensor(value):
+        yield path, value
+    elif depth < _DEEPEST and type(value) not in (int, float, str):
+        for name, item in members(value):
+            label = name if type(name) in (str, int) else "?"
+            yield from named_tensors(item, f"{path}.{label}" if path else str(label), depth + 1)
+
+
+def is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    ndarray = getattr(numpy, "ndarray", None)
+    return ndarray is not None and issubclass(type(value), (ndarray, numpy.generic))  # type: ignore[union-attr]
+
+
+def first_numbers(value: Any, count: int) -> list[float]:
+    if tensors.is_tensor(value):
+        return tensors.first_numbers(value, count)
+    if is_array(value):
+        items = value.ravel()[:count].tolist()
+    else:
+        items = value[:count] if type(value) is list else [value]
+    return [float(x) for x in items if type(x) in (int, float, bool) and abs(x) < 1e300]

@@ -1,0 +1,143 @@
+"""The trace format, shared by the writer and the reader. docs/trace-format.md describes it."""
+
+import struct
+from enum import IntEnum
+from typing import NamedTuple
+
+FORMAT = 1
+
+MARKER = "detlint-trace.json"
+LAUNCH_PREFIX = "launch-"
+MANIFEST = "launch.json"
+OUTPUT_LOG = "output.log"
+FULL_MARKER = "full"
+FACTS_SUFFIX = ".facts"
+EVENTS_SUFFIX = ".events"
+
+# The kind comes last, so a record that a kill cut short reads as empty.
+EVENT_FIELDS = (
+    ("before", "Q"),
+    ("after", "Q"),
+    ("value", "Q"),
+    ("time", "Q"),
+    ("site", "I"),
+    ("form", "I"),
+    ("generator", "I"),
+    ("count", "H"),
+    ("flags", "B"),
+    ("kind", "B"),
+)
+EVENT = struct.Struct("<" + "".join(code for _, code in EVENT_FIELDS))
+MASK = 2**64 - 1
+UNKNOWN = 0  # in place of a hash that could not be taken
+
+
+class Kind(IntEnum):
+    DRAW = 1
+    SEED = 2  # value: the seed, or its hash
+    RESEED = 3  # a seeding from the operating system
+    RESTORE = 4
+    CREATE = 5  # the first sight of a generator
+    GAP = 6  # the generator moved with no record
+    ENTROPY = 7
+    LISTING = 8  # value: a hash of the order of the names
+    SAMPLE = 9  # the first values of the record numbered `generator`, as three floats
+
+    BATCH = 10  # one field of a batch; generator: its position
+    LOSS = 11  # also marks a backward pass; before: the value as a float
+    INITIAL = 12  # a weight before an optimiser's first step
+    WEIGHT = 13  # a parameter or buffer after a step
+    LOADED = 14  # a weight after load_state_dict
+    FINAL = 15  # a weight at exit
+    READBACK = 16  # before: the value as a float, if there is just one
+    SAVED = 17
+
+    OPTIMIZER_STEP = 20  # count: 2 on an optimiser's first step
+    EXPLICIT_STEP = 21
+    FETCH = 22  # a loader's worker finished a batch
+    STOP = 23  # recording ended early
+
+    OPERATOR = 30  # only in the passes that `verify` adds; so is the next
+    OPERAND = 31
+
+
+class Flag:
+    """Bits of `flags`. Plain integers, since the recorder combines them on every draw."""
+
+    BACKGROUND = 1  # made by an import, the compiler or a tool: recorded, never compared
+    NO_GRAD = 2
+    BACKWARD = 4
+    INIT = 8  # initialises a weight
+    PRETRAINED = 16  # beneath from_pretrained
+    LOADER_SEED = 32  # the number that a DataLoader takes each time it is iterated
+    DAEMON = 64  # on a thread that the program does not wait for
+    FETCHING = 128  # inside a dataset
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    function: str = ""
+    text: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Loader(NamedTuple):
+    """A DataLoader, known by the line that built it."""
+
+    place: Place | None
+    dataset: str
+    in_order: bool
+    iterable: bool
+    knows_epoch: bool
+
+
+class Site(NamedTuple):
+    user: Place | None
+    library: Place | None
+    module: str
+    thread: str  # empty for the main thread
+    loader: Loader | None
+
+    @property
+    def place(self) -> Place | None:
+        return self.user or self.library
+
+
+class Form(NamedTuple):
+    """What an event produced. `name` is a generator's label, or a result's name."""
+
+    operator: str
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    device: str = ""
+    name: str = ""
+
+
+# The operators of CREATE records.
+FROM_ENTROPY = "start-up"
+FROM_CONSTANT = "torch.Generator()"
+FROM_CONSTRUCTOR = "constructor"
+FROM_PARENT = "constructor, before a fork"
+FROM_ELSEWHERE = "first use"
+
+# The operator of an OPERATOR record that brings in data from Python or NumPy.
+OUTSIDE = "lift_fresh"
+# Appended to the device of a result that was summed there, and so equals no host hash.
+ON_DEVICE = " checksum"
+
+_DOUBLE = struct.Struct("<d")
+
+
+def float_to_bits(number: float) -> int:
+    return int.from_bytes(_DOUBLE.pack(number), "little")
+
+
+def bits_to_float(bits: int) -> float:
+    return float(_DOUBLE.unpack(bits.to_bytes(8, "little"))[0])
+
+
+def is_global(label: str) -> bool:
+    return label.endswith(" global")

@@ -1,0 +1,214 @@
+"""A trace in memory. Events are arrays for work in bulk, and `Event` objects one at a time."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detlint.runtime.store.layout import (
+    EVENT_FIELDS,
+    Flag,
+    Form,
+    Kind,
+    Loader,
+    Place,
+    Site,
+    bits_to_float,
+)
+
+Array = NDArray[Any]
+EVENT_DTYPE = np.dtype([(name, "<" + code) for name, code in EVENT_FIELDS])
+
+_STEP_KINDS = (Kind.EXPLICIT_STEP, Kind.OPTIMIZER_STEP, Kind.LOSS)
+
+
+@dataclass(eq=False)
+class Process:
+    pid: int
+    parent_pid: int
+    started: int
+    arguments: list[str]
+    hash_name: str
+    rank: int | None
+    launch: "Launch"
+    events: Array
+    sites: list[Site]
+    forms: list[Form]
+    facts: dict[str, list[Any]]
+
+    # Given once all processes are read.
+    parent: "Process | None" = None
+    role: str = "main"  # main, rank, worker, pool, process or subprocess
+    name: str = ""
+    key: str = ""  # unique in the trace, and the same in every run
+    launched: int = 0  # when the parent began to start it
+    loader: Loader | None = None
+    worker: int = 0
+    cohort: int = 0  # which of its parent's launches of workers
+
+    @property
+    def leader(self) -> "Process":
+        """The rank, or the top process, that this one works for."""
+        return self if self.role == "rank" or self.parent is None else self.parent.leader
+
+    def rows(self, *kinds: Kind, background: bool = False) -> Array:
+        wanted = np.zeros(256, bool)
+        wanted[list(kinds)] = True
+        rows = np.flatnonzero(wanted[self.events["kind"]])
+        return rows if background else rows[~self.flagged(rows, Flag.BACKGROUND)]
+
+    def flagged(self, rows: Array, flags: int) -> Array:
+        flagged: Array = (self.events["flags"][rows] & flags) != 0
+        return flagged
+
+    def by_site(self, rows: Array, function: Callable[[Site], Any], dtype: Any = bool) -> Array:
+        table = np.array([function(site) for site in self.sites], dtype)
+        return np.take(table, self.events["site"][rows])
+
+    def by_form(self, rows: Array, function: Callable[[Form], Any], dtype: Any = bool) -> Array:
+        table = np.array([function(form) for form in self.forms], dtype)
+        return np.take(table, self.events["form"][rows])
+
+    def each(self, rows: Iterable[Any]) -> list["Event"]:
+        return [Event(self, int(row)) for row in rows]
+
+    @cached_property
+    def step_ends(self) -> Array:
+        """The rows that end a step: explicit ones, else an optimiser's, else backward passes."""
+        return next((rows for k in _STEP_KINDS if len(rows := self.rows(k))), np.empty(0, np.int64))
+
+    def steps(self, rows: Array) -> Array:
+        """How many steps were complete at each row. A child that takes none uses its parent's."""
+        if len(self.step_ends) or self.parent is None or self.role == "rank":
+            return np.searchsorted(self.step_ends, rows)
+        return self.parent.steps(self.parent.rows_at(self.events["time"][rows]))
+
+    def rows_at(self, times: Any) -> Array:
+        """The last row that was written by each of `times`."""
+        rows: Array = np.maximum(np.searchsorted(self._times, times) - 1, 0)
+        return rows
+
+    @cached_property
+    def _times(self) -> Array:
+        return np.ascontiguousarray(self.events["time"])
+
+    @cached_property
+    def launch_step(self) -> int:
+        if self.parent is None or not len(self.parent.events):
+            return 0
+        row = int(self.parent.rows_at(np.uint64(self.launched)))
+        return int(np.searchsorted(self.parent.step_ends, row, "right"))
+
+    @cached_property
+    def lead_thread(self) -> str:
+        """The thread whose events come in the program's own order: as a rule, the main one."""
+        threads = {self.sites[s].thread for s in np.unique(self.events["site"][self.step_ends])}
+        return threads.pop() if len(threads) == 1 else ""
+
+    def on_lead_thread(self, rows: Array) -> Array:
+        return self.by_site(rows, lambda site: site.thread in ("", self.lead_thread))
+
+    @cached_property
+    def overwritten(self) -> Array:
+        """The rows of draws that initialised weights which were then loaded over."""
+        return np.array(
+            [row for rows in self.facts.get("overwritten", []) for row in rows], np.int64
+        )
+
+    @property
+    def draw_count(self) -> int:
+        return int(self.events["count"][self.rows(Kind.DRAW)].sum())
+
+
+@dataclass(frozen=True)
+class Event:
+    process: Process
+    row: int
+
+    def __getitem__(self, column: str) -> int:
+        return int(self.process.events[column][self.row])
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self["kind"])
+
+    @property
+    def site(self) -> Site:
+        return self.process.sites[self["site"]]
+
+    @property
+    def place(self) -> Place | None:
+        """A spawned worker may hold no line of the user's; its loader's line then stands in."""
+        loader = self.loader
+        return self.site.user or (loader.place if loader else None) or self.site.library
+
+    @property
+    def loader(self) -> Loader | None:
+        return self.site.loader or self.process.loader
+
+    @property
+    def form(self) -> Form:
+        return self.process.forms[self["form"]]
+
+    @property
+    def step(self) -> int:
+        return int(self.process.steps(np.array([self.row]))[0])
+
+    def has(self, flags: int) -> bool:
+        return bool(self["flags"] & flags)
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        """The first values, if they were kept."""
+        if self.kind in (Kind.LOSS, Kind.READBACK):
+            known = self["value"] and all(size == 1 for size in self.form.shape)
+            return (bits_to_float(self["before"]),) if known else ()
+        for after in self.process.events[self.row + 1 : self.row + 16]:  # threads may interleave
+            if after["kind"] == Kind.SAMPLE and after["generator"] == self.row:
+                kept = [int(after[column]) for column in ("before", "after", "value")]
+                return tuple(map(bits_to_float, kept[: after["count"]]))
+        return ()
+
+
+@dataclass(eq=False)
+class Launch:
+    folder: Path
+    command: list[str]
+    root: str
+    started: float
+    exit_code: int | None  # negative for a signal; None if detlint did not see the end
+    commit: str | None
+
+
+@dataclass(eq=False)
+class Trace:
+    path: Path
+    launches: list[Launch]
+    processes: list[Process]
+    unseen: list[str] = field(default_factory=list)  # children that were not traced
+
+    @property
+    def exit_code(self) -> int | None:
+        return next((launch.exit_code for launch in self.launches if launch.exit_code != 0), 0)
+
+    @property
+    def draw_count(self) -> int:
+        return sum(process.draw_count for process in self.processes)
+
+    @property
+    def step_count(self) -> int:
+        return max((len(process.step_ends) for process in self.processes), default=0)
+
+    def facts(self, name: str) -> list[Any]:
+        return [fact for process in self.processes for fact in process.facts.get(name, [])]
+
+    def lanes(self) -> dict[str, list[Process]]:
+        """Each rank, or top process, with everything that works for it."""
+        lanes: dict[str, list[Process]] = {}
+        for process in self.processes:
+            lanes.setdefault(process.leader.key, []).append(process)
+        return lanes
