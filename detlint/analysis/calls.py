@@ -1,6 +1,7 @@
 """Which of the file's own functions a call runs, and who calls each of them."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 
 import libcst as cst
@@ -18,6 +19,7 @@ from detlint.analysis.syntax import (
 )
 from detlint.analysis.tree import Tree
 
+_DEEPEST_ROUTE = 4
 _RETURNS_SAME_MODULE = names("bfloat16 cpu cuda double eval float half requires_grad_ to train")
 MODULE_WRAPPERS = names(
     """torch.compile torch.jit.script torch.jit.trace torch.nn.DataParallel copy.deepcopy
@@ -140,6 +142,18 @@ class Calls:
                 entered.add(id(function))
                 found += self._tree.within(function.body, cst.Call)
         return found
+
+    def loops_around(
+        self, node: cst.CSTNode, route: tuple[cst.CSTNode, ...] = ()
+    ) -> Iterator[tuple[cst.For | cst.While, tuple[cst.CSTNode, ...]]]:
+        """The loops that repeat `node`, here and in callers, each with the calls on the way."""
+        route = (*route, node)
+        for loop in self._tree.loops_around(node):
+            yield loop, route
+        function = self._tree.function_of(node)
+        for call in self.callers(function) if function and len(route) < _DEEPEST_ROUTE else ():
+            if call not in route:
+                yield from self.loops_around(call, route)
 
     def _candidates(self, function: cst.FunctionDef) -> list[cst.Call]:
         name, owner = function.name.value, self._tree.class_of(function)

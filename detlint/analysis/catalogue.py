@@ -112,7 +112,11 @@ GENERATORS = {
     "numpy.random.default_rng": Library.NUMPY,
     "random.Random": Library.STDLIB,
 }
+SEEDED_AT_BIRTH = NUMPY_BIT_GENERATORS | names(
+    "numpy.random.RandomState numpy.random.default_rng random.Random"
+)
 GLOBAL_SEEDERS = {
+    "torch.default_generator.manual_seed": Library.TORCH,
     "torch.manual_seed": Library.TORCH,
     "torch.seed": Library.TORCH,
     "numpy.random.seed": Library.NUMPY,

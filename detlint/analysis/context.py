@@ -12,6 +12,8 @@ from detlint.analysis.inference import Values
 from detlint.analysis.loops import Loops
 from detlint.analysis.names import Names
 from detlint.analysis.roles import Roles
+from detlint.analysis.seedings import Seedings
+from detlint.analysis.timeline import Timeline
 from detlint.analysis.tree import Tree
 from detlint.rule import RuleOptions
 
@@ -28,5 +30,7 @@ class Context:
         self.draws = Draws(self.values, self.flow)
         self.loops = Loops(self.values)
         self.heat = Heat(self.values, self.loops, options.hot_functions)
+        self.seedings = Seedings(self.values, options.seed_functions)
+        self.timeline = Timeline(self)
         self.captured = Captured(self.tree, self.names, self.calls)
         self.editor = Editor(source, self.tree, self.names)

@@ -39,10 +39,8 @@ class Editor:
         whole = node.lpar or isinstance(node, (*_ATOMS, cst.BaseNumber))
         return self.text(node) if whole else f"({self.text(node)})"
 
-    def quote(self, node: cst.BaseExpression) -> str:
-        """The node's source for a message: one short line, in backticks."""
-        text = " ".join(self.source[slice(*self.span(node))].split())
-        return f"`{text if len(text) <= 40 else text[:39] + '…'}`"
+    def row(self, node: cst.CSTNode) -> int:
+        return self.source.count("\n", 0, self.span(node).start) + 1
 
     def replace(self, node: cst.CSTNode, content: str) -> Edit:
         return Edit(*self.span(node), content)

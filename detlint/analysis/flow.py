@@ -58,13 +58,25 @@ class Flow:
         """Every expression that `value` can be computed from, itself included."""
         return _explore(value, self._computed_from)
 
-    def carriers(self, value: Expression) -> list[cst.CSTNode]:
+    def carriers(self, value: cst.CSTNode) -> list[cst.CSTNode]:
         """The expressions that can later hold this very value, itself included."""
         return _explore(value, self.copied_to)
 
-    def influenced(self, value: Expression) -> list[cst.CSTNode]:
+    def influenced(self, value: cst.CSTNode) -> list[cst.CSTNode]:
         """Every expression that can be computed from `value`, itself included."""
-        return _explore(value, self._computed_into)
+        entered: set[int] = set()
+
+        def step(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+            # What goes into a function as an argument comes out of that call, and of no other.
+            if isinstance(node, Expression) and (parameter := self._calls.receiving(node)):
+                entered.add(id(parameter.scope))
+            returned = self._tree.enclosing(node, cst.Return)
+            stays = returned is not None and id(self._tree.function_of(node)) in entered
+            for following in self._computed_into(node):
+                if not stays or self._tree.contains(returned or node, following):
+                    yield following
+
+        return _explore(value, step)
 
     def stored_in(self, value: cst.CSTNode) -> list[Binding]:
         """The variables and attributes to which `value` is directly assigned."""

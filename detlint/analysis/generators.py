@@ -88,6 +88,26 @@ def _keyword_of(value: cst.CSTNode, context: Context) -> str:
     return last_name(arg.keyword) if isinstance(arg, cst.Arg) else ""
 
 
+def generator_parameter(node: cst.CSTNode, library: Library, context: Context) -> Binding | None:
+    """The generator that `node`'s function was given, unless `node` runs for want of it."""
+    function = context.tree.function_of(node)
+    for param in parameters(function) if function else ():
+        binding = context.names.binding_at(param)
+        value = binding and generator_in(binding, context)
+        if binding and value and catalogue.GENERATORS[value.maker or ""] is library:
+            tests = context.heat.guards.tests_before(node)
+            tested = (name.value for test in tests for name in context.tree.within(test, cst.Name))
+            return None if binding.name in tested else binding
+    return None
+
+
+def given_generator(draw: Draw, context: Context) -> Binding | None:
+    """The generator that a draw from the global one should have used."""
+    if not draw.is_global or draw.form in (Form.HIDDEN, Form.WEIGHTS):
+        return None
+    return generator_parameter(draw.call, draw.library, context)
+
+
 def in_scope(node: cst.CSTNode, library: Library, context: Context) -> Held | None:
     """The nearest generator of this library that is sure to exist when `node` runs."""
     for text, binding in _visible(node, context):

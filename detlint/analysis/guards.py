@@ -10,6 +10,7 @@ from detlint.analysis.syntax import (
     final_statement,
     is_none,
     last_name,
+    leaves_block,
     literal,
     names,
     words,
@@ -51,6 +52,15 @@ class Guards:
             case cst.Call():
                 return last_name(parent.func) in _COMPLAINTS
         return False
+
+    def tests_before(self, node: cst.CSTNode) -> Iterator[cst.BaseExpression]:
+        """The tests around `node`, and those of the early exits that come before it."""
+        yield from (test for test, _ in self._tree.conditions_of(node))
+        for child, block in self._tree.local_lineage(node):
+            if isinstance(block, cst.IndentedBlock):
+                for statement in block.body[: block.body.index(child)]:
+                    if isinstance(statement, cst.If) and leaves_block(statement.body):
+                        yield statement.test
 
     def is_rare(self, test: cst.BaseExpression, outcome: bool = True, depth: int = 0) -> bool:
         match test:

@@ -13,7 +13,6 @@ from detlint.analysis.syntax import (
     last_name,
     method_name,
     names,
-    positional,
     receiver,
     words,
 )
@@ -66,8 +65,8 @@ class Loops:
         if isinstance(iterable, cst.Call):
             callee = self._names.callee(iterable)
             wrapped = callee in _UNWRAPPED or last_name(iterable.func) in PROGRESS_BARS
-            for inner in positional(iterable)[: None if callee == "builtins.zip" else int(wrapped)]:
-                yield from self.iterated(inner, depth + 1)
+            for arg in iterable.args[: None if callee == "builtins.zip" else int(wrapped)]:
+                yield from self.iterated(arg.value, depth + 1)
         for binding in self._names.definitions(iterable)[:2]:
             if binding.value and not binding.path and not isinstance(binding.site, Loop):
                 yield from self.iterated(binding.value, depth + 1)
@@ -161,7 +160,12 @@ class Loops:
             return False
         if method_name(call) == "step":  # a scheduler's or an environment's
             return bool(words(last_name(receiver(call))) & {"env", "envs"}) or len(call.args) > 2
-        if self._names.instance_class(call.func) or "forward" in words(last_name(call.func)):
+        hints = words(last_name(call.func))
+        if (
+            self._names.instance_class(call.func)
+            or "forward" in hints
+            or hints >= {"next", "token"}
+        ):
             return True
         function = self._calls.target(call)
         if function and function.name.value == "forward":

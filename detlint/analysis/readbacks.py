@@ -76,7 +76,16 @@ def _is_computed(node: cst.BaseExpression, context: Context) -> bool:
 
 def _more_likely_tensor(node: cst.BaseExpression, context: Context) -> bool:
     value, packages = context.values.of(node), context.names.imported_packages
-    return value.is_tensor or value.on_device or not packages & {"numpy", "pandas"}
+    if value.is_tensor or value.on_device or not packages & {"numpy", "pandas"}:
+        return True
+    function = context.tree.function_of(node)
+    given = (
+        each.site
+        for name in context.tree.within(node, cst.Name)
+        for each in context.names.definitions(name)
+    )
+    takes_batch = function is not None and function.name.value.endswith(("_step", "forward"))
+    return takes_batch and any(isinstance(site, cst.Param) for site in given)
 
 
 def _blocks_on_copy_to_host(call: cst.Call, context: Context) -> bool:

@@ -8,7 +8,16 @@ import libcst as cst
 
 from detlint.analysis.catalogue import TORCH_INIT_DRAWS
 from detlint.analysis.draws import Draw, Form
-from detlint.analysis.syntax import argument, literal, method_name, names, receiver, words
+from detlint.analysis.syntax import (
+    argument,
+    last_name,
+    literal,
+    method_name,
+    names,
+    receiver,
+    strip_data,
+    words,
+)
 
 if TYPE_CHECKING:
     from detlint.analysis.context import Context
@@ -19,6 +28,7 @@ _WEIGHT_WORDS = names(
     param parameter parameters params weight weights"""
 )
 _STATE_WORDS = names("env episode hidden image latent latents mask noise population state")
+_CONSTANT_FILLS = names("constant_ copy_ eye_ fill_ ones_ zero_ zeros_")
 _INITIALISER_WORDS = names("kaiming lecun orthogonal trunc variance xavier")
 
 
@@ -32,6 +42,19 @@ def initialises_weights(draw: Draw, context: Context) -> bool:
         return True
     fills = draw.form is Form.METHOD and method_name(call).endswith("_")
     return fills and _is_weight(receiver(call), context)
+
+
+def overwrites_weights(call: cst.Call, context: Context) -> bool:
+    """Whether the call replaces random initial weights with saved or constant ones."""
+    name = last_name(call.func)
+    if name in ("load_state_dict", "vector_to_parameters") or (
+        "load" in words(name) and words(name) & {"checkpoint", "model", "pretrained", "weights"}
+    ):
+        return True
+    if name not in _CONSTANT_FILLS or not (call.args or method_name(call)):
+        return False
+    filled = call.args[0].value if context.names.callee(call) else receiver(call)
+    return _is_weight(filled, context) and last_name(strip_data(filled)) != "bias"
 
 
 def _in_initialiser(call: cst.Call, context: Context) -> bool:

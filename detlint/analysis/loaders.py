@@ -1,0 +1,81 @@
+"""What a `DataLoader(...)` call is given, and the loops that iterate it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from detlint.analysis.catalogue import DATA_LOADER
+from detlint.analysis.loops import Unit
+from detlint.analysis.syntax import argument, first_argument, has_unpacking, last_name
+
+if TYPE_CHECKING:
+    from detlint.analysis.context import Context
+
+
+def has_workers(loader: cst.Call, context: Context) -> bool:
+    """Whether it can start workers. A computed count is there to be more than 0."""
+    count = argument(loader, "num_workers", 5)
+    return context.flow.constant(count) != 0 if count else has_unpacking(loader)
+
+
+def is_persistent(loader: cst.Call, context: Context) -> bool:
+    flag = argument(loader, "persistent_workers")
+    return flag is not None and context.flow.constant(flag) is not False
+
+
+def dataset_class(loader: cst.Call, context: Context) -> cst.ClassDef | None:
+    return _class_beneath(argument(loader, "dataset", 0), context)
+
+
+def _class_beneath(dataset: cst.BaseExpression | None, context: Context) -> cst.ClassDef | None:
+    if found := context.calls.class_of(dataset):
+        return found
+    made = [dataset, *(binding.value for binding in context.names.definitions(dataset))]
+    for call in made:
+        if isinstance(call, cst.Call) and last_name(call.func) in ("Subset", "random_split"):
+            return context.calls.class_of(first_argument(call))
+    return None
+
+
+def fetch_method(loader: cst.Call, context: Context) -> cst.FunctionDef | None:
+    """The dataset's method that runs in the workers."""
+    owner, method = dataset_class(loader, context), context.calls.method
+    return (method(owner, "__getitem__") or method(owner, "__iter__")) if owner else None
+
+
+def worker_initialiser(loader: cst.Call, context: Context) -> cst.CSTNode | None:
+    """The function or lambda behind `worker_init_fn`, if the file holds it."""
+    given = argument(loader, "worker_init_fn", 10)
+    if isinstance(given, cst.Call) and context.names.callee(given) == "functools.partial":
+        given = first_argument(given)
+    return (
+        given if given is None or isinstance(given, cst.Lambda) else context.calls.function(given)
+    )
+
+
+def loaders_taking(value: cst.BaseExpression, context: Context) -> list[cst.Call]:
+    """The loaders that get this dataset or sampler."""
+    takers = filter(None, map(context.tree.call_taking, context.flow.carriers(value)))
+    found = []
+    for call in takers:
+        if context.names.callee(call) == DATA_LOADER:
+            found.append(call)
+        elif context.names.callee(call) == "torch.utils.data.BatchSampler":
+            found += loaders_taking(call, context)
+    return found
+
+
+def epoch_loops(loader: cst.Call, context: Context) -> Iterator[cst.For | cst.While]:
+    """The loops that train on all of this loader once in each round."""
+    carriers = {id(each) for each in context.flow.carriers(loader)}
+    for batches in context.tree.all(cst.For):
+        iterated = context.loops.iterated(batches.iter)
+        if any(id(each) in carriers for each in iterated) and context.loops.trains(batches):
+            for loop, _ in context.calls.loops_around(batches):
+                if context.loops.unit(loop) is Unit.EPOCH and not context.tree.contains(
+                    loop, loader
+                ):
+                    yield loop

@@ -1,0 +1,203 @@
+"""Follows a collection whose order is arbitrary to a place where that order changes a result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from detlint.analysis.bindings import Comprehension
+from detlint.analysis.catalogue import DATA_LOADER
+from detlint.analysis.operations import ITERATION_WRAPPERS, PROGRESS_BARS
+from detlint.analysis.syntax import (
+    index_of,
+    last_name,
+    literal,
+    method_name,
+    names,
+    receiver,
+    words,
+)
+
+if TYPE_CHECKING:
+    from detlint.analysis.context import Context
+
+_KEEP_ORDER = (
+    ITERATION_WRAPPERS
+    | names("dict dict.fromkeys enumerate filter map zip", "builtins.")
+    | names("itertools.chain.from_iterable numpy.array numpy.asarray")
+)
+_MAKE_DATA = (
+    names("as_tensor cat concat from_numpy hstack stack tensor vstack LongTensor Tensor", "torch.")
+    | names("concatenate hstack stack vstack", "numpy.")
+    | names("ConcatDataset Subset TensorDataset", "torch.utils.data.")
+    | names("ModuleDict ModuleList ParameterList Sequential", "torch.nn.")
+    | {DATA_LOADER, "pandas.concat"}
+)
+_SORTS = names("builtins.sorted natsort.natsorted numpy.sort numpy.unique")
+_LONGEST = 200
+
+DRAWS = "which item gets which random numbers"
+DATA = "the order of the data"
+IDS = "which id each item gets"
+KEPT = "which items are kept"
+
+
+def consequence_of_order(collection: cst.BaseExpression, context: Context) -> str | None:
+    """What depends on the order of `collection`, if anything does."""
+    pending: list[cst.CSTNode] = [collection]
+    for value in pending:
+        carriers = context.flow.carriers(value)
+        if any(_is_sorted_in_place(each, context) for each in carriers):
+            continue
+        for carrier in carriers:
+            for outcome in _outcomes(carrier, context):
+                if isinstance(outcome, str):
+                    return outcome
+                if outcome not in pending and len(pending) < _LONGEST:
+                    pending.append(outcome)
+    return None
+
+
+def _is_sorted_in_place(value: cst.CSTNode, context: Context) -> bool:
+    """`files.sort()`, or `self.files = sorted(self.files)`, which other methods then see."""
+    if method_name(context.tree.call_on(value)) == "sort":
+        return True
+    taker = context.tree.call_taking(value)
+    if taker is None or context.names.callee(taker) not in _SORTS:
+        return False
+    return any("." in each.name for each in context.flow.stored_in(taker))
+
+
+def _outcomes(value: cst.CSTNode, context: Context) -> Iterator[str | cst.CSTNode]:
+    """Consequences, and further collections that inherit the order."""
+    tree = context.tree
+    parent = tree.parent(value)
+    if call := tree.call_taking(value):
+        yield from _as_argument(value, call, context)
+    elif call := tree.call_on(value):
+        if method_name(call) == "index":
+            yield IDS
+        elif method_name(call) in ("copy", "items", "keys", "tolist", "values"):
+            yield call
+    elif isinstance(parent, cst.For) and parent.iter is value:
+        yield from _as_loop(parent, context)
+    elif isinstance(parent, cst.CompFor) and parent.iter is value:
+        yield from _as_comprehension(parent, context)
+    elif isinstance(parent, cst.Subscript) and parent.value is value:
+        yield from _as_indexed(parent, context)
+    elif isinstance(parent, cst.BinaryOperation) and isinstance(parent.operator, cst.Add):
+        yield parent
+    elif isinstance(parent, cst.AugAssign) and isinstance(parent.operator, cst.AddAssign):
+        binding = context.names.binding_at(parent.target)
+        yield from context.names.reads(binding) if binding else ()
+    elif isinstance(parent, cst.StarredElement) and type(tree.parent(parent)) is not cst.Set:
+        yield tree.parent(parent)
+
+
+def _as_argument(
+    value: cst.CSTNode, call: cst.Call, context: Context
+) -> Iterator[str | cst.CSTNode]:
+    callee, label = context.names.callee(call), last_name(call.func)
+    if context.draws.at(call):
+        yield DRAWS
+    elif callee in _MAKE_DATA:
+        if last_name(context.tree.operation_on(call)) not in ("max", "min", "sort", "unique"):
+            yield DATA
+    elif callee in _KEEP_ORDER or label in PROGRESS_BARS:
+        yield call
+    elif method_name(call) == "extend":
+        yield from context.flow.other_reads(receiver(call))
+    elif callee and label.endswith("Dataset") and context.tree.parent(value) in call.args[:1]:
+        yield DATA
+
+
+def _as_indexed(subscript: cst.Subscript, context: Context) -> Iterator[str | cst.CSTNode]:
+    if type(context.tree.parent(subscript)) is cst.AssignTarget:
+        return
+    part = subscript.slice[0].slice
+    function = context.tree.function_of(subscript)
+    if isinstance(part, cst.Slice):
+        stored = context.flow.stored_in(subscript)
+        if any(words(each.name) & {"test", "train", "val", "valid"} for each in stored):
+            yield KEPT
+        yield subscript
+    elif isinstance(literal(index_of(subscript)), (int, str)):
+        return  # the only match, or a key
+    elif function and function.name.value == "__getitem__" and _is_positional(subscript, context):
+        yield DATA
+    elif (index := index_of(subscript)) and any(
+        map(context.draws.at, context.flow.ingredients(index))
+    ):
+        yield DRAWS
+
+
+def _is_positional(subscript: cst.Subscript, context: Context) -> bool:
+    index = index_of(subscript)
+    names_used = context.tree.within(index, cst.Name) if index else []
+    by_argument = any(
+        isinstance(each.site, cst.Param) and each.name != "self"
+        for name in names_used
+        for each in context.names.definitions(name)
+    )
+    return by_argument and not isinstance(index, cst.Subscript)
+
+
+def _draws_in_turn(body: cst.CSTNode, context: Context) -> bool:
+    """Whether the rounds of a loop take their numbers one after another from a shared stream."""
+    calls = context.calls.reachable(body)
+    return bool(context.draws.among(calls)) and not any(map(context.seedings.at, calls))
+
+
+def _counter(loop: cst.For | cst.CompFor, context: Context) -> str | None:
+    """`i` in `for i, x in enumerate(...)`."""
+    if context.names.callee(loop.iter) == "builtins.enumerate" and isinstance(
+        loop.target, cst.Tuple
+    ):
+        return last_name(loop.target.elements[0].value)
+    return None
+
+
+def _as_comprehension(clause: cst.CompFor, context: Context) -> Iterator[str | cst.CSTNode]:
+    result = next(up for _, up in context.tree.lineage(clause) if isinstance(up, Comprehension))
+    counter = _counter(clause, context)
+    if _draws_in_turn(result.value if isinstance(result, cst.DictComp) else result.elt, context):
+        yield DRAWS
+    elif isinstance(result, cst.DictComp) and counter:
+        parts = context.tree.within(result.key, cst.Name) + context.tree.within(
+            result.value, cst.Name
+        )
+        yield IDS if any(name.value == counter for name in parts) else result
+    elif not isinstance(result, cst.SetComp):
+        yield result
+
+
+def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
+    tree, counter = context.tree, _counter(loop, context)
+    if _draws_in_turn(loop.body, context):
+        yield DRAWS
+    if context.loops.trains(loop.body):
+        yield DATA
+    for assign in tree.within(loop.body, cst.Assign):
+        table = assign.targets[0].target
+        if isinstance(table, cst.Subscript) and isinstance(assign.value, (cst.Name, cst.Call)):
+            grows = context.names.callee(assign.value) == "builtins.len"
+            if last_name(assign.value) == counter or (
+                grows and _measures(assign.value, table.value, context)
+            ):
+                yield IDS
+    for call in tree.within(loop.body, cst.Call):
+        if method_name(call) in ("append", "extend"):
+            lists = context.names.definitions(receiver(call))
+            if not any(tree.contains(loop, each.site) for each in lists):
+                yield from context.flow.other_reads(receiver(call))
+    function = tree.function_of(loop)
+    if function and tree.within(loop.body, cst.Yield):
+        if context.roles.is_dataset(tree.class_of(function)):
+            yield DATA
+        yield from context.calls.callers(function)
+
+
+def _measures(length: cst.CSTNode, table: cst.BaseExpression, context: Context) -> bool:
+    return any(each.deep_equals(table) for each in context.tree.operands(length))

@@ -1,0 +1,119 @@
+"""Finds the calls that seed a generator, and those that might."""
+
+import sys
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import libcst as cst
+
+from detlint.analysis import catalogue
+from detlint.analysis.catalogue import Library
+from detlint.analysis.inference import Values
+from detlint.analysis.syntax import (
+    dotted,
+    first_argument,
+    last_name,
+    method_name,
+    names,
+    receiver,
+    words,
+)
+from detlint.analysis.value import Kind
+
+_EVERY_LIBRARY = frozenset(Library)
+_NEVER_SEED = sys.stdlib_module_names | names(
+    "PIL cv2 matplotlib numpy pandas scipy sklearn torch tqdm wandb"
+)
+_SEEDING_WORDS = names("determinism deterministic reproducibility reproducible rng seed seeds")
+_SETTINGS = names("args cfg conf config flags hparams opt options opts")
+
+
+@dataclass(frozen=True)
+class Seeding:
+    call: cst.Call
+    seed: cst.BaseExpression | None
+    libraries: frozenset[Library] = frozenset()  # the global generators that it seeds
+    generator: cst.BaseExpression | None = None  # or the one generator
+
+    @property
+    def label(self) -> str:
+        return f"`{dotted(self.call.func) or last_name(self.call.func)}()`"
+
+
+class Seedings:
+    def __init__(self, values: Values, seed_functions: tuple[str, ...]) -> None:
+        self._values = values
+        self._tree, self._names, self._calls = values.tree, values.names, values.calls
+        self._patterns = seed_functions
+
+    @cached_property
+    def _by_call(self) -> dict[int, Seeding]:
+        found = map(self._recognise, self._tree.all(cst.Call))
+        return {id(seeding.call): seeding for seeding in found if seeding}
+
+    def all(self) -> list[Seeding]:
+        return list(self._by_call.values())
+
+    def at(self, call: cst.CSTNode | None) -> Seeding | None:
+        return self._by_call.get(id(call))
+
+    def of(self, library: Library, calls: list[cst.Call] | None = None) -> list[Seeding]:
+        """The seedings of a global generator, among these calls or in the whole file."""
+        found = self.all() if calls is None else filter(None, map(self.at, calls))
+        return [seeding for seeding in found if library in seeding.libraries]
+
+    def restores(self, library: Library) -> bool:
+        """Whether the file ever puts a global generator back into a saved state."""
+        restorers = [name for name, each in catalogue.GLOBAL_RESTORERS.items() if each is library]
+        forks = ["torch.fork_rng"] if library is Library.TORCH else []
+        return bool(self._calls.to(*restorers, *forks))
+
+    def may_seed(self, call: cst.Call) -> bool:
+        """Whether code that we cannot see might seed the global generators here."""
+        callee, label = self._names.callee(call), last_name(call.func)
+        if callee.partition(".")[0] in _NEVER_SEED or self.at(call) or label == "add_argument":
+            return False
+        if self._calls.target(call) or self._calls.constructed(call):
+            return False
+        if words(label) & _SEEDING_WORDS or self._mentions(call, _SEEDING_WORDS):
+            return True
+        if callee.startswith(("transformers.", "trl.")) and label.endswith("Trainer"):
+            return True
+        if not callee:
+            return False
+        takes_settings = any(last_name(arg.value).lower() in _SETTINGS for arg in call.args)
+        return takes_settings or bool(words(label) & {"init", "initialize", "setup"})
+
+    def is_fallback(self, node: cst.CSTNode) -> bool:
+        """Whether `node` only runs when the user has given no seed or generator."""
+        tests = (test for test, _ in self._tree.conditions_of(node))
+        return any(self._mentions(test, _SEEDING_WORDS | {"generator", "random"}) for test in tests)
+
+    def _mentions(self, node: cst.CSTNode, wanted: frozenset[str]) -> bool:
+        parts = self._tree.within(node, cst.Name, cst.Attribute, cst.Subscript)
+        keywords = [arg.keyword for arg in self._tree.within(node, cst.Arg)]
+        return any(words(last_name(part)) & wanted for part in (*parts, *keywords))
+
+    def _recognise(self, call: cst.Call) -> Seeding | None:
+        callee, seed = self._names.callee(call), first_argument(call)
+        if library := catalogue.GLOBAL_SEEDERS.get(callee):
+            return Seeding(call, seed, frozenset({library}))
+        if self._seeds_everything(call, callee):
+            return Seeding(call, seed or call, _EVERY_LIBRARY)
+        if callee in catalogue.DEVICE_SEEDERS:
+            return Seeding(call, seed)
+        if callee in catalogue.SEEDED_AT_BIRTH:
+            return Seeding(call, call if call.args and not seed else seed, generator=call)
+        if callee or method_name(call) not in ("manual_seed", "seed"):
+            return None
+        known = self._values.of(receiver(call)).kind is Kind.GENERATOR
+        if known or (method_name(call) == "manual_seed" and not self._calls.target(call)):
+            return Seeding(call, seed, generator=receiver(call))
+        return None
+
+    def _seeds_everything(self, call: cst.Call, callee: str) -> bool:
+        if callee.rpartition(".")[2] in catalogue.SEED_EVERYTHING:
+            return True
+        titles = (callee, dotted(call.func) or "", last_name(call.func)) if self._patterns else ()
+        return any(fnmatchcase(title, pattern) for title in titles for pattern in self._patterns)

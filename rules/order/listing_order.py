@@ -1,0 +1,102 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context
+from detlint.analysis.operations import LISTING_FUNCTIONS, LISTING_METHODS
+from detlint.analysis.ordering import consequence_of_order
+from detlint.analysis.syntax import last_name
+from detlint.rule import Finding, Fix, Rule
+
+
+class ListingOrder(Rule):
+    """The order of a directory listing reaches the data or the draws.
+
+    Why it matters: `os.listdir`, `glob` and `iterdir` return files in the order that the file
+    system keeps them. Two runs on one disk agree, and a copy of the same data on another machine
+    gives other batches or another split, even after a seeded shuffle.
+
+    The fix wraps the listing in `sorted()`. It is unsafe, because today's order changes.
+    """
+
+    code = "DET402"
+    name = "listing-order"
+    severity = "error"
+
+    flagged = (
+        """
+        import os
+        class Images:
+            def __init__(self, folder):
+                self.files = os.listdir(folder)  # here
+            def __getitem__(self, i):
+                return load(self.files[i])
+        """,
+        """
+        import random
+        def split(folder):
+            paths = [p for p in folder.rglob("*") if p.suffix == ".png"]  # here
+            random.Random(0).shuffle(paths)
+        """,
+        """
+        import glob, torch
+        def load_all():
+            rows = []
+            for path in glob.glob("*.pt"):  # here
+                rows.append(torch.load(path))
+            return torch.stack(rows)
+        """,
+    )
+    clean = (
+        """
+        import os
+        class Images:
+            def __init__(self, folder):
+                self.files = sorted(os.listdir(folder))
+            def __getitem__(self, i):
+                return load(self.files[i])
+        """,
+        "import os\nfor name in os.listdir('.'):\n    os.remove(name)",
+        "import glob, torch\ntorch.tensor(len(glob.glob('*')))",
+        "import glob, torch\ntorch.stack(torch.load(glob.glob('*.pt')[0]))",
+        """
+        import glob
+        class Images:
+            def __init__(self):
+                self.files = glob.glob("*.png")
+                self.files = sorted(self.files)
+            def __getitem__(self, i):
+                return self.files[i]
+        """,
+    )
+    fixed = (
+        (
+            "import glob\nfiles = glob.glob('*.png')\ntrain = files[:100]",
+            "import glob\nfiles = sorted(glob.glob('*.png'))\ntrain = files[:100]",
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        methods = context.calls.of_method(*LISTING_METHODS)
+        of_paths = (call for call in methods if not _is_defined_elsewhere(call, context))
+        for listing in (*context.calls.to(*LISTING_FUNCTIONS), *of_paths):
+            if consequence := consequence_of_order(listing, context):
+                name = last_name(listing.func)
+                yield Finding(
+                    listing,
+                    f"`{name}()` lists files in the disk's own order, which decides {consequence}",
+                    help="sort the folders and the files" if name == "walk" else "sort the listing",
+                    fix=_fix(listing, context),
+                )
+
+
+def _is_defined_elsewhere(call: cst.Call, context: Context) -> bool:
+    return bool(context.names.callee(call) or context.calls.target(call))
+
+
+def _fix(listing: cst.Call, context: Context) -> Fix | None:
+    name = last_name(listing.func)
+    if name == "walk" or context.names.bindings.owner("sorted", listing):
+        return None
+    closing = ", key=lambda entry: entry.name)" if name == "scandir" else ")"
+    return Fix("Sort the listing", context.editor.wrap(listing, "sorted(", closing))

@@ -1,0 +1,130 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context
+from detlint.analysis.ordering import consequence_of_order
+from detlint.analysis.syntax import last_name, names, words
+from detlint.analysis.value import Kind
+from detlint.rule import Finding, Fix, Rule
+
+_TEXT_WORDS = names(
+    "categories chars corpus filenames files names paths speakers tags text vocabulary word words"
+)
+_UNSTABLE = (Kind.STRING, Kind.TENSOR, Kind.MODULE)
+
+
+class SetOrder(Rule):
+    """The order of a set reaches the data or the draws.
+
+    Why it matters: Python salts the hash of every string in each process, and hashes modules and
+    tensors by their address. The same set then iterates in another order on each run, whatever the
+    seeds are. Sets of integers are stable and are left alone.
+
+    For strings the fix wraps the set in `sorted()`. It is unsafe, because it picks one of the
+    orders. For tensors and modules, `dict.fromkeys(items)` drops duplicates and keeps the order.
+    """
+
+    code = "DET401"
+    name = "set-order"
+    severity = "error"
+
+    flagged = (
+        """
+        def label_ids(names: list[str]):
+            return {name: i for i, name in enumerate(set(names))}  # here
+        """,
+        """
+        import torch
+        def reset(nets):
+            unique = list({p for net in nets for p in net.parameters()})  # here
+            for p in unique:
+                torch.nn.init.normal_(p)
+        """,
+        """
+        import os
+        def split(folder, rng, held_out):
+            rest = list(set(os.listdir(folder)) - held_out)  # here
+            train = rest[:100]
+            return train
+        """,
+        """
+        def vocabulary(lines):
+            seen, ids = set(), {}
+            for line in lines:
+                seen.update(line.split())
+            for word in seen:  # here
+                ids[word] = len(ids)
+            return ids
+        """,
+    )
+    clean = (
+        """
+        def label_ids(names: list[str]):
+            return {name: i for i, name in enumerate(sorted(set(names)))}
+        """,
+        "def f(labels: list[int]):\n    return {n: i for i, n in enumerate(set(labels))}",
+        "def f(things):\n    return {n: i for i, n in enumerate(set(things))}",
+        "def f(names: list[str]):\n    for name in set(names):\n        print(name)",
+        """
+        def f(names: list[str]):
+            unique = list(set(names))
+            unique.sort()
+            return {name: i for i, name in enumerate(unique)}
+        """,
+    )
+    fixed = (
+        (
+            """
+            def label_ids(names: list[str]):
+                return {name: i for i, name in enumerate(set(names))}
+            """,
+            """
+            def label_ids(names: list[str]):
+                return {name: i for i, name in enumerate(sorted(set(names)))}
+            """,
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for value in _iterated_values(context):
+            items = _unstable_items(value, context)
+            if items and (consequence := consequence_of_order(value, context)):
+                sortable = items is Kind.STRING and not context.names.bindings.owner(
+                    "sorted", value
+                )
+                edits = context.editor.wrap(value, "sorted(", ")")
+                yield Finding(
+                    value,
+                    f"this set's order changes from run to run, and it decides {consequence}",
+                    help="wrap it in `sorted()`" if sortable else "use `dict.fromkeys(items)`",
+                    fix=Fix("Sort the set", edits) if sortable else None,
+                )
+
+
+def _iterated_values(context: Context) -> Iterator[cst.BaseExpression]:
+    """The places where a set, if it is one, turns into a sequence."""
+    tree, calls = context.tree, context.calls
+    if not tree.all(cst.Set, cst.SetComp) and not calls.to("builtins.set", "builtins.frozenset"):
+        return
+    yield from (loop.iter for loop in tree.all(cst.For))
+    yield from (clause.iter for clause in tree.all(cst.CompFor))
+    yield from (element.value for element in tree.all(cst.StarredElement))
+    for call in calls.to(*names("enumerate iter list map tuple zip", "builtins."), "tqdm.tqdm"):
+        yield from (arg.value for arg in call.args if not arg.keyword and not arg.star)
+
+
+def _unstable_items(value: cst.BaseExpression, context: Context) -> Kind | None:
+    known = context.values.of(value)
+    if known.kind is not Kind.SET:
+        return None
+    item = known.item()
+    kinds = [each.kind for each in (item, *item.items) if each.kind in _UNSTABLE]
+    if kinds or item.kind is not Kind.UNKNOWN:
+        return kinds[0] if kinds else None
+    parts = (
+        each
+        for source in context.flow.sources(value)
+        for each in context.tree.within(source, cst.Name, cst.Attribute)
+    )
+    return Kind.STRING if any(words(last_name(each)) & _TEXT_WORDS for each in parts) else None

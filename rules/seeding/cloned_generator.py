@@ -1,0 +1,124 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis import loaders
+from detlint.analysis.catalogue import DATA_LOADER
+from detlint.analysis.context import Context
+from detlint.analysis.syntax import argument, is_none, last_name
+from detlint.analysis.value import Kind
+from detlint.rule import Finding, Rule
+
+
+class ClonedGenerator(Rule):
+    """A dataset's own generator is copied into every worker and not reseeded there.
+
+    Why it matters: each worker starts from the same state, and again in each epoch, so all of them
+    apply the same augmentations. torch reseeds the three global generators in a worker, but not a
+    generator that the dataset or one of its transforms holds.
+
+    The rule needs the loader in the same file. Elsewhere `detlint trace` sees the repeats.
+    """
+
+    code = "DET506"
+    name = "cloned-generator"
+    severity = "error"
+
+    flagged = (
+        """
+        import numpy as np
+        from torch.utils.data import DataLoader, Dataset
+        class Noisy(Dataset):
+            def __init__(self):
+                self.rng = np.random.default_rng(0)  # here
+            def __getitem__(self, i):
+                return self.rng.normal()
+        loader = DataLoader(Noisy(), num_workers=4)
+        """,
+        """
+        import torch
+        class Jitter:
+            def __init__(self):
+                self.generator = torch.Generator().manual_seed(0)  # here
+            def __call__(self, x):
+                return x + torch.rand(1, generator=self.generator)
+        class Rows:
+            def __init__(self, transform):
+                self.transform = transform
+            def __getitem__(self, i):
+                return self.transform(i)
+        rows = Rows(Jitter())
+        torch.utils.data.DataLoader(rows, num_workers=args.workers)
+        """,
+    )
+    clean = (
+        """
+        import numpy as np
+        from torch.utils.data import DataLoader, Dataset, get_worker_info
+        class Noisy(Dataset):
+            def __init__(self):
+                self.rng = np.random.default_rng(0)
+            def __getitem__(self, i):
+                return self.rng.normal()
+        def reseed(worker):
+            info = get_worker_info()
+            info.dataset.rng = np.random.default_rng(info.seed)
+        loader = DataLoader(Noisy(), num_workers=4, worker_init_fn=reseed)
+        """,
+        """
+        import numpy as np, torch
+        class Noisy:
+            def __init__(self):
+                self.rng = np.random.default_rng(0)
+            def __getitem__(self, i):
+                return self.rng.normal()
+        torch.utils.data.DataLoader(Noisy(), num_workers=0)
+        """,
+        """
+        import numpy as np, torch
+        class Noisy:
+            def __getitem__(self, i):
+                return np.random.default_rng(i).normal()
+        torch.utils.data.DataLoader(Noisy(), num_workers=2)
+        """,
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for loader in context.calls.to(DATA_LOADER):
+            fetch = loaders.fetch_method(loader, context)
+            if not (fetch and loaders.has_workers(loader, context)) or _may_reseed(loader, context):
+                continue
+            calls = context.calls.reachable(fetch.body)
+            if any(seeding.generator for seeding in filter(None, map(context.seedings.at, calls))):
+                continue
+            for draw in context.draws.among(calls):
+                for made in _made_once(draw.generator, context):
+                    yield Finding(
+                        made,
+                        "every worker gets a copy of this generator, so all draw the same values",
+                        help="reseed it in `worker_init_fn` from `get_worker_info().seed`",
+                    )
+
+
+def _may_reseed(loader: cst.Call, context: Context) -> bool:
+    given = argument(loader, "worker_init_fn", 10)
+    if given is None or is_none(given):
+        return False
+    initialiser = loaders.worker_initialiser(loader, context)
+    if initialiser is None:
+        return True
+    seedings = map(context.seedings.at, context.calls.reachable(initialiser))
+    reaches_in = map(last_name, context.tree.within(initialiser, cst.Attribute))
+    return "dataset" in reaches_in or any(each and each.generator for each in seedings)
+
+
+def _made_once(generator: cst.BaseExpression | None, context: Context) -> list[cst.CSTNode]:
+    """Where the generator is made, if that is the only place and has a seed."""
+    made = (
+        [each for each in context.flow.sources(generator) if not is_none(each)] if generator else []
+    )
+    if not made or context.values.of(generator).kind is not Kind.GENERATOR:
+        return []
+    methods = (context.tree.function_of(each) for each in made)
+    replaced = any(m and context.tree.class_of(m) and m.name.value != "__init__" for m in methods)
+    return [] if replaced else [each for each in made if isinstance(each, cst.Call) and each.args]

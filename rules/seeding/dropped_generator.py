@@ -1,0 +1,127 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.catalogue import GENERATORS, Library
+from detlint.analysis.context import Context
+from detlint.analysis.draws import Form
+from detlint.analysis.generators import advice, generator_in, generator_parameter, given_generator
+from detlint.analysis.syntax import argument, has_unpacking, parameters
+from detlint.rule import Finding, Fix, Rule
+
+_KNOWN_TAKERS = ("diffusers.utils.randn_tensor", "diffusers.utils.torch_utils.randn_tensor")
+
+
+class DroppedGenerator(Rule):
+    """A function is given a generator, and one of its draws or callees goes without it.
+
+    Why it matters: the caller seeded that generator and expects it to decide the result. The draw
+    that was missed uses the global generator, so the same seed gives different outputs.
+
+    The fix passes the generator on. It is unsafe, because that draw's numbers change.
+    """
+
+    code = "DET508"
+    name = "dropped-generator"
+    severity = "error"
+
+    flagged = (
+        """
+        import torch
+        def sample(shape, generator=None):
+            x = torch.randn(shape, generator=generator)
+            return x + torch.rand(shape)  # here
+        """,
+        """
+        import torch
+        def noise(shape, generator=None):
+            return torch.randn(shape, generator=generator)
+        def sample(shape, generator: torch.Generator):
+            return noise(shape)  # here
+        """,
+        """
+        import numpy as np
+        def crop(image, rng):
+            return rng.integers(8), np.random.randint(8)  # here
+        """,
+    )
+    clean = (
+        """
+        import torch
+        def sample(shape, generator=None):
+            x = torch.randn(shape, generator=generator)
+            return x + torch.rand(shape, generator=generator)
+        """,
+        "import torch\ndef fake(generator):\n    return generator(torch.randn(8))",
+        """
+        import torch
+        def sample(shape, generator=None):
+            if generator is None:
+                return torch.randn(shape)
+            return torch.randn(shape, generator=generator)
+        """,
+        """
+        import torch
+        def sample(shape, generator=None):
+            if generator is not None:
+                return torch.randn(shape, generator=generator)
+            return torch.randn(shape)
+        """,
+    )
+    fixed = (
+        (
+            """
+            import torch
+            def noise(shape, generator=None):
+                return torch.randn(shape)
+            def sample(shape, generator=None):
+                return noise(shape)
+            """,
+            """
+            import torch
+            def noise(shape, generator=None):
+                return torch.randn(shape, generator=generator)
+            def sample(shape, generator=None):
+                return noise(shape, generator=generator)
+            """,
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for draw in context.draws.all():
+            if given := given_generator(draw, context):
+                yield Finding(
+                    draw.call,
+                    f"{draw.label} ignores `{given.name}`, so the caller's seed misses it",
+                    *advice(draw, context, otherwise=f"draw from `{given.name}`"),
+                )
+        for call, keyword, library in _calls_without_generator(context):
+            if given := generator_parameter(call, library, context):
+                edits = context.editor.set_keyword(call, keyword, given.name)
+                yield Finding(
+                    call,
+                    f"this call draws without `{given.name}`, so the caller's seed misses it",
+                    help=f"pass `{keyword}={given.name}`",
+                    fix=None if context.captured.how(call) else Fix("Pass the generator on", edits),
+                )
+
+
+def _calls_without_generator(context: Context) -> Iterator[tuple[cst.Call, str, Library]]:
+    for call in context.calls.to(*_KNOWN_TAKERS):
+        if not argument(call, "generator", 1) and not has_unpacking(call):
+            yield call, "generator", Library.TORCH
+    drawing = {
+        id(context.tree.function_of(each.call)): each
+        for each in context.draws.all()
+        if each.form is not Form.WEIGHTS
+    }
+    for function in context.tree.all(cst.FunctionDef):
+        optional = (each for each in parameters(function) if each.default)
+        for param in optional if id(function) in drawing else ():
+            binding = context.names.binding_at(param)
+            value = binding and generator_in(binding, context)
+            if not value or not value.maker or param in function.params.posonly_params:
+                continue
+            for call in context.calls.callers(function):
+                if not context.calls.passed(call, param) and not has_unpacking(call):
+                    yield call, param.name.value, GENERATORS[value.maker]

@@ -1,0 +1,134 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context
+from detlint.analysis.seedings import Seeding
+from detlint.analysis.syntax import is_none, method_name, names
+from detlint.analysis.value import Kind
+from detlint.rule import Finding, Rule
+
+_CLOCKS = names("monotonic monotonic_ns perf_counter perf_counter_ns time time_ns", "time.")
+_SOURCES = {
+    **dict.fromkeys(_CLOCKS | names("now today utcnow", "datetime.datetime."), "the clock"),
+    **dict.fromkeys(names("os.getpid threading.get_ident"), "a process or thread id"),
+    **dict.fromkeys(names("os.urandom secrets.randbelow secrets.randbits"), "system entropy"),
+    **dict.fromkeys(names("random.SystemRandom uuid.uuid1 uuid.uuid4"), "system entropy"),
+    "builtins.id": "a memory address",
+}
+
+
+class EntropySeed(Rule):
+    """A seed comes from the clock, the process id, a string's hash, or the system.
+
+    Why it matters: the run looks seeded and differs every time. Python salts `hash("text")` in each
+    process. `torch.seed()` reads like a getter, but it picks a new seed and installs it.
+
+    A seed that is only picked when the user gave none is left alone. There is no fix: only the
+    author knows what the seed should depend on.
+    """
+
+    code = "DET502"
+    name = "entropy-seed"
+    severity = "error"
+
+    flagged = (
+        """
+        import time
+        import numpy as np
+        def seed_worker(worker):
+            np.random.seed(int(time.time()) + worker)  # here
+        """,
+        "import torch\nprint(torch.seed())  # here",
+        "import random\nrandom.seed(None)  # here",
+        "import torch\ndef f(name):\n    torch.manual_seed(hash(name) % 2**31)  # here",
+        "import torch\ng = torch.Generator()\ng.seed()  # here",
+        """
+        import os, random, torch
+        def seed_all(seed):
+            random.seed(seed)  # here
+            torch.manual_seed(seed)
+        seed_all(os.getpid())
+        """,
+        """
+        import numpy as np
+        class Jitter:
+            def __init__(self, seed=None):
+                self.rng = np.random.default_rng(seed)  # here
+        Jitter()
+        """,
+    )
+    clean = (
+        """
+        import numpy as np
+        import torch
+        def seed_worker(worker):
+            np.random.seed(torch.initial_seed() % 2**32)
+        """,
+        "import random\nrandom.seed('text')",
+        "import torch\ndef f(seed, epoch):\n    torch.manual_seed(hash((seed, epoch)))",
+        "import numpy as np\ndef f(seed=None):\n    return np.random.default_rng(seed)",
+        "import torch\ndef f(torch):\n    torch.seed()",
+        """
+        import time, torch
+        def f(seed=None):
+            if seed is None:
+                seed = int(time.time())
+            torch.manual_seed(seed)
+        """,
+        """
+        import torch
+        def f(seed=None):
+            if seed is not None:
+                torch.manual_seed(seed)
+            else:
+                torch.seed()
+        f()
+        """,
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        blamed: set[int] = set()
+        for seeding in context.seedings.all():
+            source = _entropy(seeding, context)
+            if source is None or id(source[0]) in blamed:
+                continue
+            blamed.add(id(source[0]))
+            action = "derive the seed from a fixed one"
+            if context.names.callee(seeding.call) == "torch.seed":
+                action = "read the seed with `torch.initial_seed()`, or set it with `manual_seed`"
+            elif source[1] == "`hash()`":
+                action = "use a stable hash, such as `zlib.crc32(text.encode())`"
+            yield Finding(
+                seeding.call,
+                f"{seeding.label} gets its seed from {source[1]}, so draws differ on every run",
+                help=action,
+            )
+
+
+def _entropy(seeding: Seeding, context: Context) -> tuple[cst.CSTNode, str] | None:
+    """The expression that brings entropy into the seed, and what it is."""
+    call, seed, seedings = seeding.call, seeding.seed, context.seedings
+    if seed is None or all(map(is_none, context.flow.sources(seed))):
+        made_bare = seeding.generator is call and not call.args  # that is DET501
+        return None if made_bare or seedings.is_fallback(call) else (call, "system entropy")
+    for part in context.flow.ingredients(seed):
+        if isinstance(part, cst.Call) and not seedings.is_fallback(part):
+            if what := _SOURCES.get(context.names.callee(part)):
+                return None if _is_default_of_option(part, context) else (part, what)
+            if context.names.callee(part) == "builtins.hash" and _is_salted(part, context):
+                return part, "`hash()`"
+    return None
+
+
+def _is_default_of_option(part: cst.Call, context: Context) -> bool:
+    outer = (parent for _, parent in context.tree.local_lineage(part))
+    return any(method_name(each) in ("get", "getenv", "pop") for each in outer)
+
+
+def _is_salted(call: cst.Call, context: Context) -> bool:
+    """Nobody hashes a plain integer, so a lone argument is taken for text unless it is known."""
+    value = context.values.of(call.args[0].value if call.args else None)
+    if value.kind is Kind.SEQUENCE:
+        return any(item.kind is Kind.STRING for item in value.items)
+    return value.kind in (Kind.STRING, Kind.UNKNOWN)

@@ -1,0 +1,101 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.catalogue import Library
+from detlint.analysis.context import Context
+from detlint.analysis.syntax import last_name, method_name
+from detlint.analysis.timeline import Event, Use
+from detlint.analysis.weights import initialises_weights
+from detlint.rule import Finding, Rule
+
+
+class LateSeed(Rule):
+    """A script draws, or builds a model, before it first seeds.
+
+    Why it matters: everything after the seeding repeats, so the script looks reproducible, but it
+    starts from other weights or another split on each run. A trainer that seeds in its constructor,
+    after the caller has built the model, is the usual case.
+    """
+
+    code = "DET504"
+    name = "late-seed"
+    severity = "error"
+
+    flagged = (
+        """
+        import torch
+        model = torch.nn.Linear(8, 2)  # here
+        torch.manual_seed(0)
+        """,
+        """
+        import random
+        from transformers import set_seed
+        def main():
+            random.shuffle(files)  # here
+            set_seed(0)
+        main()
+        """,
+    )
+    clean = (
+        """
+        import torch
+        torch.manual_seed(0)
+        model = torch.nn.Linear(8, 2)
+        """,
+        "import torch\nm = torch.nn.Linear(8, 2)\nm.load_state_dict(s)\ntorch.manual_seed(0)",
+        "import torch\nm = torch.nn.Linear(8, 2)\ntorch.manual_seed(0)\nm.reset_parameters()",
+        "import torch\nb = torch.utils.data.DataLoader(d, shuffle=True)\ntorch.manual_seed(0)",
+        "import torch, utils\nutils.setup(args)\nx = torch.rand(1)\ntorch.manual_seed(0)",
+        "import random\nif seed is None:\n    seed = random.randrange(99)\nrandom.seed(seed)",
+        "import torch\nif demo:\n    x = torch.rand(1)\nelse:\n    torch.manual_seed(0)",
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for library in Library:
+            position = _first_seeding(library, context)
+            if position is None:
+                continue
+            seeding = context.timeline.events[position]
+            early = (use for use in context.timeline.uses(library) if use.position < position)
+            if use := next((each for each in early if _is_kept(each, seeding, context)), None):
+                what = "this model is built" if use.is_weights else f"{use.draw.label} runs"
+                line = context.editor.row(seeding.call)
+                yield Finding(
+                    use.node,
+                    f"{what} before {library.value} is seeded, so it differs on every run",
+                    help=f"move the seeding on line {line} to the start of the script",
+                )
+
+
+def _first_seeding(library: Library, context: Context) -> int | None:
+    for position, event in enumerate(context.timeline.events):
+        if context.seedings.of(library, [event.call]) and not event.later:
+            return position
+        if context.seedings.may_seed(event.call):
+            return None
+    return None
+
+
+def _is_kept(use: Use, seeding: Event, context: Context) -> bool:
+    """Whether what was drawn too early is still in use once the script has seeded."""
+    routes = [(*event.stack, event.call) for event in (use.event, seeding)]
+    if not use.is_immediate or any(
+        context.tree.exclusive(a, b) for a in routes[0] for b in routes[1]
+    ):
+        return False
+    if not use.is_weights:
+        return True
+    later = context.timeline.events[context.timeline.events.index(seeding) :]
+    return not any(_initialises_again(event, context) for event in later)
+
+
+def _initialises_again(event: Event, context: Context) -> bool:
+    if any(map(context.calls.constructed, event.stack)) and context.roles.is_module(
+        context.tree.enclosing(event.call, cst.ClassDef)
+    ):
+        return False  # another model's constructor
+    draw = context.draws.at(event.call)
+    if draw and last_name(event.call.func).endswith("_"):
+        return initialises_weights(draw, context)
+    return method_name(event.call) in ("apply", "init_weights", "reset_parameters")

@@ -1,0 +1,170 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis import repetition, replicas
+from detlint.analysis.context import Context
+from detlint.analysis.loops import Unit
+from detlint.analysis.seedings import Seeding
+from detlint.rule import Finding, Rule
+
+
+class RepeatedSeed(Rule):
+    """Values that feed training restart from one seed on each step, epoch, call, worker or rank.
+
+    Why it matters: the run is reproducible and wrong. The model sees the same noise, mask or order
+    again and again. `generator=torch.manual_seed(0)` in a preview does this too, since it returns
+    the global generator, rewound. So does a bare `torch.Generator()`, whose seed is a constant that
+    `torch.manual_seed` does not reach.
+
+    A seed that includes the step, a fixed seed for validation, and a loop over whole experiments
+    are left alone.
+    """
+
+    code = "DET505"
+    name = "repeated-seed"
+    severity = "error"
+
+    flagged = (
+        """
+        import torch
+        for step in range(100):
+            generator = torch.Generator().manual_seed(seed)  # here
+            model(torch.randn(8, generator=generator)).sum().backward()
+        """,
+        "import torch\ndef f(n):\n    return torch.rand(n, generator=torch.Generator())  # here",
+        """
+        import torch
+        def preview(model):
+            return model(torch.randn(8, generator=torch.manual_seed(0)))  # here
+        for epoch in range(9):
+            for x in loader:
+                model(x + torch.randn_like(x)).sum().backward()
+            preview(model)
+        """,
+        """
+        import numpy as np
+        class Noisy:
+            def __init__(self, seed):
+                self.seed = seed
+            def __getitem__(self, i):
+                return self.rows[i] + np.random.default_rng(self.seed).normal()  # here
+        """,
+        """
+        import numpy as np
+        from torch.utils.data import DataLoader
+        DataLoader(data, num_workers=4, worker_init_fn=lambda worker: np.random.seed(7))  # here
+        """,
+        """
+        import numpy as np
+        from torch.utils.data import DataLoader
+        def seed_worker(worker):
+            np.random.seed(7 + worker)  # here
+        loader = DataLoader(data, num_workers=4, worker_init_fn=seed_worker)
+        for epoch in range(9):
+            for x in loader:
+                model(x).backward()
+        """,
+        """
+        import torch
+        torch.distributed.init_process_group()
+        torch.manual_seed(0)  # here
+        for x in loader:
+            model(x + torch.randn_like(x)).sum().backward()
+        """,
+    )
+    clean = (
+        """
+        import torch
+        for step in range(100):
+            generator = torch.Generator().manual_seed(seed + step)
+            model(torch.randn(8, generator=generator)).sum().backward()
+        """,
+        """
+        import torch
+        def loss_of(noise):
+            return model(noise).sum()
+        def noise_for(generator):
+            return torch.randn(8, generator=generator)
+        for step in range(100):
+            loss_of(noise_for(torch.Generator().manual_seed(step))).backward()
+            print(loss_of(noise_for(torch.Generator().manual_seed(0))))
+            print(loss_of(torch.randn(8, generator=torch.Generator().manual_seed(0))))
+        """,
+        """
+        import torch
+        for rate in (0.1, 0.01):
+            torch.manual_seed(0)
+            model = torch.nn.Linear(8, 1)
+            model(torch.randn(8)).backward()
+        """,
+        """
+        import torch
+        for x in loader:
+            model(x + torch.randn_like(x)).sum().backward()
+            with torch.random.fork_rng():
+                torch.manual_seed(0)
+        """,
+        "import torch\ndef f(s):\n    g = torch.Generator()\n    g.set_state(s)\n"
+        "    return torch.rand(1, generator=g)",
+        """
+        import numpy as np
+        class Noisy:
+            def __getitem__(self, i):
+                return np.random.default_rng([self.seed, i]).normal()
+        """,
+        """
+        import numpy as np, torch
+        def seed_worker(worker):
+            np.random.seed(torch.initial_seed() % 2**32)
+        torch.utils.data.DataLoader(data, num_workers=4, worker_init_fn=seed_worker)
+        """,
+        """
+        import torch
+        torch.distributed.init_process_group()
+        torch.manual_seed(args.seed + torch.distributed.get_rank())
+        for x in loader:
+            model(x + torch.randn_like(x)).sum().backward()
+        """,
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for generator in context.calls.to("torch.Generator"):
+            if context.draws.using(generator) and repetition.never_seeded(generator, context):
+                yield Finding(
+                    generator,
+                    "every new `torch.Generator()` starts from one constant, so its draws repeat",
+                    help="seed it, or make it once and pass it in",
+                )
+        reported: set[tuple[int, str]] = set()
+        for seeding in context.seedings.all():
+            unit = _repeats_every(seeding, context)
+            # A helper that seeds three libraries is one mistake.
+            place = id(context.tree.enclosing(seeding.call, cst.IndentedBlock))
+            if unit and (place, unit) not in reported:
+                reported.add((place, unit))
+                yield Finding(
+                    seeding.call,
+                    f"every {unit} starts from this same seed, so training repeats its draws",
+                    help=_remedy(seeding, unit, context),
+                )
+
+
+def _repeats_every(seeding: Seeding, context: Context) -> str | None:
+    if loop := repetition.restarting_loop(seeding, context):
+        return "epoch" if context.loops.unit(loop) is Unit.EPOCH else "step"
+    if replicas.is_same_on_every_rank(seeding, context):
+        return "rank"
+    return repetition.restarting_method(seeding, context) or replicas.repeats_in_workers(
+        seeding, context
+    )
+
+
+def _remedy(seeding: Seeding, unit: str, context: Context) -> str:
+    if unit == "rank":
+        return "add the rank to the seed, once the model is built"
+    if "worker" in unit:
+        return "remove it, as torch seeds each worker, or use `torch.initial_seed() % 2**32`"
+    if seeding.libraries and type(context.tree.parent(seeding.call)) is not cst.Expr:
+        return "use `torch.Generator().manual_seed(seed)`, which leaves the global generator alone"
+    return f"seed once, before training, or add the {unit}'s number to the seed"

@@ -1,0 +1,190 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis import loaders
+from detlint.analysis.catalogue import DATA_LOADER
+from detlint.analysis.context import Context
+from detlint.analysis.syntax import argument, dotted, first_argument, last_name, receiver
+from detlint.analysis.value import Kind
+from detlint.rule import Finding, Fix, Rule
+
+_SAMPLER = "torch.utils.data.DistributedSampler"
+
+
+class StaleEpoch(Rule):
+    """A sampler or a dataset that shuffles by the epoch never learns the epoch.
+
+    Why it matters: `DistributedSampler` seeds its shuffle with the epoch that `set_epoch` last gave
+    it, so without that call every epoch has the same order. With `persistent_workers=True`, a
+    dataset's `set_epoch` changes only the main process's copy.
+
+    The fix calls `set_epoch` at the top of the loop. It is unsafe, because the order changes.
+    """
+
+    code = "DET507"
+    name = "stale-epoch"
+    severity = "error"
+
+    flagged = (
+        """
+        from torch.utils.data import DataLoader, DistributedSampler
+        sampler = DistributedSampler(data)  # here
+        loader = DataLoader(data, sampler=sampler)
+        for epoch in range(9):
+            for x in loader:
+                model(x).backward()
+        """,
+        """
+        import torch
+        class Stream:
+            def set_epoch(self, epoch):
+                self.epoch = epoch
+            def __iter__(self):
+                return iter(shuffled(self.epoch))
+        data = Stream()
+        loader = torch.utils.data.DataLoader(data, num_workers=2, persistent_workers=True)
+        for epoch in range(9):
+            data.set_epoch(epoch)  # here
+            for x in loader:
+                model(x).backward()
+        """,
+        """
+        import torch
+        class Stream:
+            def set_epoch(self, epoch):
+                self.epoch = epoch
+            def __iter__(self):
+                return iter(shuffled(self.epoch))
+        def train(loader):
+            for x in loader:
+                model(x).backward()
+        loader = torch.utils.data.DataLoader(Stream())  # here
+        for epoch in range(9):
+            train(loader)
+        """,
+    )
+    clean = (
+        """
+        from torch.utils.data import DataLoader, DistributedSampler
+        sampler = DistributedSampler(data)
+        loader = DataLoader(data, sampler=sampler)
+        for epoch in range(9):
+            sampler.set_epoch(epoch)
+            for x in loader:
+                model(x).backward()
+        """,
+        """
+        from torch.utils.data import DataLoader, DistributedSampler
+        validation = DataLoader(data, sampler=DistributedSampler(data))
+        ordered = DataLoader(data, sampler=DistributedSampler(data, shuffle=False))
+        for epoch in range(9):
+            for x in ordered:
+                model(x).backward()
+            for x in validation:
+                model(x)
+        """,
+        """
+        from torch.utils.data import DataLoader, DistributedSampler
+        def batches(data):
+            return DataLoader(data, sampler=DistributedSampler(data))
+        """,
+    )
+    fixed = (
+        (
+            """
+            from torch.utils.data import DataLoader, DistributedSampler
+            loader = DataLoader(data, sampler=DistributedSampler(data))
+            for epoch in range(9):
+                for x in loader:
+                    model(x).backward()
+            """,
+            """
+            from torch.utils.data import DataLoader, DistributedSampler
+            loader = DataLoader(data, sampler=DistributedSampler(data))
+            for epoch in range(9):
+                loader.sampler.set_epoch(epoch)
+                for x in loader:
+                    model(x).backward()
+            """,
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        for shuffler in _shufflers(context):
+            for loader in loaders.loaders_taking(shuffler, context):
+                for loop in loaders.epoch_loops(loader, context):
+                    if not _tells_epoch(loop, context):
+                        yield Finding(
+                            shuffler,
+                            "nothing calls `set_epoch` on this, so every epoch has the same order",
+                            help="call `set_epoch(epoch)` on it at the start of each epoch",
+                            fix=_fix(shuffler, loader, loop, context),
+                        )
+        for call in context.calls.of_method("set_epoch"):
+            if _misses_workers(call, context):
+                yield Finding(
+                    call,
+                    "persistent workers keep their copies of the dataset, so epochs repeat",
+                    help="keep the epoch in a `multiprocessing.Value`, or drop `persistent_workers`",
+                )
+
+
+def _shufflers(context: Context) -> Iterator[cst.Call]:
+    for call in context.calls.to(_SAMPLER):
+        if context.flow.constant(argument(call, "shuffle", 3)) is not False:
+            yield call
+    if context.calls.to(DATA_LOADER):
+        for call in context.tree.all(cst.Call):
+            if (owner := context.calls.constructed(call)) and context.calls.method(
+                owner, "set_epoch"
+            ):
+                yield call
+
+
+def _tells_epoch(loop: cst.For | cst.While, context: Context) -> bool:
+    calls = context.calls.reachable(loop.body)
+    told = any(last_name(call.func) in ("set_epoch", "getattr") for call in calls)
+    stores = context.tree.within(loop.body, cst.AssignTarget)
+    return told or any(
+        type(each.target) is cst.Attribute and last_name(each.target) == "epoch" for each in stores
+    )
+
+
+def _misses_workers(call: cst.Call, context: Context) -> bool:
+    setter = context.calls.target(call)
+    if setter is None or not any(context.calls.loops_around(call)):
+        return False
+    stored = [dotted(each.target) or "" for each in context.tree.within(setter, cst.AssignTarget)]
+    if not stored or any(name.count(".") != 1 for name in stored):
+        return False  # as in `self.epoch.value = epoch`, which is shared
+    made = (each for each in context.flow.sources(receiver(call)) if isinstance(each, cst.Call))
+    return any(
+        loaders.is_persistent(loader, context)
+        and loaders.dataset_class(loader, context) is context.calls.class_of(dataset)
+        and any(loaders.epoch_loops(loader, context))
+        for dataset in made
+        for loader in loaders.loaders_taking(dataset, context)
+    )
+
+
+def _fix(
+    shuffler: cst.Call, loader: cst.Call, loop: cst.For | cst.While, context: Context
+) -> Fix | None:
+    if not isinstance(loop, cst.For) or not isinstance(loop.body, cst.IndentedBlock):
+        return None
+    epoch = context.names.binding_at(loop.target)
+    if epoch is None or context.values.bound(epoch).kind is not Kind.NUMBER:
+        return None
+    path = ".sampler" if argument(loader, "sampler") in context.flow.carriers(shuffler) else None
+    if first_argument(loader) in context.flow.carriers(shuffler):
+        path = ".dataset"
+    scope = context.names.bindings.scope_of(loop)
+    for value, suffix in ((shuffler, ""), (loader, path)):
+        for held in context.flow.stored_in(value) if suffix is not None else ():
+            if context.names.bindings.in_scope(scope, held.name) == [held]:
+                line = f"{held.name}{suffix}.set_epoch({epoch.name})"
+                return Fix(
+                    "Call `set_epoch`", (context.editor.insert_before(loop.body.body[0], line),)
+                )
+    return None

@@ -1,0 +1,182 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.catalogue import DEVICE_SEEDERS, GLOBAL_SEEDERS, Library
+from detlint.analysis.context import Context
+from detlint.analysis.syntax import literal
+from detlint.analysis.timeline import Use
+from detlint.rule import Finding, Fix, Rule
+
+# The module, the alias to import it under, and the seeding function.
+_SEEDERS = {
+    Library.TORCH: ("torch", None, "manual_seed"),
+    Library.NUMPY: ("numpy", "np", "random.seed"),
+    Library.STDLIB: ("random", None, "seed"),
+}
+
+
+class UnseededLibrary(Rule):
+    """A script draws from torch, NumPy or `random` and never seeds that library.
+
+    Why it matters: each of the three has a global generator of its own, which starts from system
+    entropy. Seeding one does nothing for the others.
+
+    The rule follows the script's calls through the file. It knows `seed_everything`, `set_seed` and
+    the functions that `seed-functions` names, and stays quiet if an unknown call might seed.
+    Weights that are then loaded over do not count, nor do draws in workers, which torch seeds.
+
+    Where the script seeds another library, the fix seeds this one beside it. It is unsafe.
+    """
+
+    code = "DET503"
+    name = "unseeded-library"
+    severity = "error"
+
+    flagged = (
+        """
+        import random
+        import torch
+        torch.manual_seed(0)
+        random.shuffle(examples)  # here
+        """,
+        """
+        import torch
+        class Net(torch.nn.Module):
+            def __init__(self):
+                self.layer = torch.nn.Linear(2, 2)
+        def main():
+            torch.cuda.manual_seed_all(0)
+            Net()(x).sum().backward()  # here
+        if __name__ == "__main__":
+            main()
+        """,
+        "import numpy as np\nnp.random.seed = 0  # here\nprint(np.random.rand())",
+        """
+        import numpy as np
+        def seed_all():
+            np.random.seed(0)
+        print(np.random.rand())  # here
+        """,
+    )
+    clean = (
+        """
+        import random
+        import torch
+        torch.manual_seed(0)
+        random.seed(0)
+        random.shuffle(examples)
+        """,
+        "import torch\nTABLE = torch.randn(3)",
+        "import torch, lightning as L\nL.seed_everything(0)\nprint(torch.rand(1))",
+        "import torch, utils\nutils.prepare(args)\nprint(torch.rand(1))",
+        "import torch\nm = torch.nn.Linear(2, 2)\nm.load_state_dict(saved)\nprint(m(x))",
+        "import random, time\ntime.sleep(random.random())\nprint('awake')",
+        """
+        import random, torch
+        class Data(torch.utils.data.Dataset):
+            def __getitem__(self, i):
+                return random.random()
+        torch.manual_seed(0)
+        print(list(torch.utils.data.DataLoader(Data(), num_workers=2)))
+        """,
+        """
+        import torch
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return x
+        if __name__ == "__main__":
+            print(Net()(torch.randn(1, 3)).shape)
+        """,
+    )
+    fixed = (
+        (
+            """
+            from random import shuffle
+            import torch
+            torch.manual_seed(args.seed)
+            shuffle(examples)
+            """,
+            """
+            from random import shuffle
+            import torch
+            import random
+            torch.manual_seed(args.seed)
+            random.seed(args.seed)
+            shuffle(examples)
+            """,
+        ),
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        if not _means_to_be_reproducible(context):
+            return
+        for library in Library:
+            use = next(context.timeline.uses(library), None)
+            if use is None or _may_be_seeded(library, use, context):
+                continue
+            module, alias, function = _SEEDERS[library]
+            action = f"call `{alias or module}.{function}(seed)` before the first draw"
+            if mistake := _assigned_seeder(library, context):
+                message = f"this assigns where it should call, so {library.value} stays unseeded"
+                yield Finding(mistake, message, action)
+                continue
+            what = "these initial weights differ" if use.is_weights else f"{use.draw.label} differs"
+            message = f"the script never seeds {library.value}, so {what} on every run"
+            yield Finding(use.node, message, action, _fix(library, context))
+
+
+def _means_to_be_reproducible(context: Context) -> bool:
+    """A model's file that tries its shapes on random input does not."""
+    timeline = context.timeline
+    if not timeline.events or any(context.seedings.may_seed(each.call) for each in timeline.events):
+        return False
+    if timeline.trains or context.seedings.all():
+        return True
+    return not any(map(context.roles.is_module, context.tree.all(cst.ClassDef)))
+
+
+def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
+    if context.seedings.restores(library):
+        return True
+    if context.calls.to(*DEVICE_SEEDERS) and context.values.of(use.draw.call).on_device:
+        return True
+    unseen = (call for call in context.tree.all(cst.Call) if context.seedings.may_seed(call))
+    candidates = (*(seeding.call for seeding in context.seedings.of(library)), *unseen)
+    return any(_may_run(call, context) for call in candidates)
+
+
+def _may_run(call: cst.Call, context: Context) -> bool:
+    """Frameworks call methods and decorated functions; a helper that is never named is dead."""
+    function = context.tree.function_of(call)
+    if function is None or context.timeline.runs(call):
+        return True
+    reachable = context.tree.class_of(function) or function.decorators
+    return bool(reachable) or context.names.is_mentioned(function.name.value)
+
+
+def _assigned_seeder(library: Library, context: Context) -> cst.CSTNode | None:
+    for binding in context.names.bindings.all:
+        if isinstance(binding.target, cst.Attribute):
+            name = context.names.qualified(binding.target) or ""
+            if GLOBAL_SEEDERS.get(name) is library:
+                return binding.site
+    return None
+
+
+def _fix(library: Library, context: Context) -> Fix | None:
+    tree, editor, (module, alias, function) = context.tree, context.editor, _SEEDERS[library]
+    for event in context.timeline.events:
+        seeding, line = context.seedings.at(event.call), tree.parent(tree.parent(event.call))
+        if not (seeding and seeding.seed and not seeding.generator) or event.later:
+            continue
+        repeatable = not tree.within(seeding.seed, cst.Call) and not isinstance(
+            literal(seeding.seed), str
+        )
+        spelling = editor.module_name(module, event.call, alias)
+        if repeatable and spelling and isinstance(line, cst.SimpleStatementLine):
+            added = editor.insert_after(
+                line, f"{spelling[0]}.{function}({editor.text(seeding.seed)})"
+            )
+            return Fix(f"Seed {library.value} too", (*spelling[1], added))
+    return None
