@@ -19,6 +19,8 @@ from detlint.analysis.syntax import (
 if TYPE_CHECKING:
     from detlint.analysis.context import Context
 
+_LONGEST_BODY = 6
+
 Expression = cst.BaseExpression
 # The average, the current value, the average's factor (none for `lerp_`) and the value's.
 _Parts = tuple[Expression, Expression, Expression | None, Expression]
@@ -36,6 +38,8 @@ class Blend:
 def blend_in(loop: cst.For, context: Context) -> Blend | None:
     tree = context.tree
     statements = tree.within(loop.body, cst.Expr, cst.Assign, cst.AugAssign)
+    if len(statements) > _LONGEST_BODY:
+        return None  # an optimiser's update, of which an average is one part
     for statement, following in zip(statements, [*statements[1:], None], strict=False):
         pair = _two_statements(statement, following, context)
         if parts := pair or _one_statement(statement, context):
@@ -60,7 +64,8 @@ def _one_statement(statement: cst.CSTNode, context: Context) -> _Parts | None:
     match statement:
         case cst.Expr(value=cst.Call() as call) if method_name(call) == "lerp_":
             current, weight = argument(call, "end", 0), argument(call, "weight", 1)
-            return (receiver(call), current, None, weight) if current and weight else None
+            if current and weight and _is_parameter(current, context):
+                return receiver(call), current, None, weight
         case cst.Expr(value=cst.Call() as call) if method_name(call) == "add_":
             return _scaled_then_added(_scaling(receiver(call)), call, context)
         case cst.Expr(value=cst.Call(args=[arg]) as call) if method_name(call) == "copy_":

@@ -11,6 +11,7 @@ from detlint.analysis.names import Names
 from detlint.analysis.syntax import (
     argument,
     first_argument,
+    is_decorated,
     last_name,
     method_name,
     names,
@@ -81,7 +82,11 @@ class Calls:
     def method(self, owner: cst.ClassDef, name: str) -> cst.FunctionDef | None:
         for binding in self._names.members(owner, name):
             if isinstance(binding.site, cst.FunctionDef):
-                return binding.site
+                return (
+                    None
+                    if is_decorated(binding.site, "cached_property", "property")
+                    else binding.site
+                )
         return None
 
     def constructed(self, call: cst.Call) -> cst.ClassDef | None:
@@ -163,8 +168,8 @@ class Calls:
         return [call for label in labels for call in self._by_label.get(label, ())]
 
     def _binds_self(self, function: cst.FunctionDef) -> bool:
-        static = any(last_name(each.decorator) == "staticmethod" for each in function.decorators)
-        return self._tree.class_of(function) is not None and not static
+        is_method = self._tree.class_of(function) is not None
+        return is_method and not is_decorated(function, "staticmethod")
 
     def _bound_method(self, attribute: cst.Attribute) -> cst.FunctionDef | None:
         name = attribute.attr.value

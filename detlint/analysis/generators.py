@@ -14,6 +14,7 @@ from detlint.analysis.catalogue import Library
 from detlint.analysis.draws import Draw, Form
 from detlint.analysis.syntax import (
     argument,
+    decorator_names,
     dotted,
     has_unpacking,
     is_none,
@@ -97,7 +98,7 @@ def generator_parameter(node: cst.CSTNode, library: Library, context: Context) -
         if binding and value and catalogue.GENERATORS[value.maker or ""] is library:
             tests = context.heat.guards.tests_before(node)
             tested = (name.value for test in tests for name in context.tree.within(test, cst.Name))
-            return None if binding.name in tested else binding
+            return None if any(binding.name in each for each in tested) else binding
     return None
 
 
@@ -267,5 +268,4 @@ def _can_take(function: cst.FunctionDef, name: str, context: Context) -> bool:
     if owner and "torch.autograd.Function" in context.names.base_names(owner):
         return False
     plain = ("classmethod", "enable_grad", "inference_mode", "no_grad", "staticmethod")
-    decorators = [each.decorator for each in function.decorators]
-    return all(last_name(getattr(each, "func", each)) in plain for each in decorators)
+    return all(name in plain for name in decorator_names(function))

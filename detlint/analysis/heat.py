@@ -9,7 +9,7 @@ from detlint.analysis.bindings import Comprehension
 from detlint.analysis.guards import Guards
 from detlint.analysis.inference import Values
 from detlint.analysis.loops import Loop, Loops, Unit
-from detlint.analysis.syntax import dotted, last_name, names, parameters, words
+from detlint.analysis.syntax import dotted, is_decorated, names, parameters, words
 
 _STEP_METHODS = names(
     """compute_loss forward model_step on_after_backward on_before_optimizer_step on_step_end
@@ -18,7 +18,6 @@ _STEP_METHODS = names(
 )
 _STEPPING_CLASSES = ("Optimizer", "Scheduler", "SchedulerMixin")
 _CALLED_EACH_STEP = names("attn criterion denoiser loss")
-_RUN_ONCE = names("cache cached_property lru_cache")
 
 
 @dataclass(frozen=True)
@@ -72,15 +71,16 @@ class Heat:
         titles = [name, f"{owner.name.value}.{name}"] if owner else [name]
         if any(fnmatchcase(title, pattern) for title in titles for pattern in self._patterns):
             return Hot(Unit.STEP, f"since `hot-functions` names `{name}`")
-        decorators = [each.decorator for each in function.decorators]
-        if any(last_name(getattr(each, "func", each)) in _RUN_ONCE for each in decorators):
+        if is_decorated(function, "cache", "cached_property", "lru_cache"):
             return None
         if self._is_step_method(function, owner):
             return Hot(Unit.STEP, f"in `{name}`")
         for call in self._calls.callers(function) if name != "__init__" else ():
             if hot := self.of(call):
-                why = hot.why.partition(", which")[0]
-                return Hot(hot.unit, f"{why}, which calls `{name}`")
+                origin, indirect, _ = hot.why.partition(", which")
+                return Hot(
+                    hot.unit, f"{origin}, which {'leads to' if indirect else 'calls'} `{name}`"
+                )
         return None
 
     def _is_step_method(self, function: cst.FunctionDef, owner: cst.ClassDef | None) -> bool:
@@ -110,7 +110,7 @@ class Heat:
         named = (dotted(each) for each in self._loops.iterated(loop.iter))
         if source := next(filter(None, named), None):
             return f"the loop over `{source}`"
-        return f"the `for {dotted(loop.target)}` loop" if dotted(loop.target) else "this loop"
+        return f"the `for {dotted(loop.target)}` loop" if dotted(loop.target) else "a loop"
 
 
 def _within(inner: Hot | None, outer: Hot) -> Hot:

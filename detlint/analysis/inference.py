@@ -152,7 +152,7 @@ class Values:
         if label == "device":
             return known.DEVICE
         if definitions := self.names.definitions(node):
-            value = join(map(self.bound, definitions))
+            value = join(map(self.bound, self._lasting(definitions, node)))
             return known.UNKNOWN if value.kind is Kind.NONE else value
         base = self.of(node.value)
         if base.kind in (Kind.TENSOR, Kind.ARRAY):
@@ -164,6 +164,20 @@ class Values:
         if label in ("bias", "weight") and base.kind is Kind.MODULE:
             return _DEVICE_TENSOR
         return known.ON_HOST if base.on_host else known.UNKNOWN
+
+    def _lasting(self, definitions: list[Binding], read: cst.Attribute) -> list[Binding]:
+        """Another method sees an attribute as its setter left it, not as it was halfway."""
+        final: dict[int, Binding] = {}
+        for binding in definitions:
+            block = self.tree.parent(self.tree.parent(binding.site))
+            unconditional = block is getattr(binding.scope, "body", None)
+            if unconditional and not self.tree.contains(binding.scope, read):
+                final[id(binding.scope)] = binding
+        return [
+            each
+            for each in definitions
+            if self.tree.order(each.site) >= self.tree.order(final.get(id(each.scope), each).site)
+        ]
 
     def _indexed(self, node: cst.Subscript) -> Value:
         base = self.of(node.value)

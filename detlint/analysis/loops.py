@@ -161,11 +161,8 @@ class Loops:
         if method_name(call) == "step":  # a scheduler's or an environment's
             return bool(words(last_name(receiver(call))) & {"env", "envs"}) or len(call.args) > 2
         hints = words(last_name(call.func))
-        if (
-            self._names.instance_class(call.func)
-            or "forward" in hints
-            or hints >= {"next", "token"}
-        ):
+        calls_itself = self._values.roles.is_module(self._names.instance_class(call.func))
+        if calls_itself or "forward" in hints or hints >= {"next", "token"}:
             return True
         function = self._calls.target(call)
         if function and function.name.value == "forward":

@@ -8,7 +8,15 @@ import libcst as cst
 from detlint.analysis.bindings import COMPREHENSIONS, Binding, Bindings, Origin
 from detlint.analysis.catalogue import exported_by
 from detlint.analysis.reaching import Reach
-from detlint.analysis.syntax import dotted, is_none, last_name, literal, parameters, positional
+from detlint.analysis.syntax import (
+    dotted,
+    is_decorated,
+    is_none,
+    last_name,
+    literal,
+    parameters,
+    positional,
+)
 from detlint.analysis.tree import Tree
 
 Reference = cst.Name | cst.Attribute
@@ -97,7 +105,7 @@ class Names:
             return None
         if [param.name.value for param in parameters(method)[:1]] != [node.value]:
             return None
-        if any(last_name(each.decorator) == "staticmethod" for each in method.decorators):
+        if is_decorated(method, "staticmethod"):
             return None
         return self._tree.class_of(method)
 

@@ -11,6 +11,7 @@ from detlint.analysis.bindings import Comprehension
 from detlint.analysis.catalogue import DATA_LOADER
 from detlint.analysis.operations import ITERATION_WRAPPERS, PROGRESS_BARS
 from detlint.analysis.syntax import (
+    dotted,
     index_of,
     last_name,
     literal,
@@ -36,6 +37,7 @@ _MAKE_DATA = (
     | {DATA_LOADER, "pandas.concat"}
 )
 _SORTS = names("builtins.sorted natsort.natsorted numpy.sort numpy.unique")
+_ORDERLESS = names("max min sort sort_values unique")
 _LONGEST = 200
 
 DRAWS = "which item gets which random numbers"
@@ -61,13 +63,13 @@ def consequence_of_order(collection: cst.BaseExpression, context: Context) -> st
 
 
 def _is_sorted_in_place(value: cst.CSTNode, context: Context) -> bool:
-    """`files.sort()`, or `self.files = sorted(self.files)`, which other methods then see."""
+    """`files.sort()`, or `files = sorted(files)`."""
     if method_name(context.tree.call_on(value)) == "sort":
         return True
     taker = context.tree.call_taking(value)
     if taker is None or context.names.callee(taker) not in _SORTS:
         return False
-    return any("." in each.name for each in context.flow.stored_in(taker))
+    return any(each.name == dotted(value) for each in context.flow.stored_in(taker))
 
 
 def _outcomes(value: cst.CSTNode, context: Context) -> Iterator[str | cst.CSTNode]:
@@ -103,7 +105,9 @@ def _as_argument(
     if context.draws.at(call):
         yield DRAWS
     elif callee in _MAKE_DATA:
-        if last_name(context.tree.operation_on(call)) not in ("max", "min", "sort", "unique"):
+        # Without torch or a draw in the file, it is as likely an index or a report.
+        for_training = "torch" in context.names.imported_packages or context.draws.all()
+        if for_training and last_name(context.tree.operation_on(call)) not in _ORDERLESS:
             yield DATA
     elif callee in _KEEP_ORDER or label in PROGRESS_BARS:
         yield call

@@ -179,7 +179,8 @@ class Results:
         if callee in CONVERTERS or name in ops.SAME_DTYPE:
             source = first.item() if first.kind is Kind.SEQUENCE else first
             return replace(known.ARRAY, dtype=source.dtype, maker=source.maker, small=first.small)
-        return replace(known.ARRAY, maker=callee)
+        default = "float64" if name in ("empty", "linspace", "ones", "zeros") else None
+        return replace(known.ARRAY, dtype=default, maker=callee)
 
     def _place(self, device: cst.BaseExpression | None) -> Place:
         return self._values.conversions.place(device) if device else Place.HOST
@@ -234,6 +235,8 @@ class Results:
         name, base = method_name(call), self._of(receiver(call))
         if base.kind is Kind.GENERATOR:
             return base if name == "manual_seed" else known.ON_HOST
+        if name in ("reset", "step") and words(last_name(receiver(call))) & {"env", "envs"}:
+            return known.ON_HOST
         if name in ("parameters", "buffers"):
             return container(_DEVICE_TENSOR)
         if name in ("named_parameters", "named_buffers"):

@@ -3,17 +3,14 @@
 import libcst as cst
 
 from detlint.analysis.names import Names
-from detlint.analysis.syntax import last_name, names, words
+from detlint.analysis.syntax import last_name, literal, names, words
 from detlint.analysis.tree import Tree
 
 _MODULE_BASES = ("Module", "PreTrainedModel", "ModelMixin", "torch.nn.Sequential")
 _DATA_METHODS = names("__getitem__ __getitems__ __iter__")
 _CONSTRUCTORS = names("__init__ __new__ __post_init__ configure_optimizers")
 _SET_UP_WORDS = names("convert export init initialize load prepare reset save setup")
-_EVALUATION_WORDS = names(
-    """eval evaluate evaluation infer inference predict preview test val valid validate validation
-    visualise visualize"""
-)
+_INCIDENTAL_WORDS = names("backoff colors colours delay dummy example name port sleep suffix wait")
 
 
 class Roles:
@@ -62,5 +59,16 @@ class Roles:
         name = function.name.value if function else ""
         return name in _CONSTRUCTORS or bool(words(name) & _SET_UP_WORDS)
 
-    def is_evaluation(self, function: cst.FunctionDef | None) -> bool:
-        return function is not None and bool(words(function.name.value) & _EVALUATION_WORDS)
+    def is_incidental(self, value: cst.CSTNode) -> bool:
+        """Whether a random value becomes a name, a delay or the like, which no result depends on."""
+        holder: cst.CSTNode | None = self._tree.enclosing(
+            value, cst.Assign, cst.DictElement, cst.Expr
+        )
+        match holder:
+            case cst.Assign(targets=[first, *_]):
+                label = last_name(first.target)
+            case cst.DictElement():
+                label = str(literal(holder.key))
+            case _:
+                return self._names.callee(getattr(holder, "value", None)) == "time.sleep"
+        return bool(words(label) & _INCIDENTAL_WORDS) or label.endswith(("run_id", "session_id"))

@@ -119,6 +119,16 @@ def parameters(function: cst.FunctionDef | cst.Lambda) -> list[cst.Param]:
     return [*params.posonly_params, *params.params, *params.kwonly_params]
 
 
+def decorator_names(function: cst.FunctionDef) -> list[str]:
+    """`no_grad` for both `@torch.no_grad` and `@torch.no_grad()`."""
+    given = (each.decorator for each in function.decorators)
+    return [last_name(each.func if isinstance(each, cst.Call) else each) for each in given]
+
+
+def is_decorated(function: cst.FunctionDef, *decorators: str) -> bool:
+    return any(name in decorators for name in decorator_names(function))
+
+
 def final_statement(block: cst.BaseSuite) -> cst.CSTNode:
     last = block.body[-1]
     return last.body[-1] if isinstance(last, cst.SimpleStatementLine) else last

@@ -13,14 +13,11 @@ from detlint.analysis.catalogue import DATA_LOADER, Library
 from detlint.analysis.draws import Draw, Form
 from detlint.analysis.generators import given_generator
 from detlint.analysis.loaders import fetch_method, has_workers
-from detlint.analysis.syntax import argument, dotted, last_name, method_name, names, words
+from detlint.analysis.syntax import argument, dotted, last_name, method_name
 from detlint.analysis.weights import initialises_weights, overwrites_weights
 
 if TYPE_CHECKING:
     from detlint.analysis.context import Context
-
-# A draw that ends up in a variable so named has no bearing on results.
-_INCIDENTAL_WORDS = names("backoff color colors colour delay id name port sleep suffix tag wait")
 
 
 @dataclass(frozen=True)
@@ -90,10 +87,7 @@ class Timeline:
             return self.trains
         if context.seedings.is_fallback(call) or given_generator(draw, context):
             return False
-        statement = context.tree.enclosing(call, cst.Assign, cst.Expr)
-        if isinstance(statement, cst.Assign):
-            return not words(last_name(statement.targets[0].target)) & _INCIDENTAL_WORDS
-        return context.names.callee(getattr(statement, "value", None)) != "time.sleep"
+        return not context.roles.is_incidental(call)
 
     def _overwritten_after(self, position: int) -> bool:
         return position < self._last_overwrite
@@ -111,11 +105,16 @@ class Timeline:
                     last = position
         return last
 
+    @cached_property
+    def has_main_guard(self) -> bool:
+        statements = self._context.tree.module.body
+        return any(_is_main_guard(each.test) for each in statements if isinstance(each, cst.If))
+
     def _is_script(self) -> bool:
         """Whether running the file does work, where importing a library only defines things."""
         context = self._context
         tree = context.tree
-        if any(_is_main_guard(each.test) for each in tree.module.body if isinstance(each, cst.If)):
+        if self.has_main_guard:
             return not context.calls.to("unittest.main", "pytest.main")
         return any(
             context.loops.is_training_call(call)

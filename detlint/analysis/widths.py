@@ -44,7 +44,8 @@ def narrower_source(cast: Cast, journey: Journey, context: Context) -> Narrow | 
         return None
     if source.dtype:
         return Narrow(source.dtype) if BYTES[source.dtype] < BYTES[cast.dtype] else None
-    if "float" in cast.dtype and _holds_pixels(cast, context):
+    from_python = context.names.callee(cast.call).startswith("torch.") and not source.on_host
+    if "float" in cast.dtype and not from_python and _holds_pixels(cast, context):
         return Narrow("uint8")
     if cast.dtype == "int64" and source.maker in STORED_ARRAYS:
         return Narrow(None)  # stored 64-bit integers would need no cast
@@ -83,6 +84,8 @@ def _earlier_forms(data: cst.BaseExpression, context: Context) -> list[cst.CSTNo
         if len(forms) < _NEARBY and not context.values.of(form).dtype:
             inner = _rearranged(form, context)
             earlier = [inner] if inner else context.flow.sources(form)
+            if isinstance(form, cst.List):
+                earlier = [element.value for element in form.elements]
             forms += [each for each in earlier if each not in forms]
     return forms
 

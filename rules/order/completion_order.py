@@ -33,7 +33,7 @@ class CompletionOrder(Rule):
             return torch.stack([each.result() for each in as_completed(futures)])  # here
         """,
         """
-        import numpy as np
+        import numpy as np, torch
         def features(pool, paths):
             return np.concatenate(list(pool.imap_unordered(extract, paths)))  # here
         """,

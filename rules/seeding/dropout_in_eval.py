@@ -4,7 +4,14 @@ import libcst as cst
 
 from detlint.analysis.catalogue import DROPOUT_FUNCTIONS
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import argument, has_unpacking, last_name, parameters, words
+from detlint.analysis.syntax import (
+    argument,
+    has_unpacking,
+    is_decorated,
+    last_name,
+    parameters,
+    words,
+)
 from detlint.rule import Finding, Fix, Rule
 
 _ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
@@ -133,9 +140,7 @@ def _knows_mode(
 ) -> bool:
     """Whether the mode may already decide the rate, or whether the call runs at all."""
     tree = context.tree
-    if method.name.value == "training_step" or any(
-        last_name(d.decorator) == "staticmethod" for d in method.decorators
-    ):
+    if method.name.value == "training_step" or is_decorated(method, "staticmethod"):
         return True
     parts = context.flow.ingredients(rate) if rate else []
     if rate and context.flow.constant(rate) == 0:

@@ -54,12 +54,21 @@ class UnseededGenerator(Rule):
             call = seeding.call
             if seeding.generator is not call or call.args or not never_seeded(call, context):
                 continue
+            if _has_no_bearing(call, context):
+                continue
             if not _is_replaced(call, context) and not _is_unused_default(call, context):
                 yield Finding(
                     call,
                     f"{seeding.label} seeds itself from the system, so each run draws other values",
                     help="pass it a seed; seeding the global generators does not reach it",
                 )
+
+
+def _has_no_bearing(generator: cst.Call, context: Context) -> bool:
+    """It makes a name or a delay, or it is a library's variable that nothing reads."""
+    unread = context.flow.stored_in(generator) and len(context.flow.carriers(generator)) == 1
+    in_library = not context.tree.function_of(generator) and context.tree.all(cst.FunctionDef)
+    return bool(unread and in_library) or context.roles.is_incidental(generator)
 
 
 def _is_replaced(generator: cst.Call, context: Context) -> bool:

@@ -127,13 +127,13 @@ class UnseededLibrary(Rule):
 
 
 def _means_to_be_reproducible(context: Context) -> bool:
-    """A model's file that tries its shapes on random input does not."""
+    """A library's file that shows off its classes on random input does not."""
     timeline = context.timeline
     if not timeline.events or any(context.seedings.may_seed(each.call) for each in timeline.events):
         return False
     if timeline.trains or context.seedings.all():
         return True
-    return not any(map(context.roles.is_module, context.tree.all(cst.ClassDef)))
+    return not (timeline.has_main_guard and context.tree.all(cst.ClassDef))
 
 
 def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:

@@ -1,0 +1,121 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context
+from detlint.analysis.syntax import argument, first_argument, last_name, names, receiver
+from detlint.rule import Finding, Rule
+
+_ALWAYS, _NEVER = (0, 0), (999, 0)
+# The operations that `torch.use_deterministic_algorithms` lists, each with the first release that
+# we know to have a deterministic form. The lists of 2.8, 2.13 and 2.14 were compared.
+DETERMINISTIC_SINCE = {
+    **dict.fromkeys(
+        names(
+            """ReplicationPad1d ReplicationPad2d ReplicationPad3d index_add index_copy index_put
+            index_select repeat_interleave scatter_add scatter_reduce gather"""
+        ),
+        _ALWAYS,
+    ),
+    **dict.fromkeys(
+        names(
+            """AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool2d AvgPool3d CTCLoss
+            FractionalMaxPool2d FractionalMaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d
+            ReflectionPad1d ReflectionPad2d ReflectionPad3d bincount grid_sample histc
+            interpolate put"""
+        ),
+        _NEVER,
+    ),
+    "MaxPool3d": (2, 13),
+    "cumsum": (2, 14),
+    "kthvalue": _NEVER,
+}
+UNLISTED_SINCE = {"kthvalue": (2, 13)}
+_SMOOTH_MODES: tuple[object, ...] = ("bicubic", "bilinear", "linear", "trilinear")
+# `adaptive_avg_pool2d`, `scatter_add_` and `Upsample` are spellings of listed operations.
+_LISTED = {name.replace("_", "").lower(): name for name in DETERMINISTIC_SINCE}
+_LISTED["upsample"] = "interpolate"
+
+
+class NondeterministicKernel(Rule):
+    """An operation is one that torch lists as nondeterministic on CUDA.
+
+    Why it matters: these kernels, or their gradients, add in no fixed order, so the last bits differ
+    between runs and training drifts apart. Most models hold some, and whether one matters depends
+    on its inputs, so the rule is opt-in: `extend-select = ["DET406"]`.
+
+    In a file that calls `torch.use_deterministic_algorithms`, only the operations that have no
+    deterministic form in `torch-version` are reported.
+    """
+
+    code = "DET406"
+    name = "nondeterministic-kernel"
+    opt_in = True
+
+    flagged = (
+        """
+        import torch
+        def pool(messages, index, size):
+            return messages.new_zeros(size).scatter_add_(0, index, messages)  # here
+        """,
+        """
+        import torch
+        torch.use_deterministic_algorithms(True)
+        up = torch.nn.Upsample(scale_factor=2, mode="bilinear")  # here
+        """,
+    )
+    clean = (
+        """
+        import torch
+        torch.use_deterministic_algorithms(True)
+        def pool(messages, index, size):
+            return messages.new_zeros(size).scatter_add_(0, index, messages)
+        """,
+        "import torch\nup = torch.nn.Upsample(scale_factor=2, mode='nearest')",
+        "import torch\npool = torch.nn.AdaptiveAvgPool2d(1)",
+        "import torch\ndef f(x, queue):\n    queue.put(torch.bincount(x))",
+        "import torch\ndef f():\n    return torch.rand(9).cumsum(0)",
+    )
+
+    def check(self, context: Context) -> Iterator[Finding]:
+        strict = bool(context.calls.to("torch.use_deterministic_algorithms"))
+        version = context.options.torch_version
+        for call in context.tree.all(cst.Call):
+            name = _LISTED.get(last_name(call.func).replace("_", "").lower())
+            if name is None or version >= UNLISTED_SINCE.get(name, _NEVER):
+                continue
+            curable = version >= DETERMINISTIC_SINCE[name]
+            if _is_torch_on_device(call, context) and _applies(name, call, context):
+                action = "call `torch.use_deterministic_algorithms(True)`"
+                if not (curable and strict):
+                    yield Finding(
+                        call,
+                        f"`{name}` or its gradient can round differently on each run on CUDA",
+                        help=action if curable else "use another operation; this has no exact form",
+                    )
+
+
+def _is_torch_on_device(call: cst.Call, context: Context) -> bool:
+    if callee := context.names.callee(call):
+        is_torch = callee.startswith("torch.") and not callee.startswith("torch.distributed.")
+        return is_torch and not (callee[-1].islower() and _on_host(first_argument(call), context))
+    method = isinstance(call.func, cst.Attribute)
+    return method and context.values.of(receiver(call)).is_device_tensor
+
+
+def _on_host(node: cst.BaseExpression | None, context: Context) -> bool:
+    value = context.values.of(node)
+    return value.is_tensor and value.on_host
+
+
+def _applies(name: str, call: cst.Call, context: Context) -> bool:
+    """The conditions that torch's list attaches, where the call shows them."""
+    if name == "interpolate":
+        return context.flow.constant(argument(call, "mode")) in _SMOOTH_MODES
+    if name == "bincount":
+        return argument(call, "weights", int(bool(context.names.callee(call)))) is not None
+    if name.startswith("AdaptiveAvg"):  # to a size of 1 it is a plain mean
+        sizes = context.tree.within(call.args[-1], cst.Integer) if call.args else []
+        return not sizes or any(size.value != "1" for size in sizes)
+    data = first_argument(call) if context.names.callee(call) else receiver(call)
+    return name != "cumsum" or context.values.of(data).dtype not in ("bool", "int32", "int64")
