@@ -3,7 +3,7 @@
   description: Find unseeded draws, host syncs and wasteful transfers in PyTorch code.
   entry: detlint check --force-exclude
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   require_serial: true # it uses all cores itself
 
 - id: detlint-fix
@@ -11,5 +11,5 @@
   description: The same, after applying the fixes that change no value.
   entry: detlint check --force-exclude --fix
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   require_serial: true

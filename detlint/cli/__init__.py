@@ -1,13 +1,14 @@
 """The `detlint` command. Each subcommand imports its machinery only when it runs."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
 import typer
 
 from detlint import __version__
-from detlint.cli import check, explain, runtime_commands
+from detlint.cli import check, explain, runtime_commands, server
 from detlint.errors import DetlintError
 from detlint.output.terminal import print_error
 
@@ -38,6 +39,7 @@ def _root(
 
 app.command()(check.check)
 app.command()(explain.explain)
+app.command()(server.server)
 runtime_commands.register(app)
 
 
@@ -50,3 +52,17 @@ def main() -> None:
     except DetlintError as error:
         print_error(str(error))
         sys.exit(2)
+    except OSError as error:  # a full disk, or a current folder that has been deleted
+        print_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(2)
+    finally:
+        _flush_or_discard_output()
+
+
+def _flush_or_discard_output() -> None:
+    """Python would otherwise fail at exit, with a message, over what a closed pipe left unsent."""
+    try:
+        if sys.stdout and not sys.stdout.closed:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

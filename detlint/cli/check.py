@@ -1,6 +1,7 @@
 """`detlint check`."""
 
 import sys
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,16 +9,25 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from detlint.output.terminal import Painter, plural, print_error
+from detlint.cli.explain import complete_code
+from detlint.errors import DetlintError
+from detlint.output.terminal import plural, print_error, printable
 
 if TYPE_CHECKING:
-    from detlint.lint.runner import FileResult
+    from detlint.lint.baseline import Baseline
+    from detlint.lint.runner import FileResult, RunOptions
+    from detlint.lint.settings import SettingsFinder
+
+_STDIN = Path("-")
 
 
 class Format(str, Enum):
     FULL = "full"
     CONCISE = "concise"
     JSON = "json"
+    SARIF = "sarif"
+    GITHUB = "github"
+    GITLAB = "gitlab"
 
 
 class Level(str, Enum):
@@ -28,90 +38,150 @@ class Level(str, Enum):
 Codes = list[str] | None
 
 
+def _codes(help: str) -> object:
+    return Option(metavar="CODES", help=help, autocompletion=complete_code)
+
+
+def _file(help: str) -> object:
+    return Option(metavar="FILE", help=help, readable=False)
+
+
 def check(
-    paths: Annotated[list[Path] | None, Argument(help="Files and folders. [default: .]")] = None,
+    paths: Annotated[
+        list[Path] | None,
+        Argument(help="Files and folders, or - for stdin. [default: .]", readable=False),
+    ] = None,
     fix: Annotated[bool, Option("--fix", help="Apply the fixes that change no value.")] = False,
     unsafe_fixes: Annotated[
         bool, Option("--unsafe-fixes", help="Include the fixes that may change results.")
     ] = False,
     diff: Annotated[bool, Option("--diff", help="Print the fixes; change no file.")] = False,
-    select: Annotated[Codes, Option(metavar="CODES", help="Run only these: DET1,DET201.")] = None,
-    extend_select: Annotated[Codes, Option(metavar="CODES", help="Run these too.")] = None,
-    ignore: Annotated[Codes, Option(metavar="CODES", help="Do not run these.")] = None,
+    select: Annotated[Codes, _codes("Run only these rules: DET1,DET201.")] = None,
+    extend_select: Annotated[Codes, _codes("Run these rules too.")] = None,
+    ignore: Annotated[Codes, _codes("Do not run these rules.")] = None,
     fail_on: Annotated[Level, Option(help="The lowest level that exits 1.")] = Level.WARNING,
     exit_zero: Annotated[bool, Option("--exit-zero", help="Exit 0 despite findings.")] = False,
     output_format: Annotated[Format, Option(help="How to print the findings.")] = Format.FULL,
+    statistics: Annotated[bool, Option("--statistics", help="Count findings by rule.")] = False,
+    baseline: Annotated[Path | None, _file("Report only the findings that it lacks.")] = None,
+    update_baseline: Annotated[
+        bool, Option("--update-baseline", help="Write today's findings to the baseline.")
+    ] = False,
     isolated: Annotated[bool, Option("--isolated", help="Read no settings file.")] = False,
-    no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write it.")] = False,
+    no_cache: Annotated[bool, Option("--no-cache", help="Read and write no cache.")] = False,
     force_exclude: Annotated[
         bool, Option("--force-exclude", help="Apply excludes to the paths named here too.")
     ] = False,
+    stdin_filename: Annotated[Path | None, _file("Check stdin as if it were this file.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="Processes. [default: all cores]")] = None,
 ) -> None:
     """Find unseeded draws, host syncs and wasteful transfers, without running the code."""
-    from detlint.lint.discovery import Discovery
-    from detlint.lint.runner import Mode, RunOptions, run
+    from detlint.lint.baseline import Baseline
+    from detlint.lint.runner import Mode, RunOptions
     from detlint.lint.settings import Overrides, SettingsFinder
+    from detlint.output.check_report import print_diffs, print_findings
 
+    piped = stdin_filename or (_STDIN if paths and _STDIN in paths else None)
+    formatted = output_format not in (Format.FULL, Format.CONCISE)
+    _reject(
+        {
+            "standard input cannot be checked together with paths": piped
+            and set(paths or ()) - {_STDIN},
+            "--update-baseline needs --baseline FILE": update_baseline and not baseline,
+            "--update-baseline only writes the baseline, from files: run it on its own": (
+                update_baseline and (fix or diff or statistics or formatted or piped)
+            ),
+            "--diff prints a patch, so it takes no other format": diff
+            and (statistics or formatted),
+            "--statistics prints text or json": (
+                statistics and formatted and output_format is not Format.JSON
+            ),
+        }
+    )
     chosen = _split(select) if select else None
     finder = SettingsFinder(
         Overrides(chosen, _split(extend_select), _split(ignore), isolated, force_exclude)
     )
-    discovery = Discovery(finder)
-    files = discovery.files(paths or [Path()])
+    known = Baseline(baseline, must_exist=not update_baseline) if baseline else None
     mode = Mode.DIFF if diff else Mode.FIX if fix else Mode.CHECK
-    results = run(files, finder, RunOptions(mode, unsafe_fixes, not no_cache, jobs))
-
-    errors = [*discovery.errors, *(error for result in results for error in result.errors)]
-    if diff:
-        failed = _print_diffs(results)
+    options = RunOptions(mode, unsafe_fixes, not no_cache, jobs, None if update_baseline else known)
+    errors: list[str] = []
+    if piped:
+        results = _check_stdin(piped, finder, options)
     else:
-        _print_findings(results, output_format, unsafe_fixes, complete=not errors)
-        levels = {each.severity for result in results for each in result.diagnostics}
-        failed = bool(levels & {"error", fail_on.value})
+        results, errors = _check_paths(paths or [Path()], finder, options)
+    errors += [error for result in results for error in result.errors]
+
+    with suppress(BrokenPipeError):  # `| head` changes no verdict
+        if known and update_baseline:
+            _update(known, results)
+        elif diff:
+            print_diffs(results)
+        else:
+            print_findings(
+                results,
+                errors,
+                sys.stderr if piped and fix else sys.stdout,
+                output_format=output_format.value,
+                statistics=statistics,
+                unsafe_fixes=unsafe_fixes,
+            )
+        sys.stdout.flush()
     for error in errors:
         print_error(error)
-    raise typer.Exit(2 if errors else int(failed and not exit_zero))
+    failed = _fails(results, fail_on, diff=diff) and not (exit_zero or update_baseline)
+    raise typer.Exit(2 if errors else int(failed))
+
+
+def _reject(conflicts: dict[str, object]) -> None:
+    for message, applies in conflicts.items():
+        if applies:
+            raise DetlintError(message)
 
 
 def _split(given: Codes) -> list[str]:
-    return [code for each in given or () for code in each.split(",") if code.strip()]
+    """An empty value stays, to be refused: `--select "$UNSET"` must not pass everything."""
+    return [code for each in given or () for code in each.strip(", ").split(",")]
 
 
-def _print_findings(
-    results: "list[FileResult]", output_format: Format, unsafe_fixes: bool, *, complete: bool
-) -> None:
-    from detlint.output import findings
+def _check_paths(
+    paths: list[Path], finder: "SettingsFinder", options: "RunOptions"
+) -> "tuple[list[FileResult], list[str]]":
+    from detlint.lint.discovery import Discovery
+    from detlint.lint.runner import run
+
+    discovery = Discovery(finder)
+    return run(discovery.files(paths), finder, options), discovery.errors
+
+
+def _check_stdin(path: Path, finder: "SettingsFinder", options: "RunOptions") -> "list[FileResult]":
+    """With `--fix` it is a filter: the whole file goes to standard output, fixed or not."""
+    from detlint.lint.runner import Mode, run_on_content
+
+    content = sys.stdin.buffer.read() if sys.stdin else b""
+    results = []
+    try:
+        if not finder.excludes(path, forced_only=True):
+            results.append(run_on_content(path, content, finder, options))
+    finally:
+        if options.mode is Mode.FIX:
+            change = results[0].change if results else None
+            sys.stdout.buffer.write(change[1] if change else content)
+    return results
+
+
+def _update(baseline: "Baseline", results: "list[FileResult]") -> None:
+    from detlint.lint.baseline import FileFindings
+
+    count = baseline.update([FileFindings(r.path, r.codes, r.diagnostics) for r in results])
+    print(f"{printable(baseline.name)} now holds {plural(count, 'finding')}.")
+
+
+def _fails(results: "list[FileResult]", fail_on: Level, *, diff: bool) -> bool:
+    from detlint.lint.selection import UNREADABLE_FILE
 
     diagnostics = [each for result in results for each in result.diagnostics]
-    if output_format is Format.JSON:
-        print(findings.as_json(diagnostics))
-        return
-    paint = Painter.for_stream(sys.stdout)
-    render = findings.full if output_format is Format.FULL else findings.concise
-    for diagnostic in diagnostics:
-        print(render(diagnostic, paint))
-    fixed = sum(result.fixed for result in results)
-    if diagnostics or fixed or complete:
-        print(
-            findings.summary(
-                diagnostics, files=len(results), fixed=fixed, unsafe_fixes=unsafe_fixes
-            )
-        )
-
-
-def _print_diffs(results: "list[FileResult]") -> bool:
-    """Returns whether anything would change, or could not be read."""
-    from detlint.lint.selection import UNREADABLE_FILE
-    from detlint.output import findings
-
-    paint = Painter.for_stream(sys.stdout) if sys.stdout.isatty() else None
-    for result in results:
-        if result.change:
-            sys.stdout.writelines(findings.unified_diff(result.filename, *result.change, paint))
-    skipped = [d for result in results for d in result.diagnostics if d.code == UNREADABLE_FILE]
-    for diagnostic in skipped:
-        print(findings.concise(diagnostic, Painter.for_stream(sys.stderr)), file=sys.stderr)
-    fixed = sum(result.fixed for result in results)
-    print(f"Would fix {plural(fixed, 'finding')}.", file=sys.stderr)
-    return bool(fixed or skipped)
+    if diff:
+        unread = any(each.code == UNREADABLE_FILE for each in diagnostics)
+        return unread or any(result.fixed for result in results)
+    return any(each.severity in ("error", fail_on.value) for each in diagnostics)

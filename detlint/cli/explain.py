@@ -8,8 +8,17 @@ import typer
 from detlint.output.terminal import Painter
 
 
+def complete_code(incomplete: str) -> list[tuple[str, str]]:
+    from detlint.rules import all_rules
+
+    return [(code, rule.name) for code, rule in all_rules().items() if code.startswith(incomplete)]
+
+
 def explain(
-    code: Annotated[str | None, typer.Argument(help="A code, a family or a rule's name.")] = None,
+    code: Annotated[
+        str | None,
+        typer.Argument(help="A code, a family or a rule's name.", autocompletion=complete_code),
+    ] = None,
 ) -> None:
     """Explain one rule, or list them all."""
     from detlint.lint.selection import normalise

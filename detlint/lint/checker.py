@@ -1,19 +1,27 @@
 """Runs the selected rules on one text. The command, the fixer and the editor all come here."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 
 import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.positions import Span
-from detlint.lint.diagnostic import Diagnostic, Location, Suggestion, TextEdit
+from detlint.lint import limits
+from detlint.lint.diagnostic import Diagnostic, Identity, Location, Suggestion, TextEdit
+from detlint.lint.documents import document_for
+from detlint.lint.identity import digest
+from detlint.lint.lexing import logical_lines
 from detlint.lint.parsing import on_deep_stack, parse
 from detlint.lint.selection import UNREADABLE_FILE, UNUSED_SUPPRESSION
 from detlint.lint.settings import Profile
-from detlint.lint.source import Lines, UnreadableError, with_plain_newlines
+from detlint.lint.source import Lines, UnreadableError
 from detlint.lint.suppressions import Suppressions
 from detlint.rule import Finding, Fix, Rule
 from detlint.rules import all_rules
+
+_LONGEST_SOURCE_LINE = 2_000
+_SCOPES = (cst.ClassDef, cst.FunctionDef)
 
 
 @dataclass
@@ -24,27 +32,58 @@ class Checked:
 
 
 def check_text(text: str, filename: str, profile: Profile) -> Checked:
+    """`text` is Python, or a notebook's JSON if `filename` says so."""
     try:
-        return on_deep_stack(lambda: _FileCheck(text, filename, profile).run())
+        return on_deep_stack(lambda: _check_document(text, filename, profile))
     except UnreadableError as error:
-        return unreadable(error, filename, profile, Lines(text).line(error.location.row))
+        return unreadable(error, filename, profile, text)
+    except MemoryError:
+        return unreadable(limits.too_large("memory holds"), filename, profile)
+    except Exception as error:
+        return Checked(errors=[_bug(filename, "the check", error)], readable=False)
 
 
-def unreadable(error: UnreadableError, filename: str, profile: Profile, line: str = "") -> Checked:
-    rule, start = all_rules()[UNREADABLE_FILE], error.location
-    end = Location(start.row, start.column + (start.column <= len(line)))
+def unreadable(error: UnreadableError, filename: str, profile: Profile, text: str = "") -> Checked:
+    rule, lines = all_rules()[UNREADABLE_FILE], Lines(text)
+    start = min(error.location, lines.end) if text else error.location
+    line = lines.line(start.row)
     diagnostic = Diagnostic(
-        rule.code, rule.name, rule.severity, str(error), error.help, filename, start, end, line
+        code=rule.code,
+        name=rule.name,
+        severity=rule.severity,
+        message=str(error),
+        help=error.help,
+        filename=filename,
+        location=start,
+        end_location=Location(start.row, start.column + (start.column <= len(line))),
+        source_line=line[:_LONGEST_SOURCE_LINE],
+        identity=Identity("", "", ""),  # a file has at most one
     )
     return Checked([diagnostic] if rule.code in profile.codes else [], readable=False)
 
 
-class _FileCheck:
+def _bug(filename: str, part: str, error: Exception) -> str:
+    return f"{filename}: {part} failed, which is a bug in detlint: {error!r}"
+
+
+def _check_document(text: str, filename: str, profile: Profile) -> Checked:
+    document = document_for(text, filename)
+    try:
+        checked = _ModuleCheck(document.python, filename, profile).run()
+    except UnreadableError as error:
+        checked = unreadable(error, filename, profile, document.python)
+    placed = map(document.placed, checked.diagnostics)
+    checked.diagnostics = sorted(placed, key=lambda diagnostic: diagnostic.sort_key)
+    return checked
+
+
+class _ModuleCheck:
     def __init__(self, text: str, filename: str, profile: Profile) -> None:
-        plain = with_plain_newlines(text)
-        self._filename, self._profile = filename, profile
-        self._saved_lines, self._lines = Lines(text), Lines(plain)
-        self._context = Context(parse(plain), plain, profile.options)
+        limits.enforce_size(text)
+        self._statements = logical_lines(text)
+        limits.enforce_nesting(text, self._statements)
+        self._filename, self._profile, self._lines = filename, profile, Lines(text)
+        self._context = Context(parse(text), text, profile.options)
         self._suppressions = Suppressions(self._context.editor, self._lines)
         self._result = Checked()
 
@@ -52,7 +91,6 @@ class _FileCheck:
         self._report(self._findings())
         if UNUSED_SUPPRESSION in self._profile.codes and not self._result.errors:
             self._report_unused_suppressions()
-        self._result.diagnostics.sort(key=lambda diagnostic: diagnostic.sort_key)
         return self._result
 
     def _findings(self) -> list[tuple[Rule, Finding]]:
@@ -62,9 +100,7 @@ class _FileCheck:
                 for finding in rule.check(self._context) if code in self._profile.codes else ():
                     found.setdefault((code, id(finding.node)), (rule, finding))
             except Exception as error:  # one broken rule must not cost the user the others
-                self._result.errors.append(
-                    f"{self._filename}: {code} failed, which is a bug in detlint: {error!r}"
-                )
+                self._result.errors.append(_bug(self._filename, code, error))
         return list(found.values())
 
     def _report(self, findings: list[tuple[Rule, Finding]]) -> None:
@@ -76,10 +112,10 @@ class _FileCheck:
         for rule, finding in findings:
             key, span = id(finding.node), self._span(finding.node)
             codes = {rule.code, *([plain[key]] if key in plain and key in replaced else [])}
-            first, last = (self._lines.location(offset).row for offset in span)
-            hidden = self._suppressions.hide(codes, range(first, last + 1))
+            hidden = self._suppressions.hide(codes, self._rows_for_comments(span))
             if not hidden and not (rule.code.startswith("DET1") and key in replaced):
-                self._add(rule, span, finding.message, finding.help, finding.fix)
+                scope = self._scope(finding.node)
+                self._add(rule, span, finding.message, finding.help, finding.fix, scope)
 
     def _span(self, node: cst.CSTNode) -> Span:
         """A loop is marked by its first line, not by all of its body."""
@@ -88,14 +124,31 @@ class _FileCheck:
             return Span(editor.span(node).start, editor.outer_span(node.iter).end)
         return editor.span(node)
 
+    def _statement_at(self, offset: int) -> Span:
+        index = bisect_right(self._statements, offset, key=lambda each: each[0]) - 1
+        return Span(*self._statements[index])
+
+    def _rows_for_comments(self, span: Span) -> list[int]:
+        """A formatter that splits a line leaves its comment at the end of the statement."""
+        offsets = (*span, self._statement_at(span.start).end)
+        first, last, final = (self._lines.location(offset).row for offset in offsets)
+        return [*range(first, last + 1), final]
+
+    def _scope(self, node: cst.CSTNode) -> str:
+        around = (parent for _, parent in self._context.tree.lineage(node))
+        names = [each.name.value for each in around if isinstance(each, _SCOPES)]
+        return ".".join(reversed(names))
+
     def _report_unused_suppressions(self) -> None:
-        for span, entries, fix in self._suppressions.unused(self._profile.codes):
-            what = f"no {' or '.join(entries)} finding" if entries else "no finding"
-            message = f"this line has {what} to ignore, so the comment could hide a future one"
+        for span, message, fix in self._suppressions.unused(self._profile.codes):
             self._add(all_rules()[UNUSED_SUPPRESSION], span, message, fix.message.lower(), fix)
 
-    def _add(self, rule: Rule, span: Span, message: str, help: str, fix: Fix | None) -> None:
+    def _add(
+        self, rule: Rule, span: Span, message: str, help: str, fix: Fix | None, scope: str = ""
+    ) -> None:
         start, end = map(self._lines.location, span)
+        statement = self._lines.text[slice(*self._statement_at(span.start))]
+        expression = self._lines.text[slice(*span)].removeprefix("#")
         self._result.diagnostics.append(
             Diagnostic(
                 code=rule.code,
@@ -106,15 +159,15 @@ class _FileCheck:
                 filename=self._filename,
                 location=start,
                 end_location=end,
-                source_line=self._lines.line(start.row),
+                source_line=self._lines.line(start.row)[:_LONGEST_SOURCE_LINE],
+                identity=Identity(scope, digest(statement), digest(expression)),
                 fix=self._suggestion(fix) if fix else None,
             )
         )
 
     def _suggestion(self, fix: Fix) -> Suggestion:
-        edits = []
-        for edit in sorted(fix.edits, key=lambda edit: (edit.start, edit.end)):
-            start, end = self._lines.location(edit.start), self._lines.location(edit.end)
-            content = edit.content.replace("\n", self._saved_lines.ending(start.row))
-            edits.append(TextEdit(start, end, content))
+        edits = (
+            TextEdit(self._lines.location(edit.start), self._lines.location(edit.end), edit.content)
+            for edit in sorted(fix.edits, key=lambda edit: (edit.start, edit.end))
+        )
         return Suggestion("safe" if fix.safe else "unsafe", fix.message, tuple(edits))

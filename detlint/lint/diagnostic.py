@@ -13,6 +13,14 @@ class Location(NamedTuple):
     column: int
 
 
+class Identity(NamedTuple):
+    """What stays the same about a finding when lines move and code is reformatted."""
+
+    scope: str  # `Class.method`
+    statement: str  # a digest of the statement around it
+    expression: str  # a digest of the code that it marks
+
+
 @dataclass(frozen=True)
 class TextEdit:
     location: Location
@@ -38,8 +46,10 @@ class Diagnostic:
     location: Location
     end_location: Location  # exclusive
     source_line: str  # the text of the first row
+    identity: Identity
     fix: Suggestion | None = None
-    cell: int | None = None
+    cell: int | None = None  # in a notebook; rows then count from the top of the cell
+    file_row: int | None = None  # in a notebook, the line of its JSON
 
     @property
     def sort_key(self) -> tuple[str, int, Location, str]:
@@ -57,7 +67,8 @@ class Diagnostic:
         if fix:
             edits = tuple(TextEdit(**_with_locations(edit)) for edit in fix["edits"])
             fix = Suggestion(fix["applicability"], fix["message"], edits)
-        return cls(**{**_with_locations(record), "fix": fix})
+        identity = Identity(*record["identity"])
+        return cls(**{**_with_locations(record), "identity": identity, "fix": fix})
 
 
 def _with_locations(record: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,17 @@
 """Expands the paths on the command line into the files to check."""
 
 import os
-import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from detlint.lint.settings import SettingsFinder, display_name
+from detlint.errors import DetlintError
+from detlint.lint.settings import SettingsFinder, compile_patterns, display_name
 
-_SUFFIXES = (".py",)
+_SUFFIXES = (".py", ".ipynb")
 _ENVIRONMENT_MARKERS = ("conda-meta", "pyvenv.cfg")
 
 
@@ -28,10 +28,10 @@ class _IgnoreFile:
             return []
         usable = []
         for line in lines:
-            with suppress(ValueError, re.error):  # git skips a malformed pattern too
-                GitIgnoreSpec.from_lines([line])
+            with suppress(ValueError):  # git skips a malformed pattern too
+                compile_patterns([line])
                 usable.append(line)
-        return [cls(folder, GitIgnoreSpec.from_lines(usable))]
+        return [cls(folder, compile_patterns(usable))]
 
     def verdict(self, path: Path, is_folder: bool) -> bool | None:
         name = path.relative_to(self.folder).as_posix() + "/" * is_folder
@@ -43,10 +43,13 @@ def _is_ignored(path: Path, is_folder: bool, ignore_files: list[_IgnoreFile]) ->
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
+def repository_root(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
+
+
 def _inherited_ignore_files(folder: Path) -> list[_IgnoreFile]:
     """Those from above `folder` in its repository, less any that would hide all of it."""
-    lineage = [folder, *folder.parents]
-    root = next((each for each in lineage if os.path.exists(each / ".git")), None)
+    lineage, root = [folder, *folder.parents], repository_root(folder)
     if root is None:
         return []
     found = _IgnoreFile.read(root / ".git" / "info" / "exclude", root)
@@ -63,46 +66,59 @@ class Discovery:
         self.errors: list[str] = []
 
     def files(self, paths: list[Path]) -> list[Path]:
-        unique: dict[str, Path] = {}
+        found: list[Path] = []
         for path in paths:
-            for file in self._expand(Path(os.path.abspath(path))):
-                unique.setdefault(os.path.realpath(file), file)
+            with self._noting_errors():
+                found += self._expand(Path(os.path.abspath(path)))
+        unique: dict[str, Path] = {}
+        for file in sorted(found, key=os.path.islink):  # a file goes by its own name if it can
+            unique.setdefault(os.path.realpath(file), file)
         return sorted(unique.values())
 
-    def _expand(self, path: Path) -> Iterator[Path]:
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        """Broken settings cost only the files that they govern."""
+        try:
+            yield
+        except DetlintError as error:
+            if str(error) not in self.errors:
+                self.errors.append(str(error))
+
+    def _expand(self, path: Path) -> list[Path]:
         if not os.path.exists(path):
-            self.errors.append(f"{display_name(path)}: no such file or folder")
-            return
-        settings, is_folder = self._settings.for_file(path), os.path.isdir(path)
-        excluded = settings.excludes(path, is_folder=is_folder)
-        if excluded and settings.force_exclude:
-            return
-        if is_folder:
-            yield from self._walk(path, _inherited_ignore_files(path), use_excludes=not excluded)
-        elif os.path.isfile(path):
-            yield path
-        else:
-            self.errors.append(f"{display_name(path)}: not a regular file")
+            raise DetlintError(f"{display_name(path)}: no such file or folder")
+        if not os.path.isdir(path) and not os.path.isfile(path):
+            raise DetlintError(f"{display_name(path)}: not a regular file")
+        if self._settings.excludes(path, forced_only=True):
+            return []
+        if os.path.isfile(path):
+            return [path]
+        settings = self._settings.for_folder(path)
+        excused = settings.root != path and settings.excludes(path, is_folder=True)
+        return list(self._walk(path, _inherited_ignore_files(path), path if excused else None))
 
     def _walk(
-        self, folder: Path, ignore_files: list[_IgnoreFile], *, use_excludes: bool
+        self, folder: Path, ignore_files: list[_IgnoreFile], excused: Path | None
     ) -> Iterator[Path]:
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            self.errors.append(f"{display_name(folder)}: {error.strerror}")
-            return
         settings = self._settings.for_folder(folder)
         ignore_files = [*ignore_files, *_IgnoreFile.read(folder / ".gitignore", folder)]
-        for entry in entries:
+        for entry in _entries(folder):
             path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
             if not is_folder and not (entry.name.endswith(_SUFFIXES) and os.path.isfile(path)):
                 continue
-            if use_excludes and settings.excludes(path, is_folder=is_folder):
+            if settings.excludes(path, is_folder=is_folder, below=excused):
                 continue
             if settings.respect_gitignore and _is_ignored(path, is_folder, ignore_files):
                 continue
             if not is_folder:
                 yield path
             elif not any(os.path.exists(path / marker) for marker in _ENVIRONMENT_MARKERS):
-                yield from self._walk(path, ignore_files, use_excludes=use_excludes)
+                with self._noting_errors():
+                    yield from self._walk(path, ignore_files, excused)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        raise DetlintError(f"{display_name(folder)}: {error.strerror}") from None

@@ -1,12 +1,16 @@
 """Applies fixes to a text, pass by pass, until none is left."""
 
 from bisect import bisect_left, insort
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
+from detlint.lint.baseline import Entry, not_accepted
 from detlint.lint.checker import Checked, check_text
 from detlint.lint.diagnostic import Diagnostic, TextEdit
+from detlint.lint.documents import Edits, document_for
+from detlint.lint.parsing import compiles
 from detlint.lint.settings import Profile
-from detlint.lint.source import Lines
 
 # One fix can uncover another, as when a caller must pass on a new `generator` parameter.
 _MOST_PASSES = 50
@@ -17,36 +21,55 @@ class Fixed:
     text: str
     count: int
     remaining: Checked
+    before: list[Diagnostic]
 
 
-def fix_text(text: str, filename: str, profile: Profile, *, unsafe: bool) -> Fixed:
-    result = Fixed(text, 0, check_text(text, filename, profile))
+def fixable(
+    diagnostics: list[Diagnostic], accepted: Sequence[Entry], *, unsafe: bool
+) -> list[Diagnostic]:
+    """A finding in the baseline is left as it is: the user was never shown its fix."""
+    new = not_accepted(diagnostics, list(accepted))
+    return [each for each in new if each.is_fixable(unsafe=unsafe)]
+
+
+def fix_text(
+    text: str, filename: str, profile: Profile, *, unsafe: bool, accepted: Sequence[Entry] = ()
+) -> Fixed:
+    checked = check_text(text, filename, profile)
+    original = result = Fixed(text, 0, checked, checked.diagnostics)
     for _ in range(_MOST_PASSES):
-        fixable = [each for each in result.remaining.diagnostics if each.is_fixable(unsafe=unsafe)]
-        if not fixable:
-            return result
-        edits, count = _compatible_edits(fixable)
-        edited = apply_edits(result.text, edits)
-        checked = check_text(edited, filename, profile)
-        if not checked.readable:
+        wanted = fixable(result.remaining.diagnostics, accepted, unsafe=unsafe)
+        if not wanted:
+            if result is original or _is_still_valid(original, result, filename):
+                return result
             break
-        result = Fixed(edited, result.count + count, checked)
-    original = Fixed(text, 0, check_text(text, filename, profile))
+        edits, count = _compatible_edits(wanted)
+        edited = document_for(result.text, filename).edited(edits)
+        checked = check_text(edited, filename, profile)
+        result = Fixed(edited, result.count + count, checked, original.before)
     original.remaining.errors.append(
         f"{filename}: not fixed: the result would not be valid, which is a bug in detlint"
     )
     return original
 
 
-def apply_edits(text: str, edits: list[TextEdit]) -> str:
-    lines, pieces, done = Lines(text), [], 0
-    for edit in sorted(edits, key=lambda edit: (edit.location, edit.end_location)):
-        pieces += [text[done : lines.offset(edit.location)], edit.content]
-        done = lines.offset(edit.end_location)
-    return "".join([*pieces, text[done:]])
+def _is_still_valid(original: Fixed, result: Fixed, filename: str) -> bool:
+    if not result.remaining.readable:
+        return False
+    before, after = (document_for(each.text, filename).python for each in (original, result))
+    return compiles(after) or not compiles(before)
 
 
-def _compatible_edits(diagnostics: list[Diagnostic]) -> tuple[list[TextEdit], int]:
+def _compatible_edits(diagnostics: list[Diagnostic]) -> tuple[Edits, int]:
+    edits: Edits = {}
+    total = 0
+    for cell, group in groupby(diagnostics, key=lambda diagnostic: diagnostic.cell):
+        edits[cell], count = _compatible_in_cell(list(group))
+        total += count
+    return edits, total
+
+
+def _compatible_in_cell(diagnostics: list[Diagnostic]) -> tuple[list[TextEdit], int]:
     """Takes each fix that touches no earlier one. Two may share an edit, such as an import."""
     chosen: list[TextEdit] = []
     seen: set[TextEdit] = set()

@@ -7,17 +7,24 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TypeVar
 
 import libcst as cst
 
 from detlint.lint.diagnostic import Location
+from detlint.lint.lexing import COMMENT, STRING
 from detlint.lint.source import UnreadableError
 
 Result = TypeVar("Result")
 
-_STACK_BYTES = 512 * 2**20
+_STACK_BYTES = 128 * 2**20
 _RECURSION_LIMIT = 100_000
+_REJECTIONS = (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError, SyntaxError)
+_BRACKETED_TARGET = re.compile(
+    rf"{STRING}|{COMMENT}|^([ \t]*)\(+ *([\w.]+(?:\[[^]\n]*\])?) *\)+(?= *:)",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 def on_deep_stack(work: Callable[[], Result]) -> Result:
@@ -31,36 +38,64 @@ def on_deep_stack(work: Callable[[], Result]) -> Result:
             outcome.set_exception(error)
 
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+    thread = threading.Thread(target=run, daemon=True)
     previous = threading.stack_size(_STACK_BYTES)
     try:
-        threading.Thread(target=run, daemon=True).start()
+        thread.start()
     finally:
         threading.stack_size(previous)
+    thread.join()
     return outcome.result()
 
 
 def parse(text: str) -> cst.Module:
     try:
         return cst.parse_module(text)
-    except cst.ParserSyntaxError as error:
-        cause = re.sub(r"^\w+ error: (error at \d+:\d+: )?", "", error.message)
-        location = Location(max(error.raw_line, 1), error.raw_column + 1)
-    except (cst.CSTValidationError, cst.CSTLogicError, SyntaxError, ValueError) as error:
-        cause, location = str(error), Location(1, 1)
-    cause, location = _as_python_says(text) or (cause.partition(" one of")[0], location)
-    raise UnreadableError(
+    except (*_REJECTIONS, ValueError) as error:
+        rejection = error
+    if (plainer := _without_bracketed_targets(text)) != text:
+        with suppress(*_REJECTIONS, ValueError):
+            return cst.parse_module(plainer)
+    raise _explained(rejection, text)
+
+
+def _without_bracketed_targets(text: str) -> str:
+    """libcst rejects `(x): int = 1`. Positions are looked up in the real text, so they hold."""
+    return _BRACKETED_TARGET.sub(lambda m: m[1] + m[2] if m[2] else m[0], text)
+
+
+def _explained(rejection: Exception, text: str) -> UnreadableError:
+    """Python's own account of a syntax error is clearer than libcst's, and better placed."""
+    cause, location = str(rejection), Location(1, 1)
+    if isinstance(rejection, cst.ParserSyntaxError):
+        cause = re.sub(r"^\w+ error: (error at \d+:\d+: )?", "", rejection.message)
+        location = Location(max(rejection.raw_line, 1), rejection.raw_column + 1)
+    cause = cause.partition(" one of")[0]
+    objection = _objection(text, ast.PyCF_ONLY_AST)
+    if objection is None:
+        return UnreadableError(
+            "Python accepts this code, but detlint's parser (libcst) does not",
+            "write it another way, or exclude the file",
+            location,
+        )
+    if isinstance(objection, SyntaxError):
+        cause = objection.msg
+        location = Location(max(objection.lineno or 1, 1), max(objection.offset or 1, 1))
+    return UnreadableError(
         f"syntax error: {cause}", "correct it; the file was not checked", location
     )
 
 
-def _as_python_says(text: str) -> tuple[str, Location] | None:
-    """Python's own account of a syntax error, which is clearer than libcst's and better placed."""
+def compiles(text: str) -> bool:
+    """Stricter than `parse`: a repeated parameter or keyword fails. Nothing is run."""
+    return on_deep_stack(lambda: _objection(text, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT) is None)
+
+
+def _objection(text: str, flags: int) -> Exception | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            ast.parse(text)
-    except SyntaxError as error:
-        return error.msg, Location(error.lineno or 1, max(error.offset or 1, 1))
-    except (ValueError, RecursionError, MemoryError):
-        pass
+            compile(text, "<source>", "exec", flags, dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return error
     return None

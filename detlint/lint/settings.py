@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +26,7 @@ DEFAULT_EXCLUDE = (
     *(".detlint", ".detlint_cache", ".eggs", ".git", ".hg", ".ipynb_checkpoints", ".nox", ".svn"),
     *(".tox", ".venv", "__pycache__", "node_modules", "site-packages", "venv"),
 )
-_VERSION = re.compile(r"(\d+)\.(\d+)(\.\d+)?")
+_VERSION = re.compile(r"(\d{1,4})\.(\d{1,4})(\.\d+)?")
 
 
 def _is_strings(value: object) -> bool:
@@ -85,7 +86,7 @@ class Settings:
     respect_gitignore: bool
 
     def profile_for(self, path: Path) -> Profile:
-        name = self._relative(path)
+        name = _relative(path, self.root)
         ignored = [
             prefix
             for pattern, prefixes in self.per_file_ignores
@@ -96,23 +97,24 @@ class Settings:
             return self.profile
         return Profile(selection.adjust(self.profile.codes, [], ignored), self.profile.options)
 
-    def excludes(self, path: Path, *, is_folder: bool = False) -> bool:
-        return self.exclude.match_file(self._relative(path) + "/" * is_folder)
+    def excludes(self, path: Path, *, is_folder: bool = False, below: Path | None = None) -> bool:
+        """With `below`, only the part of the path under that folder counts."""
+        return self.exclude.match_file(_relative(path, below or self.root) + "/" * is_folder)
 
-    def _relative(self, path: Path) -> str:
-        path = Path(os.path.abspath(path))
-        return (
-            path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else path.name
-        )
+
+def _relative(path: Path, root: Path) -> str:
+    path = Path(os.path.abspath(path))
+    return path.relative_to(root if path.is_relative_to(root) else path.anchor).as_posix()
 
 
 class SettingsFinder:
     """Gives each path the nearest `detlint.toml`, or `pyproject.toml` with `[tool.detlint]`."""
 
-    def __init__(self, overrides: Overrides | None = None) -> None:
+    def __init__(self, overrides: Overrides | None = None, project: Path | None = None) -> None:
+        self._project = project or Path.cwd()
         self._overrides = overrides or Overrides()
         self._by_folder: dict[Path, Settings] = {}
-        self._defaults = _build({}, Path.cwd() / "defaults", self._overrides)
+        self._defaults = _build({}, self._project / "defaults", self._overrides)
 
     def for_file(self, path: Path) -> Settings:
         return self.for_folder(Path(os.path.abspath(path)).parent)
@@ -122,6 +124,20 @@ class SettingsFinder:
         if folder not in self._by_folder:
             self._by_folder[folder] = self._find(folder)
         return self._by_folder[folder]
+
+    def excludes(self, path: Path, *, forced_only: bool = False) -> bool:
+        """Whether a walk from the project's folder would pass `path` by."""
+        path = Path(os.path.abspath(path))
+        inside = [each for each in path.parents if each.is_relative_to(self._project)]
+        nearest = [] if os.path.isdir(path) else [path.parent]
+        for folder in reversed(inside or nearest):
+            settings = self.for_folder(folder)
+            step = folder / path.relative_to(folder).parts[0]
+            if (settings.force_exclude or not forced_only) and settings.excludes(
+                step, is_folder=os.path.isdir(step)
+            ):
+                return True
+        return False
 
     def _find(self, folder: Path) -> Settings:
         if self._overrides.isolated:
@@ -145,7 +161,7 @@ def _read(path: Path) -> Table | None:
         raise DetlintError(f"{display_name(path)}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise DetlintError(f"{display_name(path)}: TOML must be saved as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise DetlintError(f"{display_name(path)}: invalid TOML: {error}") from None
     tools = document.get("tool")
     table = tools.get("detlint") if isinstance(tools, dict) else None
@@ -181,10 +197,20 @@ def _build(table: Table, path: Path, overrides: Overrides) -> Settings:
     )
 
 
+def compile_patterns(lines: list[str]) -> GitIgnoreSpec:
+    """Raises `ValueError` if one is malformed."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # `re` remarks on `[[`, which is an ordinary pattern
+            return GitIgnoreSpec.from_lines(lines)
+    except re.error as error:
+        raise ValueError(error.msg) from None
+
+
 def _patterns(lines: list[str], where: str) -> GitIgnoreSpec:
     try:
-        return GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", line) for line in lines)
-    except (ValueError, re.error) as error:
+        return compile_patterns([re.sub(r"^\./", "/", line) for line in lines])
+    except ValueError as error:
         raise DetlintError(f"{where}: invalid file pattern: {error}") from None
 
 

@@ -1,15 +1,11 @@
-"""Reads source files as people save them, and writes them back with no other byte changed."""
+"""Reads source files as people save them, and encodes them again with no other byte changed."""
 
 import codecs
-import os
 import re
-import shutil
-import tempfile
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from detlint.errors import DetlintError
 from detlint.lint.diagnostic import Location
 
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
@@ -38,6 +34,7 @@ class Lines:
     def __init__(self, text: str) -> None:
         self.text = text
         self._starts = [0, *(match.end() for match in _LINE_BREAK.finditer(text))]
+        self.end = self.location(len(text))
 
     def location(self, offset: int) -> Location:
         row = bisect_right(self._starts, offset)
@@ -64,26 +61,33 @@ def with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _codec(declared: str) -> str:
+    """Python reads Emacs's `utf-8-unix` and `latin-1-dos` as their first part."""
+    known = re.match(r"(utf-8|latin-1|iso-8859-1)-", declared.lower().replace("_", "-"))
+    return known[1] if known else declared
+
+
 @dataclass(frozen=True)
 class Source:
     text: str  # with the line endings of the file
     encoding: str
-    byte_order_mark: bytes
+    _mark: bytes
+    _raw: bytes
 
     @classmethod
     def decode(cls, raw: bytes) -> "Source":
         mark = next((mark for mark in _MARKS if raw.startswith(mark)), b"")
         declared = _CODING_LINE.match(raw)
-        encoding = _MARKS.get(mark) or (declared.group(1).decode() if declared else "utf-8")
+        encoding = _MARKS.get(mark) or (_codec(declared[1].decode()) if declared else "utf-8")
         body = raw.removeprefix(mark)
         if b"\0" in body and not encoding.startswith("utf-16"):
             raise UnreadableError("this is a binary file, not Python source", "exclude it")
         try:
-            return cls(body.decode(encoding), encoding, mark)
+            return cls(body.decode(encoding), encoding, mark, raw)
         except UnicodeDecodeError as error:
-            before = body[: error.start].decode(encoding, "replace")
+            before = body[: error.start].decode("utf-8" if not mark else encoding, "replace")
             raise UnreadableError(
-                f"byte 0x{body[error.start]:02x} is not valid {encoding}",
+                f"byte 0x{body[error.start : error.start + 1].hex()} is not valid {encoding}",
                 "save the file as UTF-8, or declare its encoding on the first line",
                 Lines(before).location(len(before)),
             ) from None
@@ -92,40 +96,10 @@ class Source:
                 f"the coding line names an unknown encoding, {encoding}", "correct or remove it"
             ) from None
 
-    def encode(self, text: str) -> bytes:
-        return self.byte_order_mark + text.encode(self.encoding)
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Whatever stops the process, `path` holds its old content or the new, never a part."""
-    descriptor, scratch = tempfile.mkstemp(dir=path.parent, prefix=".detlint-", suffix=".tmp")
-    try:
-        with os.fdopen(descriptor, "wb") as stream:
-            stream.write(content)
-        if path.exists():
-            _take_over_from(path, scratch)
-        os.replace(scratch, path)
-    finally:
-        Path(scratch).unlink(missing_ok=True)
-
-
-def _take_over_from(path: Path, scratch: str) -> None:
-    with open(scratch, "rb+") as stream:
-        os.fsync(stream.fileno())
-    status = path.stat()
-    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container, on a user's checkout
-        os.chown(scratch, status.st_uid, status.st_gid)
-    shutil.copymode(path, scratch)
-
-
-def rewrite(path: Path, old: bytes, new: bytes) -> None:
-    """Replaces a user's file, through any symlink, unless someone else has just changed it."""
-    target = path.resolve()
-    if not os.access(target, os.W_OK):
-        raise DetlintError(f"{path}: not fixed: the file is read-only")
-    try:
-        if target.read_bytes() != old:
-            raise DetlintError(f"{path}: not fixed: the file changed while it was being checked")
-        write_atomically(target, new)
-    except OSError as error:
-        raise DetlintError(f"{path}: not fixed: {error.strerror}") from None
+    def replaced_by(self, text: str) -> bytes | None:
+        """The file with this text, or nothing if the encoding cannot keep every other byte."""
+        with suppress(UnicodeError, UnreadableError):
+            old, new = (self._mark + each.encode(self.encoding) for each in (self.text, text))
+            if old == self._raw and Source.decode(new).text == text:
+                return new
+        return None

@@ -1,0 +1,110 @@
+"""A file as the one Python text that rules see, and the way back from there to the file."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+
+from detlint.lint.diagnostic import Diagnostic, Location, Suggestion, TextEdit
+from detlint.lint.magics import PythonCell, as_python
+from detlint.lint.notebook import Cell, is_notebook, read_cells, with_sources
+from detlint.lint.source import Lines, with_plain_newlines
+
+Edits = dict[int | None, list[TextEdit]]  # by cell
+
+
+def document_for(text: str, filename: str) -> "Script | Notebook":
+    return Notebook(text) if is_notebook(filename) else Script(text)
+
+
+def _applied(text: str, edits: list[TextEdit]) -> str:
+    lines, pieces, done = Lines(text), [], 0
+    for edit in sorted(edits, key=lambda edit: (edit.location, edit.end_location)):
+        pieces += [text[done : lines.offset(edit.location)], edit.content]
+        done = lines.offset(edit.end_location)
+    return "".join([*pieces, text[done:]])
+
+
+def _with_endings(edit: TextEdit, saved: Lines) -> TextEdit:
+    return replace(edit, content=edit.content.replace("\n", saved.ending(edit.location.row)))
+
+
+class Script:
+    def __init__(self, text: str) -> None:
+        self.python = with_plain_newlines(text)
+        self._saved = Lines(text)
+
+    def placed(self, diagnostic: Diagnostic) -> Diagnostic:
+        if diagnostic.fix is None:
+            return diagnostic
+        edits = tuple(_with_endings(edit, self._saved) for edit in diagnostic.fix.edits)
+        return replace(diagnostic, fix=replace(diagnostic.fix, edits=edits))
+
+    def edited(self, edits: Edits) -> str:
+        return _applied(self._saved.text, edits[None])
+
+
+@dataclass(frozen=True)
+class _Section:
+    """One cell within the joined text. An empty row follows it."""
+
+    cell: Cell
+    python: PythonCell
+    saved: Lines
+    rows_before: int
+
+    def location(self, joined: Location) -> Location:
+        row = joined.row - self.rows_before
+        if row > self.saved.end.row:
+            return self.saved.end
+        shift = self.python.dedented if row in self.python.altered_rows else 0
+        return Location(row, min(joined.column + shift, len(self.saved.line(row)) + 1))
+
+    def suggestion(self, fix: Suggestion) -> Suggestion | None:
+        """Nothing if the fix reaches into another cell, or into a line that is not plain Python."""
+        edits = []
+        for edit in fix.edits:
+            first, last = (at.row - self.rows_before for at in (edit.location, edit.end_location))
+            touched = range(first, last + (edit.end_location.column > 1))
+            inside = first >= 1 and last <= self.saved.end.row + 1
+            if not inside or self.python.dedented or self.python.altered_rows.intersection(touched):
+                return None
+            content = edit.content
+            if last > self.saved.end.row:  # the cell has no line break there
+                content = "\n" * (first == last) + content.removesuffix("\n")
+            start, end = self.location(edit.location), self.location(edit.end_location)
+            edits.append(_with_endings(TextEdit(start, end, content), self.saved))
+        return replace(fix, edits=tuple(edits))
+
+
+class Notebook:
+    """Its cells are checked as one program, from top to bottom, so that names carry across."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._sections: list[_Section] = []
+        rows = 0
+        for cell in read_cells(text):
+            python, saved = as_python(with_plain_newlines(cell.source)), Lines(cell.source)
+            self._sections.append(_Section(cell, python, saved, rows))
+            rows += saved.end.row + 1
+        self.python = "".join(section.python.text + "\n\n" for section in self._sections)
+
+    def placed(self, diagnostic: Diagnostic) -> Diagnostic:
+        row = diagnostic.location.row
+        section = self._sections[
+            bisect_right(self._sections, row - 1, key=lambda each: each.rows_before) - 1
+        ]
+        location, file_rows = section.location(diagnostic.location), section.cell.file_rows
+        return replace(
+            diagnostic,
+            cell=section.cell.number,
+            file_row=file_rows[min(location.row, len(file_rows)) - 1],
+            location=location,
+            end_location=section.location(diagnostic.end_location),
+            source_line=section.saved.line(location.row),
+            fix=diagnostic.fix and section.suggestion(diagnostic.fix),
+        )
+
+    def edited(self, edits: Edits) -> str:
+        cells = (each.cell for each in self._sections if edits.get(each.cell.number))
+        sources = {cell: _applied(cell.source, edits[cell.number]) for cell in cells}
+        return with_sources(self._text, sources)

@@ -1,0 +1,43 @@
+"""Finds strings, comments and the ends of statements without parsing, so on any text at all."""
+
+import re
+from collections.abc import Iterator
+
+# A string that is never closed still matches, so no text makes these backtrack.
+STRING = "|".join(
+    [rf"{q}{{3}}[^{q}\\]*(?:(?:\\.|{q}(?!{q}{q}))[^{q}\\]*)*(?:{q}{{3}})?" for q in "\"'"]
+    + [rf"{q}[^{q}\\\n]*(?:\\.[^{q}\\\n]*)*{q}?" for q in "\"'"]
+)
+COMMENT = r"#[^\n]*"
+OPENING, CLOSING = frozenset("([{"), frozenset(")]}")
+
+_LANDMARK = re.compile(rf"{STRING}|{COMMENT}|\\\n|[][(){{}}\n]", re.DOTALL)
+
+
+def landmarks(text: str, start: int = 0) -> Iterator[re.Match[str]]:
+    """The strings, comments, brackets and line breaks of a text that has plain newlines."""
+    return _LANDMARK.finditer(text, start)
+
+
+def logical_line_end(text: str, start: int) -> int:
+    """The offset of the line break that ends the statement, or the header, begun at `start`."""
+    depth = 0
+    for match in landmarks(text, start):
+        token = match.group()
+        if token in OPENING:
+            depth += 1
+        elif token in CLOSING:
+            depth -= 1
+        elif token == "\n" and depth <= 0:
+            return match.start()
+    return len(text)
+
+
+def logical_lines(text: str) -> list[tuple[int, int]]:
+    """The start and end of each. Blank lines and comments count, so together they cover `text`."""
+    found, start = [], 0
+    while start <= len(text):
+        end = logical_line_end(text, start)
+        found.append((start, end))
+        start = end + 1
+    return found

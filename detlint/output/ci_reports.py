@@ -1,0 +1,145 @@
+"""Findings for GitHub's annotations, GitLab's code quality report and SARIF readers."""
+
+import inspect
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from xxhash import xxh3_128_hexdigest
+
+from detlint import __version__
+from detlint.lint.diagnostic import Diagnostic
+from detlint.lint.discovery import repository_root
+from detlint.output import rule_pages
+from detlint.output.terminal import printable
+from detlint.rule import Rule
+from detlint.rules import all_rules
+
+_SARIF_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+
+
+@dataclass(frozen=True)
+class _Item:
+    """A finding as a code host sees it: from the repository's root, with a notebook as JSON."""
+
+    diagnostic: Diagnostic
+    path: Path
+    fingerprint: str
+
+    @property
+    def rows(self) -> tuple[int, int]:
+        found = self.diagnostic
+        return found.file_row or found.location.row, found.file_row or found.end_location.row
+
+    @property
+    def columns(self) -> tuple[int, int] | None:
+        found = self.diagnostic
+        return None if found.cell else (found.location.column, found.end_location.column)
+
+    @property
+    def message(self) -> str:
+        found = self.diagnostic
+        place = f"cell {found.cell}, line {found.location.row}: " if found.cell else ""
+        return place + printable(found.message)
+
+    @property
+    def message_with_help(self) -> str:
+        return f"{self.message}\nhelp: {printable(self.diagnostic.help)}"
+
+
+def _items(diagnostics: list[Diagnostic]) -> Iterator[_Item]:
+    root = repository_root(Path.cwd()) or Path.cwd()
+    seen: Counter[str] = Counter()
+    for diagnostic in diagnostics:
+        path = Path(os.path.abspath(diagnostic.filename))
+        path = path.relative_to(root) if path.is_relative_to(root) else path
+        name = ascii((path.as_posix(), diagnostic.code, *diagnostic.identity))
+        seen[name] += 1
+        yield _Item(diagnostic, path, xxh3_128_hexdigest(f"{name}{seen[name]}".encode()))
+
+
+def github(diagnostics: list[Diagnostic]) -> list[str]:
+    return [_annotation(item) for item in _items(diagnostics)]
+
+
+def _annotation(item: _Item) -> str:
+    found, (first, last) = item.diagnostic, item.rows
+    properties = {"title": f"{found.code} {found.name}", "file": item.path.as_posix()}
+    properties |= {"line": str(first), "endLine": str(last)}
+    if item.columns and first == last:  # GitHub misplaces an annotation that has both
+        properties |= {"col": str(item.columns[0]), "endColumn": str(item.columns[1])}
+    listed = ",".join(
+        f"{key}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}"
+        for key, value in properties.items()
+    )
+    # The job's log shows the message alone, so it names the place too.
+    place = f"{printable(item.path.as_posix())}:{first}: {found.code}"
+    return f"::{found.severity} {listed}::{_escaped(f'{place} {item.message_with_help}')}"
+
+
+def _escaped(text: str) -> str:
+    return printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+
+
+def gitlab(diagnostics: list[Diagnostic]) -> str:
+    issues = [
+        {
+            "check_name": item.diagnostic.code,
+            "description": f"{item.diagnostic.code} {item.message}",
+            "severity": "major" if item.diagnostic.severity == "error" else "minor",
+            "fingerprint": item.fingerprint,
+            "location": {
+                "path": item.path.as_posix(),
+                "lines": {"begin": item.rows[0], "end": item.rows[1]},
+            },
+        }
+        for item in _items(diagnostics)
+    ]
+    return json.dumps(issues, indent=2)
+
+
+def sarif(diagnostics: list[Diagnostic], errors: list[str]) -> str:
+    rules = [_sarif_rule(rule) for rule in all_rules().values()]
+    notices = [{"level": "error", "message": {"text": error}} for error in errors]
+    run = {
+        "tool": {"driver": {"name": "detlint", "semanticVersion": __version__, "rules": rules}},
+        "invocations": [{"executionSuccessful": not errors, "toolExecutionNotifications": notices}],
+        "columnKind": "unicodeCodePoints",
+        "results": [_sarif_result(item) for item in _items(diagnostics)],
+    }
+    return json.dumps({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2)
+
+
+def _sarif_rule(rule: Rule) -> dict[str, object]:
+    explanation = inspect.getdoc(rule) or ""
+    return {
+        "id": rule.code,
+        "name": rule.name,
+        "shortDescription": {"text": rule_pages.headline(rule)},
+        "fullDescription": {"text": " ".join(" ".join(explanation.split("\n\n")[:2]).split())},
+        "help": {"text": explanation, "markdown": rule_pages.page(rule)},
+        "defaultConfiguration": {"level": rule.severity},
+    }
+
+
+def _sarif_result(item: _Item) -> dict[str, object]:
+    region = {"startLine": item.rows[0], "endLine": item.rows[1]}
+    if item.columns:
+        region |= {"startColumn": item.columns[0], "endColumn": item.columns[1]}
+    path = item.path
+    uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
+    # SARIF reads `[text](target)` in a message as a link.
+    text = item.message_with_help.replace("](", "] (")
+    return {
+        "ruleId": item.diagnostic.code,
+        "ruleIndex": list(all_rules()).index(item.diagnostic.code),
+        "level": item.diagnostic.severity,
+        "message": {"text": text},
+        "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
+        # GitHub's upload action adds `primaryLocationLineHash`, and warns if it is there already.
+        "partialFingerprints": {"detlint/v1": item.fingerprint},
+    }

@@ -1,0 +1,27 @@
+"""What `--fix` would change, as a unified diff."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator
+
+from detlint.lint.source import Source
+from detlint.output.terminal import Painter, Style
+
+_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def exact(filename: str, before: bytes, after: bytes) -> bytes:
+    """For `patch -p0` and `git apply -p0`, in the file's own encoding and line endings."""
+    name = os.fsencode(filename) + b"\t" * (" " in filename)  # a tab ends a name with spaces
+    old, new = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in (before, after))
+    return b"".join(
+        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+        for line in difflib.diff_bytes(difflib.unified_diff, old, new, name, name)
+    )
+
+
+def for_terminal(filename: str, before: bytes, after: bytes, paint: Painter) -> Iterator[str]:
+    old, new = (re.split(r"\r\n|\r|\n", Source.decode(each).text) for each in (before, after))
+    for line in difflib.unified_diff(old, new, filename, filename, lineterm=""):
+        yield paint(line, _STYLES.get(line[0]))
