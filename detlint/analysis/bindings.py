@@ -6,11 +6,12 @@ from enum import Enum, auto
 
 import libcst as cst
 
-from detlint.analysis.syntax import dotted
+from detlint.analysis.syntax import dotted, literal, method_name, positional, receiver
 from detlint.analysis.tree import Tree
 
 Comprehension = cst.ListComp | cst.SetComp | cst.DictComp | cst.GeneratorExp
 COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp)
+_REGISTERING = ("register_buffer", "register_parameter")
 
 
 class Origin(Enum):
@@ -58,6 +59,7 @@ class Bindings:
         self._bind_definitions()
         self._bind_assignments()
         self._bind_clauses()
+        self._bind_registered()
         self.all.sort(key=lambda binding: tree.order(binding.site))
         for binding in self.all:
             self._scopes[id(binding.scope)].bindings[binding.name].append(binding)
@@ -190,6 +192,17 @@ class Bindings:
             self._bind(walrus.target, Origin.ASSIGNMENT, walrus, walrus.value)
         for update in self._tree.all(cst.AugAssign):
             self._bind(update.target, Origin.UPDATE, update, update.value)
+
+    def _bind_registered(self) -> None:
+        """`self.register_buffer("mask", value)` assigns `self.mask`."""
+        for call in self._tree.all(cst.Call):
+            if method_name(call) in _REGISTERING and len(given := positional(call)) > 1:
+                owner, name = dotted(receiver(call)), literal(given[0])
+                if owner and isinstance(name, str):
+                    scope = self.scope_of(call)
+                    self._add(
+                        Binding(f"{owner}.{name}", Origin.ASSIGNMENT, call, call, scope, given[1])
+                    )
 
     def _bind_clauses(self) -> None:
         for loop in self._tree.all(cst.For):

@@ -9,11 +9,13 @@ from detlint.analysis.calls import Calls
 from detlint.analysis.names import Names
 from detlint.analysis.syntax import (
     NOT_LITERAL,
+    argument,
     has_unpacking,
     index_of,
     literal,
     method_name,
     names,
+    positional,
     receiver,
 )
 from detlint.analysis.tree import Tree
@@ -54,6 +56,17 @@ class Flow:
         agree = values and all(each == values[0] for each in values)
         return values[0] if agree else NOT_LITERAL
 
+    def default_of(self, value: Expression) -> object:
+        """`constant`, where a command-line option counts as its default."""
+        for source in self.sources(value)[:1]:
+            for option in self._calls.of_method("add_argument"):
+                flags = (
+                    str(literal(flag)).lstrip("-").replace("-", "_") for flag in positional(option)
+                )
+                if type(source) is cst.Attribute and source.attr.value in flags:
+                    return self.constant(argument(option, "default"))
+        return self.constant(value)
+
     def ingredients(self, value: Expression) -> list[cst.CSTNode]:
         """Every expression that `value` can be computed from, itself included."""
         return _explore(value, self._computed_from)
@@ -80,7 +93,9 @@ class Flow:
 
     def stored_in(self, value: cst.CSTNode) -> list[Binding]:
         """The variables and attributes to which `value` is directly assigned."""
-        parent = self._tree.parent(value)
+        parent, call = self._tree.parent(value), self._tree.call_taking(value)
+        if call and (registered := self._names.binding_at(call)):
+            return [registered] if registered.value is value else []
         statement = self._tree.enclosing(value, cst.Assign, cst.AnnAssign, cst.NamedExpr)
         if statement is None or not (statement is parent or type(parent) is cst.Element):
             return []

@@ -19,11 +19,13 @@ from detlint.analysis.tree import Tree
 
 _INTERVAL_WORDS = names("every freq frequency interval period")
 _RARE_FLAG_WORDS = _INTERVAL_WORDS | names(
-    """best checkpoint debug debugging done dump eval evaluate final first isinf isnan last log
-    logging plot print profile report save verbose visualize"""
+    "best debug debugging done dump first isinf isnan last plot profile verbose visualize"
 )
+# `should_log` comes round now and then; `args.log` is on or off for the whole run.
+_CHORE_WORDS = names("checkpoint eval evaluate log logging print report save sync validate")
+_TIMING_WORDS = names("due need needs now should step time")
 _USUAL_FLAG_WORDS = names("built cached initialised initialized initted isfinite ready")
-_COUNTER_WORDS = names("batch count epoch i idx index it iter iteration step steps")
+_COUNTER_WORDS = names("batch count epoch i idx index it iter istep iteration itr ni step steps")
 _CACHE_WORDS = names("cache cached state")
 _ACCUMULATION_WORDS = names("acc accum accumulate accumulation")
 _COMPLAINTS = names("error exception warn warning warning_once")
@@ -50,7 +52,8 @@ class Guards:
                 gate = self._gate(parent)
                 return gate is not None and self._tree.order(child) >= self._tree.extent(gate)[1]
             case cst.Call():
-                return last_name(parent.func) in _COMPLAINTS
+                label = last_name(parent.func)
+                return label in _COMPLAINTS or "assert" in words(label)
         return False
 
     def tests_before(self, node: cst.CSTNode) -> Iterator[cst.BaseExpression]:
@@ -83,7 +86,9 @@ class Guards:
             return True
         hints = self._flag_words(test)
         if outcome:
-            return bool(hints & _RARE_FLAG_WORDS)
+            return bool(
+                hints & _RARE_FLAG_WORDS or (hints & _CHORE_WORDS and hints & _TIMING_WORDS)
+            )
         return bool(hints & (_USUAL_FLAG_WORDS | _CACHE_WORDS | {"hasattr"}))
 
     def _flag_words(self, test: cst.BaseExpression) -> frozenset[str]:

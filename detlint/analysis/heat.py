@@ -93,7 +93,8 @@ class Heat:
         if owner and name == "__call__":
             timed = any(param.name.value in ("t", "timestep") for param in parameters(function))
             return timed or bool(words(owner.name.value) & _CALLED_EACH_STEP)
-        return self._loops.takes_one_step(function) and name != "main"
+        takes_data = len(parameters(function)) > bool(owner)
+        return takes_data and name != "main" and self._loops.takes_one_step(function)
 
     def _repeating(self, node: cst.CSTNode, child: cst.CSTNode, parent: cst.CSTNode) -> Loop | None:
         if type(parent) is cst.For:
@@ -110,7 +111,8 @@ class Heat:
         named = (dotted(each) for each in self._loops.iterated(loop.iter))
         if source := next(filter(None, named), None):
             return f"the loop over `{source}`"
-        return f"the `for {dotted(loop.target)}` loop" if dotted(loop.target) else "a loop"
+        target = dotted(loop.target)
+        return f"the `for {target}` loop" if target and target != "_" else "a loop"
 
 
 def _within(inner: Hot | None, outer: Hot) -> Hot:

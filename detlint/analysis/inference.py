@@ -26,6 +26,7 @@ from detlint.analysis.tree import Tree
 from detlint.analysis.value import Kind, Place, Value, container, join
 
 _HOST_WORDS = names("cpu np numpy")
+_ALWAYS_ON_HOST = ("batch_sizes",)  # as in a `PackedSequence`
 _MODEL_OUTPUTS = names("last_hidden_state logits loss sample")
 _IDENTITY_TESTS = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
 _DEVICE_TENSOR = known.TENSOR.but(place=Place.DEVICE)
@@ -124,7 +125,8 @@ class Values:
         value = self._narrowed(name) or join(map(self.bound, self.names.definitions(name)))
         if value.kind is Kind.NONE and self.names.definitions(name):
             return known.UNKNOWN
-        if value.place is Place.UNKNOWN and words(name.value) & _HOST_WORDS:
+        named_for_host = words(name.value) & _HOST_WORDS or name.value in _ALWAYS_ON_HOST
+        if value.place is Place.UNKNOWN and named_for_host:
             return value.but(place=Place.HOST)
         return value
 
@@ -202,6 +204,8 @@ class Values:
     def _given(self, binding: Binding) -> Value:
         if isinstance(binding.site, cst.Param):
             return self._parameter(binding, binding.site)
+        if isinstance(binding.site, cst.Call):  # a registered buffer moves with its module
+            return _DEVICE_TENSOR.but(dtype=self.of(binding.value).dtype)
         if binding.origin is Origin.UPDATE:
             return combined([self.of(binding.target), self.of(binding.value)])
         value = self.of(binding.value)

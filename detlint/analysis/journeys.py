@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _COMMUTING = names(
     "cat clone contiguous detach from_numpy permute pin_memory squeeze stack t transpose unsqueeze"
 )
+_PURE = names("int len max min range", "builtins.")
 _SCALING = names("add clamp div mul sub")
 _LONGEST = 60
 
@@ -28,6 +29,8 @@ class Journey:
     transfers: list[Move] = field(default_factory=list)
     # Nothing but layout changes on the way, and nothing else sees the wide data.
     direct: bool = True
+    # Nothing on the way can write to the source, of which the cast made a private copy.
+    undisturbed: bool = True
 
 
 def follow(data: cst.BaseExpression, context: Context) -> Journey:
@@ -37,7 +40,34 @@ def follow(data: cst.BaseExpression, context: Context) -> Journey:
             journey.direct = False
             break
         pending += [each for each in _step(node, journey, context) if each not in pending]
+    journey.undisturbed = all(_is_undisturbed(pending, each, context) for each in journey.transfers)
     return journey
+
+
+def _is_undisturbed(route: list[cst.BaseExpression], transfer: Move, context: Context) -> bool:
+    tree, cast = context.tree, route[0]
+    if tree.loops_around(cast) != tree.loops_around(transfer.call):
+        return False
+    if tree.enclosing(cast, cst.Lambda) is not tree.enclosing(transfer.call, cst.Lambda):
+        return False
+    repeated = tree.enclosing(cast, cst.ListComp)
+    start = tree.order(repeated) if repeated else tree.extent(cast)[1]
+    end = tree.extent(transfer.source)[1]
+    region = tree.function_of(cast) or tree.module
+    for node in tree.within(region, cst.Call, cst.AugAssign, cst.AssignTarget, cst.Yield):
+        between = start <= tree.order(node) and tree.extent(node)[1] <= end
+        if between and node not in route and _may_write(node, context):
+            return False
+    return True
+
+
+def _may_write(node: cst.CSTNode, context: Context) -> bool:
+    if isinstance(node, cst.AssignTarget):
+        return isinstance(node.target, cst.Subscript)
+    if not isinstance(node, cst.Call):
+        return True
+    pure = context.names.callee(node) in _PURE or last_name(node.func) in _COMMUTING
+    return not pure and context.values.conversions.move(node) is None
 
 
 def _step(node: cst.BaseExpression, journey: Journey, context: Context) -> list[cst.BaseExpression]:

@@ -23,7 +23,7 @@ _BATCH_WORDS = names("batches dataloader dl loader minibatches")
 _STEP_WORDS = names("iterations iters sigmas steps timesteps")
 _STEP_TARGETS = names("batch batch_idx global_step iter_num iteration minibatch step timestep")
 _EPOCH_WORDS = names("epoch epochs")
-_BATCH_SIZES = names("B batch batch_size bs bsz n_samples num_samples total_samples")
+_BATCH_SIZES = names("B batch batch_size bs bsz total_samples")
 _PARAMETER_SOURCES = names("named_parameters parameters state_dict")
 _OPTIMISER_WORDS = names("opt optim optimiser optimizer scaler")
 _UNWRAPPED = ITERATION_WRAPPERS | {"builtins.enumerate"}
@@ -124,7 +124,8 @@ class Loops:
             return Unit.STEP if "timesteps" in hints and "t" in targets else Unit.EPOCH
         if any(map(self._is_samples, sources)):
             return Unit.SAMPLE
-        named = bool(hints & _STEP_WORDS or _STEP_TARGETS.intersection(targets))
+        is_grid = any(self._names.callee(each) == "itertools.product" for each in sources)
+        named = bool(hints & _STEP_WORDS or _STEP_TARGETS.intersection(targets)) and not is_grid
         if any(self._runs_model(call) for call in own) or (named and self._calls_out(own)):
             return Unit.STEP
         return Unit.OTHER
@@ -165,7 +166,9 @@ class Loops:
         if calls_itself or "forward" in hints or hints >= {"next", "token"}:
             return True
         function = self._calls.target(call)
-        if function and function.name.value == "forward":
+        if function and self._values.roles.is_module(self._tree.class_of(function)):
+            if method_name(call) and self._names.instance_class(receiver(call)):
+                return False  # one of a model's own helpers
             return not self._is_layer(call.func)
         return self._values.results.is_model(call.func) and not self._is_layer(call.func)
 

@@ -55,7 +55,7 @@ def _access(tensor: cst.CSTNode, context: Context) -> Access | cst.CSTNode:
                 return Access.NEUTRAL
             if name in _SAME_MEMORY or name in ("T", "data"):
                 return tree.call_on(tensor) or parent
-            return Access.READ if name in ARITHMETIC or name == "item" else Access.MAY_FILL
+            return Access.READ if name in (ARITHMETIC | {"item"}) - {"scatter"} else Access.MAY_FILL
         case cst.Subscript() if parent.value is tensor:
             return parent
         case cst.BinaryOperation() | cst.UnaryOperation():
@@ -84,8 +84,10 @@ def _as_argument(tensor: cst.CSTNode, call: cst.Call, context: Context) -> Acces
         return call
     if callee in LIKE_FACTORIES or callee in ("builtins.isinstance", "builtins.len"):
         return Access.NEUTRAL
-    if context.calls.receiving(tensor):  # type: ignore[arg-type]
+    if context.flow.stored_in(tensor) or context.calls.receiving(tensor):  # type: ignore[arg-type]
         return Access.NEUTRAL
+    if name in ("scatter", "where"):
+        return Access.MAY_FILL  # the garbage may all be replaced
     functional = callee.startswith("torch.nn.functional.") and "norm" not in name
     if functional or (name in ARITHMETIC and (callee == f"torch.{name}" or method_name(call))):
         return Access.READ

@@ -140,9 +140,9 @@ class Names:
     def instance_attributes(self) -> dict[int, dict[str, list[Binding]]]:
         found: dict[int, dict[str, list[Binding]]] = defaultdict(lambda: defaultdict(list))
         for binding in self.bindings.all:
-            target = binding.target
-            if type(target) is cst.Attribute and (owner := self.instance_class(target.value)):
-                found[id(owner)][target.attr.value].append(binding)
+            holder = getattr(binding.target, "func", binding.target)
+            if type(holder) is cst.Attribute and (owner := self.instance_class(holder.value)):
+                found[id(owner)][binding.name.rpartition(".")[2]].append(binding)
         return found
 
     @cached_property

@@ -55,7 +55,8 @@ LIKE_FACTORIES = names(
 STORED_ARRAYS = names("frombuffer fromfile load memmap", "numpy.")
 
 STRING_METHODS = names(
-    "decode lower lstrip read_text readline removeprefix removesuffix replace rstrip strip upper"
+    """decode lower lstrip read read_text readline removeprefix removesuffix replace rstrip strip
+    upper"""
 )
 STRING_FUNCTIONS = names("abspath basename dirname expanduser join relpath", "os.path.") | {
     "builtins.repr",

@@ -43,6 +43,7 @@ _LONGEST = 200
 DRAWS = "which item gets which random numbers"
 DATA = "the order of the data"
 IDS = "which id each item gets"
+ROUNDING = "how a sum is rounded"
 KEPT = "which items are kept"
 
 
@@ -79,7 +80,7 @@ def _outcomes(value: cst.CSTNode, context: Context) -> Iterator[str | cst.CSTNod
     if call := tree.call_taking(value):
         yield from _as_argument(value, call, context)
     elif call := tree.call_on(value):
-        if method_name(call) == "index":
+        if method_name(call) == "index" and _becomes_data(call, context):
             yield IDS
         elif method_name(call) in ("copy", "items", "keys", "tolist", "values"):
             yield call
@@ -109,12 +110,39 @@ def _as_argument(
         for_training = "torch" in context.names.imported_packages or context.draws.all()
         if for_training and last_name(context.tree.operation_on(call)) not in _ORDERLESS:
             yield DATA
+    elif _numbers_items(call, context):
+        yield IDS
+    elif callee == "builtins.sum" and _is_differentiated(call, context):
+        yield ROUNDING
     elif callee in _KEEP_ORDER or label in PROGRESS_BARS:
         yield call
     elif method_name(call) == "extend":
         yield from context.flow.other_reads(receiver(call))
     elif callee and label.endswith("Dataset") and context.tree.parent(value) in call.args[:1]:
         yield DATA
+
+
+def _becomes_data(value: cst.CSTNode, context: Context) -> bool:
+    function = context.tree.function_of(value)
+    if function and context.roles.is_data_code(function):
+        return True
+    return any(context.names.callee(each) in _MAKE_DATA for each in context.flow.influenced(value))
+
+
+def _numbers_items(call: cst.Call, context: Context) -> bool:
+    """`dict(zip(items, range(n)))` and `dict(enumerate(items))`."""
+    callee = context.names.callee
+    if callee(context.tree.call_taking(call)) != "builtins.dict":
+        return False
+    counters = (callee(arg.value) in ("builtins.range", "itertools.count") for arg in call.args)
+    return callee(call) == "builtins.enumerate" or (
+        callee(call) == "builtins.zip" and any(counters)
+    )
+
+
+def _is_differentiated(total: cst.CSTNode, context: Context) -> bool:
+    uses = (each for each in context.flow.influenced(total) if isinstance(each, cst.Call))
+    return any(map(context.loops.is_training_call, uses))
 
 
 def _as_indexed(subscript: cst.Subscript, context: Context) -> Iterator[str | cst.CSTNode]:
@@ -191,6 +219,14 @@ def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
                 grows and _measures(assign.value, table.value, context)
             ):
                 yield IDS
+    for update in tree.within(loop.body, cst.AugAssign):
+        summed = (
+            context.values.of(update.value).is_tensor or context.values.of(update.target).is_tensor
+        )
+        if isinstance(update.operator, cst.AddAssign) and (
+            summed or _is_differentiated(update.value, context)
+        ):
+            yield ROUNDING
     for call in tree.within(loop.body, cst.Call):
         if method_name(call) in ("append", "extend"):
             lists = context.names.definitions(receiver(call))

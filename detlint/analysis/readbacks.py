@@ -66,8 +66,17 @@ def _by_method(context: Context) -> Iterator[Readback]:
             continue  # it only works on the host, so the wait was elsewhere
         if name == "tolist" and not _more_likely_tensor(source, context):
             continue
+        if name == "cpu" and _moves_module(call, context):
+            continue
         if may_be_device_tensor(source, context) and not context.calls.class_of(source):
             yield Readback(call, '`.to("cpu")`' if name == "to" else f"`.{name}()`")
+
+
+def _moves_module(call: cst.Call, context: Context) -> bool:
+    then = method_name(context.tree.call_on(call))
+    return then in ("eval", "parameters", "state_dict") or context.values.results.is_model(
+        receiver(call)
+    )
 
 
 def _is_computed(node: cst.BaseExpression, context: Context) -> bool:

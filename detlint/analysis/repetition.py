@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import libcst as cst
 
-from detlint.analysis.catalogue import RANDOMLY_INITIALISED, Library
+from detlint.analysis.catalogue import DATA_LOADER, RANDOMLY_INITIALISED, Library
 from detlint.analysis.draws import Draw, Form
+from detlint.analysis.loaders import epoch_loops
 from detlint.analysis.seedings import Seeding
-from detlint.analysis.syntax import is_none, last_name, names, words
+from detlint.analysis.syntax import argument, is_none, last_name, names, words
 from detlint.analysis.value import Kind
 from detlint.analysis.weights import initialises_weights
 
@@ -77,17 +78,34 @@ def restarting_loop(seeding: Seeding, context: Context) -> cst.For | cst.While |
 
 def restarting_method(seeding: Seeding, context: Context) -> str | None:
     """The unit of work, such as "sample", at each of which a framework makes `seeding` run."""
-    function = context.tree.function_of(seeding.call)
-    if not (function and seeding.seed and function.name.value in _PER_CALL):
+    if seeding.seed is None or is_none(seeding.seed):
         return None
-    if any(context.tree.conditions_of(seeding.call)) or is_none(seeding.seed):
-        return None
-    owner = context.tree.class_of(function)
+    node: cst.CSTNode = seeding.call
+    region: list[cst.CSTNode] = []
+    while (function := context.tree.function_of(node)) and function not in region:
+        if any(context.tree.conditions_of(node)):
+            break
+        region.append(function)
+        if unit := _unit_of_call(function, context):
+            draws = draws_from(seeding, context.calls.reachable(function.body), context)
+            return unit if draws and is_steady(seeding.seed, region, context) else None
+        node = next(iter(context.calls.callers(function)), context.tree.module)
+    return None
+
+
+def _unit_of_call(function: cst.FunctionDef, context: Context) -> str | None:
+    name, owner = function.name.value, context.tree.class_of(function)
     if owner and words(owner.name.value) & {"eval", "test", "val", "validation"}:
         return None
-    draws = _draws_from(seeding, context.calls.reachable(function.body), context)
-    steady = draws and is_steady(seeding.seed, [function], context)
-    return _PER_CALL[function.name.value] if steady else None
+    for loader in context.calls.to(DATA_LOADER):
+        collate = argument(loader, "collate_fn")
+        collates = collate and context.calls.function(collate) is function
+        parts = (context.calls.class_of(arg.value) for arg in loader.args)
+        if collates or (name == "__iter__" and owner and owner in parts):
+            trained_on = any(epoch_loops(loader, context))
+            if trained_on:
+                return "batch" if collates else "epoch"
+    return _PER_CALL.get(name)
 
 
 def _starts_afresh(loop: cst.For | cst.While, context: Context) -> bool:
@@ -115,7 +133,7 @@ def _runs_once(node: cst.CSTNode, loop: cst.CSTNode, context: Context) -> bool:
     )
 
 
-def _draws_from(seeding: Seeding, calls: list[cst.Call], context: Context) -> list[Draw]:
+def draws_from(seeding: Seeding, calls: list[cst.Call], context: Context) -> list[Draw]:
     draws = context.draws.among(calls)
     if seeding.generator is None:
         restored = any(map(context.seedings.restores, seeding.libraries))
@@ -143,7 +161,7 @@ def _reaches_training(seeding: Seeding, loop: cst.For | cst.While, context: Cont
         same = other.libraries & seeding.libraries or _same_generator(other, seeding, context)
         if same and other.seed and not other.seed.deep_equals(seeding.seed or other.seed):
             return False  # training has a seeding of its own
-    if any(feeds_training(draw, context) for draw in _draws_from(seeding, calls, context)):
+    if any(feeds_training(draw, context) for draw in draws_from(seeding, calls, context)):
         return True
     hidden = context.draws.from_global(Library.TORCH, Form.HIDDEN, Form.SHUFFLE)
     per_step = [each for each in hidden if last_name(each.call.func) != "random_split"]

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import libcst as cst
 
 from detlint.analysis import loaders
-from detlint.analysis.catalogue import DATA_LOADER, Library
-from detlint.analysis.repetition import feeds_training
+from detlint.analysis.catalogue import DATA_LOADER, DEVICE_SEEDERS, Library
+from detlint.analysis.draws import Draw, Form
+from detlint.analysis.repetition import draws_from, feeds_training
 from detlint.analysis.seedings import Seeding
-from detlint.analysis.syntax import is_none, last_name, method_name, names, words
+from detlint.analysis.syntax import (
+    argument,
+    first_argument,
+    is_none,
+    last_name,
+    method_name,
+    names,
+    receiver,
+    words,
+)
 
 if TYPE_CHECKING:
     from detlint.analysis.context import Context
 
+_PROCESS_POOLS = names(
+    "concurrent.futures.ProcessPoolExecutor multiprocessing.Pool torch.multiprocessing.Pool"
+)
 _FIXED_CALLS = names("builtins.int argparse.ArgumentParser")
 
 
@@ -62,30 +76,54 @@ def _workers_draw(loader: cst.Call, seeding: Seeding, context: Context) -> bool:
 
 
 def is_same_on_every_rank(seeding: Seeding, context: Context) -> bool:
-    """Whether this is the last seeding of torch, alike on all ranks, before they draw noise."""
-    if not context.calls.to("torch.distributed.init_process_group"):
+    """Whether this seeding is alike on all ranks, and the last before they draw their noise."""
+    timeline = context.timeline
+    if not context.calls.to("torch.distributed.init_process_group") or not timeline.runs(
+        seeding.call
+    ):
         return False
-    seedings = context.seedings.of(Library.TORCH)
-    if seeding not in seedings[-1:] or not context.timeline.runs(seeding.call):
+    calls = [event.call for event in timeline.events if not event.later]
+    noise = [
+        draw
+        for draw in draws_from(seeding, calls, context)
+        if draw.form in (Form.FUNCTION, Form.METHOD)
+        and context.heat.of(draw.call)
+        and _is_per_sample_noise(draw.call, context)
+        and feeds_training(draw, context)
+    ]
+    if not noise:
         return False
-    if any(each.seed is None or _open_inputs(each.seed, context) for each in seedings):
+    same_stream = [seeding] if seeding.generator else context.seedings.of(noise[0].library)
+    if seeding is not same_stream[-1] or any(
+        each.seed is None or _open_inputs(each.seed, context) for each in same_stream
+    ):
         return False
-    others = (event.call for event in context.timeline.events)
-    if any(map(context.seedings.may_seed, others)) or context.calls.to("torch.cuda.manual_seed"):
-        return False
-    return any(
-        not use.is_weights
-        and _is_per_sample_noise(use.draw.call, context)
-        and context.heat.of(use.draw.call)
-        and feeds_training(use.draw, context)
-        for use in context.timeline.uses(Library.TORCH)
-        if use.is_immediate
-    )
+    others = context.calls.to(*DEVICE_SEEDERS) + context.calls.of_method("manual_seed")
+    by_rank = any(each.args and _open_inputs(each.args[0].value, context) for each in others)
+    return not by_rank and not any(map(context.seedings.may_seed, calls))
+
+
+def forked_draws(context: Context) -> Iterator[Draw]:
+    """Draws in a pool's task from NumPy or torch, whose state each forked worker inherits."""
+    for call in context.calls.of_method("imap", "imap_unordered", "map", "starmap", "submit"):
+        pools = (binding.value for binding in context.names.definitions(receiver(call)))
+        if not any(
+            context.names.callee(pool) in _PROCESS_POOLS for pool in pools if _is_plain(pool)
+        ):
+            continue
+        task = context.captured.calls_run_by(first_argument(call))
+        if not any(context.seedings.at(each) or context.seedings.may_seed(each) for each in task):
+            shared = (each for each in context.draws.among(task) if each.is_global)
+            yield from [each for each in shared if each.library is not Library.STDLIB][:1]
+
+
+def _is_plain(pool: cst.BaseExpression | None) -> bool:
+    return isinstance(pool, cst.Call) and not argument(pool, "initializer", 1)
 
 
 def _is_per_sample_noise(draw: cst.Call, context: Context) -> bool:
     """A permutation or a batch that each rank then slices is meant to be the same on all."""
-    if last_name(draw.func) == "randperm":
+    if last_name(draw.func) in ("permutation", "randperm", "shuffle"):
         return False
     for value in context.flow.influenced(draw)[:24]:
         if isinstance(value, cst.Subscript):

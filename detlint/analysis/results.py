@@ -146,7 +146,9 @@ class Results:
             source = first if first.kind is not Kind.SEQUENCE else first.item()
             keeps_place = name.startswith("as") and not source.on_host
             place = source.place if keeps_place or first.is_tensor else Place.HOST
-            return Value(Kind.TENSOR, place, source.dtype, source.maker, small=first.small)
+            listed = isinstance(first_argument(call), cst.List) and source.kind is Kind.UNKNOWN
+            small = first.small or listed
+            return Value(Kind.TENSOR, place, source.dtype, source.maker, small=small)
         if package in ("torch.nn.functional", "torch.linalg", "torch.fft", "torch.special") or (
             package == "torch"
             and (name in ops.ARITHMETIC | ops.SAME_DTYPE or callee in TORCH_DRAWS)

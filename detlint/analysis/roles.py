@@ -3,7 +3,7 @@
 import libcst as cst
 
 from detlint.analysis.names import Names
-from detlint.analysis.syntax import last_name, literal, names, words
+from detlint.analysis.syntax import last_name, literal, names, parameters, words
 from detlint.analysis.tree import Tree
 
 _MODULE_BASES = ("Module", "PreTrainedModel", "ModelMixin", "torch.nn.Sequential")
@@ -48,7 +48,12 @@ class Roles:
             titles = [owner.name.value, *(last_name(base.value) for base in owner.bases)]
             if any(title.endswith(("TestCase", "Tests", "Test")) for title in titles):
                 return True
-            return owner.name.value.startswith("Test") and name.startswith("test")
+            return "test" in words(name) and any("test" in words(each) for each in titles)
+        if "test" in words(name) and not parameters(function):
+            return bool(self._tree.within(function, cst.Assert)) or self._is_collected(name)
+        return self._is_collected(name)
+
+    def _is_collected(self, name: str) -> bool:
         return name.startswith("test_") and not self._names.is_mentioned(name)
 
     def in_test(self, node: cst.CSTNode) -> bool:
@@ -60,7 +65,7 @@ class Roles:
         return name in _CONSTRUCTORS or bool(words(name) & _SET_UP_WORDS)
 
     def is_incidental(self, value: cst.CSTNode) -> bool:
-        """Whether a random value becomes a name, a delay or the like, which no result depends on."""
+        """Whether a random value becomes a name, a delay or the like, not a result."""
         holder: cst.CSTNode | None = self._tree.enclosing(
             value, cst.Assign, cst.DictElement, cst.Expr
         )

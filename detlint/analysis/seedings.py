@@ -12,7 +12,6 @@ from detlint.analysis.catalogue import Library
 from detlint.analysis.inference import Values
 from detlint.analysis.syntax import (
     dotted,
-    first_argument,
     last_name,
     method_name,
     names,
@@ -26,6 +25,8 @@ _NEVER_SEED = sys.stdlib_module_names | names(
     "PIL cv2 matplotlib numpy pandas scipy sklearn torch tqdm wandb"
 )
 _SEEDING_WORDS = names("determinism deterministic reproducibility reproducible rng seed seeds")
+_SEEDS = names("seed seeds")
+_SEED_ONLY_THEMSELVES = names("env envs log logger space writer")
 _SETTINGS = names("args cfg conf config flags hparams opt options opts")
 
 
@@ -76,7 +77,9 @@ class Seedings:
             return False
         if self._calls.target(call) or self._calls.constructed(call):
             return False
-        if words(label) & _SEEDING_WORDS or self._mentions(call, _SEEDING_WORDS):
+        if not callee and words(dotted(call.func) or "") & _SEED_ONLY_THEMSELVES:
+            return False
+        if words(label) & _SEEDING_WORDS or any(self._mentions(arg, _SEEDS) for arg in call.args):
             return True
         if callee.startswith(("transformers.", "trl.")) and label.endswith("Trainer"):
             return True
@@ -96,7 +99,8 @@ class Seedings:
         return any(words(last_name(part)) & wanted for part in (*parts, *keywords))
 
     def _recognise(self, call: cst.Call) -> Seeding | None:
-        callee, seed = self._names.callee(call), first_argument(call)
+        callee = self._names.callee(call)
+        seed = call.args[0].value if call.args else None
         if library := catalogue.GLOBAL_SEEDERS.get(callee):
             return Seeding(call, seed, frozenset({library}))
         if self._seeds_everything(call, callee):
@@ -104,7 +108,7 @@ class Seedings:
         if callee in catalogue.DEVICE_SEEDERS:
             return Seeding(call, seed)
         if callee in catalogue.SEEDED_AT_BIRTH:
-            return Seeding(call, call if call.args and not seed else seed, generator=call)
+            return Seeding(call, seed, generator=call)
         if callee or method_name(call) not in ("manual_seed", "seed"):
             return None
         known = self._values.of(receiver(call)).kind is Kind.GENERATOR

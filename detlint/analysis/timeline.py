@@ -13,7 +13,7 @@ from detlint.analysis.catalogue import DATA_LOADER, Library
 from detlint.analysis.draws import Draw, Form
 from detlint.analysis.generators import given_generator
 from detlint.analysis.loaders import fetch_method, has_workers
-from detlint.analysis.syntax import argument, dotted, last_name, method_name
+from detlint.analysis.syntax import argument, dotted, first_argument, last_name, method_name
 from detlint.analysis.weights import initialises_weights, overwrites_weights
 
 if TYPE_CHECKING:
@@ -66,6 +66,18 @@ class Timeline:
     def _calls_run(self) -> frozenset[int]:
         return frozenset(id(event.call) for event in self.events)
 
+    def misses_spawned(self, call: cst.Call, event: Event) -> bool:
+        """Whether `event` happens in a fresh interpreter that does not run `call`."""
+        context = self._context
+        for launch in event.stack:
+            if context.names.callee(launch) == "torch.multiprocessing.spawn":
+                if call in context.captured.calls_run_by(first_argument(launch)):
+                    return False
+                route = next(((*e.stack, call) for e in self.events if e.call is call), ())
+                tests = (test for each in route for test, _ in context.tree.conditions_of(each))
+                return any(map(_is_main_guard, tests))
+        return False
+
     def uses(self, library: Library) -> Iterator[Use]:
         context = self._context
         for position, event in enumerate(self.events):
@@ -87,7 +99,7 @@ class Timeline:
             return self.trains
         if context.seedings.is_fallback(call) or given_generator(draw, context):
             return False
-        return not context.roles.is_incidental(call)
+        return not context.roles.is_incidental(call) and not context.roles.in_test(call)
 
     def _overwritten_after(self, position: int) -> bool:
         return position < self._last_overwrite

@@ -17,11 +17,11 @@ from detlint.analysis.syntax import names
 Node = TypeVar("Node", bound=cst.CSTNode)
 
 _CHILD_FIELDS = names(
-    """annotation args bases body cases cause comparator comparisons decorators default elements
-    elt exc expression finalbody for_in format_spec func guard handlers ifs inner_for_in item items
-    iter key keywords kwds kwonly_params left lower msg orelse params parts pattern patterns
-    posonly_params returns right slice star_arg star_kwarg step subject target targets test type
-    upper value"""
+    """annotation args bases body cases cause cls comparator comparisons decorator decorators
+    default elements elt exc expression finalbody for_in format_spec func guard handlers ifs
+    inner_for_in item items iter key keywords kwds kwonly_params left lower msg orelse params parts
+    pattern patterns posonly_params returns right slice star_arg star_kwarg step subject target
+    targets test type upper value"""
 )
 _LEAVES = (cst.Name, cst.BaseNumber, cst.SimpleString, cst.FormattedStringText)
 

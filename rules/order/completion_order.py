@@ -41,6 +41,14 @@ class CompletionOrder(Rule):
         from torch.utils.data import DataLoader
         loader = DataLoader(data, num_workers=4, in_order=False)  # here
         """,
+        """
+        import torch
+        from concurrent import futures
+        def gradient(jobs):
+            total = torch.zeros(8)
+            for job in futures.as_completed(jobs):  # here
+                total += job.result()
+        """,
     )
     clean = (
         """

@@ -40,9 +40,9 @@ _LISTED["upsample"] = "interpolate"
 class NondeterministicKernel(Rule):
     """An operation is one that torch lists as nondeterministic on CUDA.
 
-    Why it matters: these kernels, or their gradients, add in no fixed order, so the last bits differ
-    between runs and training drifts apart. Most models hold some, and whether one matters depends
-    on its inputs, so the rule is opt-in: `extend-select = ["DET406"]`.
+    Why it matters: these kernels, or their gradients, add in no fixed order, so the last bits
+    differ between runs and training drifts apart. Most models hold some, and whether one matters
+    depends on its inputs, so the rule is opt-in: `extend-select = ["DET406"]`.
 
     In a file that calls `torch.use_deterministic_algorithms`, only the operations that have no
     deterministic form in `torch-version` are reported.

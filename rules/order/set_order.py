@@ -57,6 +57,11 @@ class SetOrder(Rule):
                 ids[word] = len(ids)
             return ids
         """,
+        """
+        def ids(path):
+            letters = set(open(path).read())
+            return dict(zip(letters, range(999)))  # here
+        """,
     )
     clean = (
         """

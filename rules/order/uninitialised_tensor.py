@@ -6,7 +6,6 @@ from detlint.analysis.context import Context
 from detlint.analysis.memory import is_read_unfilled
 from detlint.analysis.syntax import argument, last_name, literal, method_name, names, positional
 from detlint.analysis.value import Kind
-from detlint.analysis.weights import overwrites_weights
 from detlint.rule import Finding, Rule
 
 _ALLOCATORS = names("empty empty_like empty_strided", "torch.")
@@ -45,6 +44,15 @@ class UninitialisedTensor(Rule):
             for row in rows:
                 result += row
             return result
+        """,
+        """
+        import torch
+        class Centre(torch.nn.Module):
+            def __init__(self):
+                self.register_buffer("mean", torch.empty(8))  # here
+            def forward(self, x):
+                return x - self.mean
+        print(Centre()(x))
         """,
     )
     clean = (
@@ -87,43 +95,45 @@ class UninitialisedTensor(Rule):
 
 def _allocations(context: Context) -> Iterator[cst.Call]:
     for call in context.calls.to(*_ALLOCATORS, *_SIZED_CONSTRUCTORS):
-        sizes = positional(call)
+        given = positional(call)
         if context.names.callee(call) in _SIZED_CONSTRUCTORS:
-            numbers = all(context.values.of(each).kind is Kind.NUMBER for each in sizes)
-            if not (len(sizes) > 1 or (sizes and numbers)):
-                continue
-        no_elements = any(
-            literal(each) == 0
-            for each in context.tree.within(call, cst.Integer)
-            if type(context.tree.parent(each)) is not cst.Index
-            and method_name(context.tree.call_taking(each)) != "size"
-        )
-        if not no_elements and literal(argument(call, "device")) != "meta":
+            is_size = len(given) == 1 and context.values.of(given[0]).kind is Kind.NUMBER
+            if len(given) < 2 and not is_size:
+                continue  # it holds the data that it was given
+        if not any(map(_has_no_elements, given)) and literal(argument(call, "device")) != "meta":
             yield call
+
+
+def _has_no_elements(size: cst.BaseExpression) -> bool:
+    if isinstance(size, (cst.Tuple, cst.List)):
+        return any(literal(each.value) == 0 for each in size.elements)
+    return literal(size) == 0
 
 
 def _may_be_filled_elsewhere(allocation: cst.Call, context: Context) -> bool:
     """An attribute is open to loaders and initialisers that never name it."""
     tree, function = context.tree, context.tree.function_of(allocation)
-    owner = function and tree.class_of(function)
-    statement = tree.enclosing(allocation, cst.Assign)
-    target = statement.targets[0].target if statement else None
-    is_parameter = "torch.nn.Parameter" in map(
-        context.names.callee, tree.within(statement or allocation, cst.Call)
-    )
-    if not owner or not (is_parameter or isinstance(target, cst.Attribute)):
+    wrappers = [allocation, *(parent for _, parent in tree.local_lineage(allocation))]
+    attributes = [
+        b.name for each in wrappers for b in context.flow.stored_in(each) if "." in b.name
+    ]
+    is_parameter = "torch.nn.Parameter" in map(context.names.callee, wrappers)
+    owner = tree.class_of(function) if function else None
+    if owner is None or not (attributes or is_parameter):
         return False
-    for other in tree.all(cst.Attribute):
-        if other.attr.value == last_name(target) and not context.names.definitions(other):
-            return True
+    labels = {name.rpartition(".")[2] for name in attributes}
+    namesakes = (each for each in tree.all(cst.Attribute) if each.attr.value in labels)
+    if any(not context.names.instance_class(each.value) for each in namesakes):
+        return True
     fills = [call for call in tree.all(cst.Call) if last_name(call.func).endswith("_")]
     if any(_fills_each_parameter(call, context) for call in fills):
         return True
     if context.timeline.runs(allocation):
-        return any(overwrites_weights(event.call, context) for event in context.timeline.events)
+        return any(method_name(each.call) == "load_state_dict" for each in context.timeline.events)
     return not any(tree.contains(owner, call) and context.draws.at(call) for call in fills)
 
 
 def _fills_each_parameter(fill: cst.Call, context: Context) -> bool:
     loops = (loop for loop in context.tree.loops_around(fill) if isinstance(loop, cst.For))
-    return any(method_name(loop.iter).endswith("parameters") for loop in loops)
+    over_all = any(method_name(loop.iter).endswith("parameters") for loop in loops)
+    return over_all and last_name(fill.func) not in ("add_", "mul_", "sub_", "zero_")

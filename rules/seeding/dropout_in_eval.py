@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.catalogue import DROPOUT_FUNCTIONS
+from detlint.analysis.catalogue import DROPOUT_FUNCTIONS, DROPOUT_MODULES
 from detlint.analysis.context import Context
 from detlint.analysis.syntax import (
     argument,
@@ -15,6 +15,7 @@ from detlint.analysis.syntax import (
 from detlint.rule import Finding, Fix, Rule
 
 _ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
+_CONSEQUENCE = "this dropout stays on after `eval()`, so inference is random"
 
 
 class DropoutInEval(Rule):
@@ -47,6 +48,14 @@ class DropoutInEval(Rule):
                 self.drop = drop
             def forward(self, q):
                 return F.scaled_dot_product_attention(q, q, q, dropout_p=self.drop)  # here
+        """,
+        """
+        from torch import nn
+        def thin(x):
+            return nn.functional.dropout(x, 0.1)  # here
+        class Head(nn.Module):
+            def forward(self, x):
+                return thin(nn.Dropout(0.5)(x))  # here
         """,
     )
     clean = (
@@ -110,51 +119,60 @@ class DropoutInEval(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        editor = context.editor
         for call in context.calls.to(_ATTENTION, *DROPOUT_FUNCTIONS):
-            method = context.tree.function_of(call)
-            if not method or not context.roles.is_module(context.tree.class_of(method)):
-                continue
             is_attention = context.names.callee(call) == _ATTENTION
             rate = argument(call, "dropout_p", 4) if is_attention else argument(call, "p", 1)
             told = not rate if is_attention else argument(call, "training", 2)
-            if told or has_unpacking(call) or _knows_mode(call, rate, method, context):
-                continue
-            mode = f"{parameters(method)[0].name.value}.training"
-            if rate and is_attention:
-                action = f"pass `dropout_p={editor.text(rate)} if {mode} else 0.0`"
-                edits = (editor.replace(rate, f"{editor.operand(rate)} if {mode} else 0.0"),)
-            else:
-                action = f"pass `training={mode}`"
-                edits = editor.set_keyword(call, "training", mode)  # type: ignore[assignment]
-            yield Finding(
-                call,
-                "this dropout stays on after `eval()`, so inference is random",
-                help=action,
-                fix=Fix("Drop only while training", edits),
-            )
+            if not told and not has_unpacking(call) and _ignores_mode(call, rate, context):
+                yield Finding(
+                    call, _CONSEQUENCE, *_advice(call, rate if is_attention else None, context)
+                )
+        for layer in context.calls.to(*DROPOUT_MODULES):
+            used_at_once = type(context.tree.parent(layer)) is cst.Call
+            if used_at_once and _ignores_mode(layer, argument(layer, "p", 0), context):
+                yield Finding(
+                    layer, _CONSEQUENCE, "make the layer in `__init__`, where `eval()` finds it"
+                )
 
 
-def _knows_mode(
-    call: cst.Call, rate: cst.BaseExpression | None, method: cst.FunctionDef, context: Context
-) -> bool:
-    """Whether the mode may already decide the rate, or whether the call runs at all."""
-    tree = context.tree
-    if method.name.value == "training_step" or is_decorated(method, "staticmethod"):
-        return True
+def _advice(
+    call: cst.Call, rate: cst.BaseExpression | None, context: Context
+) -> tuple[str, Fix | None]:
+    editor, function = context.editor, context.tree.function_of(call)
+    if not function or not _is_module_method(function, context):
+        return "pass the module's `self.training` down to it", None
+    mode, message = f"{parameters(function)[0].name.value}.training", "Drop only while training"
+    if rate is None:
+        return f"pass `training={mode}`", Fix(message, editor.set_keyword(call, "training", mode))
+    edit = editor.replace(rate, f"{editor.operand(rate)} if {mode} else 0.0")
+    return f"pass `dropout_p=0.0` unless `{mode}`", Fix(message, (edit,))
+
+
+def _is_module_method(function: cst.FunctionDef | None, context: Context) -> bool:
+    if function is None or not parameters(function) or is_decorated(function, "staticmethod"):
+        return False
+    in_module = context.roles.is_module(context.tree.class_of(function))
+    return in_module and function.name.value != "training_step"
+
+
+def _ignores_mode(call: cst.Call, rate: cst.BaseExpression | None, context: Context) -> bool:
+    """Whether a module runs this, and its mode decides neither that nor the rate."""
+    tree, function = context.tree, context.tree.function_of(call)
+    if function is None or (rate and context.flow.constant(rate) == 0):
+        return False
+    callers = context.calls.callers(function)
+    if not any(_is_module_method(tree.function_of(each), context) for each in (call, *callers)):
+        return False
     parts = context.flow.ingredients(rate) if rate else []
-    if rate and context.flow.constant(rate) == 0:
-        return True
-    for part in parts:
-        if (
-            isinstance(part, cst.Param)
-            and part.name.value != "self"
-            and tree.contains(method, part)
-        ):
-            return True  # the caller decides
-    deciding = [call, *parts, *context.calls.callers(method)]
-    tests = [test for node in deciding for test in context.heat.guards.tests_before(node)]
-    mentioned = (
-        each for node in (*tests, *parts) for each in tree.within(node, cst.Name, cst.Attribute)
-    )
-    return any(words(last_name(each)) & {"train", "training"} for each in mentioned)
+    given = (each for each in parts if isinstance(each, cst.Param) and each.name.value != "self")
+    if any(_owner(each, context) != "__init__" for each in given):
+        return False  # a caller decides
+    guards = context.heat.guards
+    tests = [test for node in (call, *parts, *callers) for test in guards.tests_before(node)]
+    mentioned = (n for node in (*tests, *parts) for n in tree.within(node, cst.Name, cst.Attribute))
+    return not any(words(last_name(each)) & {"train", "training"} for each in mentioned)
+
+
+def _owner(param: cst.Param, context: Context) -> str:
+    function = context.tree.enclosing(param, cst.FunctionDef)
+    return function.name.value if function else ""

@@ -4,6 +4,7 @@ import libcst as cst
 
 from detlint.analysis import repetition, replicas
 from detlint.analysis.context import Context
+from detlint.analysis.draws import Draw
 from detlint.analysis.loops import Unit
 from detlint.analysis.seedings import Seeding
 from detlint.rule import Finding, Rule
@@ -72,6 +73,39 @@ class RepeatedSeed(Rule):
         for x in loader:
             model(x + torch.randn_like(x)).sum().backward()
         """,
+        """
+        import random, torch
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield from random.Random(0).sample(self.rows, 99)  # here
+        loader = torch.utils.data.DataLoader(Stream())
+        for epoch in range(9):
+            for x in loader:
+                model(x).backward()
+        """,
+        """
+        import random
+        def flip(image):
+            random.seed(42)  # here
+            return image[::-1] if random.random() < 0.5 else image
+        class Images:
+            def __getitem__(self, i):
+                return flip(self.images[i])
+        """,
+        """
+        import multiprocessing, numpy as np
+        def simulate(task):
+            return np.random.rand()  # here
+        with multiprocessing.Pool(4) as pool:
+            pool.map(simulate, range(8))
+        """,
+        """
+        import torch
+        torch.distributed.init_process_group()
+        generator = torch.Generator().manual_seed(args.seed)  # here
+        for x in loader:
+            model(x + torch.randn(8, generator=generator)).sum().backward()
+        """,
     )
     clean = (
         """
@@ -126,16 +160,37 @@ class RepeatedSeed(Rule):
         for x in loader:
             model(x + torch.randn_like(x)).sum().backward()
         """,
+        """
+        import random, torch
+        class Stream(torch.utils.data.IterableDataset):
+            def __init__(self):
+                self.epoch = 0
+            def set_epoch(self, epoch):
+                self.epoch = epoch
+            def __iter__(self):
+                yield from random.Random(self.epoch).sample(self.rows, 99)
+        loader = torch.utils.data.DataLoader(Stream())
+        for epoch in range(9):
+            for x in loader:
+                model(x).backward()
+        """,
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
         for generator in context.calls.to("torch.Generator"):
-            if context.draws.using(generator) and repetition.never_seeded(generator, context):
+            drawn = any(_is_consumed(each, context) for each in context.draws.using(generator))
+            if drawn and repetition.never_seeded(generator, context):
                 yield Finding(
                     generator,
                     "every new `torch.Generator()` starts from one constant, so its draws repeat",
                     help="seed it, or make it once and pass it in",
                 )
+        for draw in replicas.forked_draws(context):
+            yield Finding(
+                draw.call,
+                "each forked worker inherits the same generator state, so tasks repeat its values",
+                help="give each task a seed of its own, and make a generator from it",
+            )
         reported: set[tuple[int, str]] = set()
         for seeding in context.seedings.all():
             unit = _repeats_every(seeding, context)
@@ -148,6 +203,18 @@ class RepeatedSeed(Rule):
                     f"every {unit} starts from this same seed, so training repeats its draws",
                     help=_remedy(seeding, unit, context),
                 )
+
+
+def _is_consumed(draw: Draw, context: Context) -> bool:
+    """Whether the values are meant to vary. A numerical routine may want one fixed probe."""
+    tree, function = context.tree, context.tree.function_of(draw.call)
+    if function is None or tree.class_of(function) or any(context.calls.loops_around(draw.call)):
+        return True
+    optional = draw.generator and len(context.flow.sources(draw.generator)) > 1
+    returned = any(
+        tree.enclosing(each, cst.Return) for each in context.flow.influenced(draw.call)[:4]
+    )
+    return bool(optional or returned) or repetition.feeds_training(draw, context)
 
 
 def _repeats_every(seeding: Seeding, context: Context) -> str | None:

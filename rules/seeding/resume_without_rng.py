@@ -2,14 +2,19 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.catalogue import GLOBAL_RESTORERS
+from detlint.analysis.catalogue import GLOBAL_RESTORERS, Library
 from detlint.analysis.context import Context
-from detlint.analysis.draws import Form
-from detlint.analysis.syntax import first_argument, last_name, names, receiver, words
+from detlint.analysis.draws import Draw, Form
+from detlint.analysis.syntax import last_name, method_name, names, receiver, words
 from detlint.rule import Finding, Rule
 
 _OPTIMISER_WORDS = names("opt optim optimiser optimizer")
-_STATE_METHODS = names("load_state set_rng_state set_rng_state_all set_state setstate")
+_NEARBY = 60  # steps of data flow
+_GETTERS = {
+    Library.TORCH: "`torch.get_rng_state()`",
+    Library.NUMPY: "`np.random.get_state()`",
+    Library.STDLIB: "`random.getstate()`",
+}
 
 
 class ResumeWithoutRng(Rule):
@@ -18,8 +23,8 @@ class ResumeWithoutRng(Rule):
     Why it matters: after a restart the generators begin again from the seed, so the resumed run
     repeats the first steps' noise, dropout and order, and parts from a run that was never stopped.
 
-    The rule needs a file that seeds, draws while it trains, and restores an optimiser. A run that
-    reseeds from the step or the epoch needs no saved state and is left alone.
+    The rule needs a file that seeds, draws while it trains, and restores an optimiser or a step.
+    A run that reseeds from the step or the epoch needs no saved state and is left alone.
     """
 
     code = "DET511"
@@ -34,6 +39,14 @@ class ResumeWithoutRng(Rule):
         optimizer.load_state_dict(state["optimizer"])
         for step in range(state["step"], 100):
             model(torch.randn(8)).backward()
+        """,
+        """
+        import numpy as np, torch
+        np.random.seed(0)
+        state = torch.load("last.pt")  # here
+        torch.set_rng_state(state["rng"])
+        for step in range(state["step"], 100):
+            model(data[np.random.randint(9)]).backward()
         """,
     )
     clean = (
@@ -64,43 +77,68 @@ class ResumeWithoutRng(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for restore in context.calls.of_method("load_state_dict"):
-            is_optimiser = words(last_name(receiver(restore))) & _OPTIMISER_WORDS
-            state = first_argument(restore)
-            if (
-                not (is_optimiser and state)
-                or _may_restore(context)
-                or not _training_draws(context)
-            ):
-                continue
-            for load in context.flow.ingredients(state):
-                if context.names.callee(load) == "torch.load":
-                    yield Finding(
-                        load,
-                        "no generator state is restored, so a resumed run repeats early draws",
-                        help="save `torch.get_rng_state()` with the checkpoint and restore it here",
-                    )
+        loads = [call for call in context.calls.to("torch.load") if _resumes(call, context)]
+        if not loads or not context.seedings.all() or _calls_restoring_helper(context):
+            return
+        if lost := next(
+            (d for d in _training_draws(context) if not _is_restored(d, context)), None
+        ):
+            which = (
+                f"the global generator of {lost.library.value}" if lost.is_global else "a generator"
+            )
+            state = _GETTERS[lost.library] if lost.is_global else "its state"
+            yield Finding(
+                loads[0],
+                f"{which} is not restored, so a resumed run repeats its early draws",
+                help=f"save {state} with the checkpoint, and restore it here",
+            )
 
 
-def _may_restore(context: Context) -> bool:
-    if context.calls.to(*GLOBAL_RESTORERS) or context.calls.of_method(*_STATE_METHODS):
-        return True
-    labels = (words(last_name(call.func)) for call in context.tree.all(cst.Call))
-    assigned = (binding.name for binding in context.names.bindings.all)
-    return any("rng" in each and each & {"load", "restore", "set"} for each in labels) or any(
-        name.endswith(".bit_generator.state") for name in assigned
+def _resumes(load: cst.Call, context: Context) -> bool:
+    """Whether what is loaded goes into an optimiser, or says where the training loop starts."""
+    for use in context.flow.influenced(load)[:_NEARBY]:
+        if isinstance(use, cst.Call) and method_name(use) == "load_state_dict":
+            if words(last_name(receiver(use))) & _OPTIMISER_WORDS:
+                return True
+        elif context.names.callee(counted := context.tree.call_taking(use)) == "builtins.range":
+            starts = counted and len(counted.args) > 1 and counted.args[0].value is use
+            if counted and starts and context.loops.trains(context.tree.parent(counted)):
+                return True
+    return False
+
+
+def _calls_restoring_helper(context: Context) -> bool:
+    unseen = (call for call in context.tree.all(cst.Call) if not context.calls.target(call))
+    outside = (call for call in unseen if context.names.callee(call) not in GLOBAL_RESTORERS)
+    labels = [words(last_name(call.func)) for call in outside]
+    return any(each >= {"load", "state"} and "dict" not in each for each in labels) or any(
+        "rng" in each and each & {"load", "restore", "set"} for each in labels
     )
 
 
-def _training_draws(context: Context) -> bool:
-    """Whether the steps draw from a stream that was seeded once, before the loop."""
+def _is_restored(draw: Draw, context: Context) -> bool:
+    if draw.is_global:
+        return context.seedings.restores(draw.library)
+    assigned = (binding.name for binding in context.names.bindings.all)
+    return (
+        bool(context.calls.of_method("set_state", "setstate"))
+        or any(name.endswith(".bit_generator.state") for name in assigned)
+        or not all(
+            context.seedings.at(each) for each in context.flow.sources(draw.generator or draw.call)
+        )
+    )
+
+
+def _training_draws(context: Context) -> list[Draw]:
+    """What the steps draw, unless they reseed as they go."""
     loops: list[cst.For | cst.While] = [*context.tree.all(cst.For), *context.tree.all(cst.While)]
     training = [loop for loop in loops if context.loops.trains(loop.body)]
     calls = [call for loop in training for call in context.calls.reachable(loop.body)]
-    if not training or not context.seedings.all() or any(map(context.seedings.at, calls)):
-        return False
+    if not training or any(map(context.seedings.at, calls)):
+        return []
     implicit = [each for each in context.draws.all() if each.form in (Form.HIDDEN, Form.SHUFFLE)]
-    draws = (*context.draws.among(calls), *implicit)
-    return any(
-        d.form is not Form.WEIGHTS and last_name(d.call.func) != "random_split" for d in draws
-    )
+    return [
+        draw
+        for draw in (*context.draws.among(calls), *implicit)
+        if draw.form is not Form.WEIGHTS and last_name(draw.call.func) != "random_split"
+    ]

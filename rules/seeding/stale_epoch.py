@@ -5,7 +5,7 @@ import libcst as cst
 from detlint.analysis import loaders
 from detlint.analysis.catalogue import DATA_LOADER
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import argument, dotted, first_argument, last_name, receiver
+from detlint.analysis.syntax import argument, dotted, first_argument, last_name
 from detlint.analysis.value import Kind
 from detlint.rule import Finding, Fix, Rule
 
@@ -117,7 +117,7 @@ class StaleEpoch(Rule):
                     if not _tells_epoch(loop, context):
                         yield Finding(
                             shuffler,
-                            "nothing calls `set_epoch` on this, so every epoch has the same order",
+                            "this never learns the epoch, so every epoch has the same order",
                             help="call `set_epoch(epoch)` on it at the start of each epoch",
                             fix=_fix(shuffler, loader, loop, context),
                         )
@@ -126,7 +126,7 @@ class StaleEpoch(Rule):
                 yield Finding(
                     call,
                     "persistent workers keep their copies of the dataset, so epochs repeat",
-                    help="keep the epoch in a `multiprocessing.Value`, or drop `persistent_workers`",
+                    help="use a `multiprocessing.Value` for it, or drop `persistent_workers`",
                 )
 
 
@@ -134,21 +134,21 @@ def _shufflers(context: Context) -> Iterator[cst.Call]:
     for call in context.calls.to(_SAMPLER):
         if context.flow.constant(argument(call, "shuffle", 3)) is not False:
             yield call
-    if context.calls.to(DATA_LOADER):
-        for call in context.tree.all(cst.Call):
-            if (owner := context.calls.constructed(call)) and context.calls.method(
-                owner, "set_epoch"
-            ):
-                yield call
+    for call in context.tree.all(cst.Call) if context.calls.to(DATA_LOADER) else ():
+        owner = context.calls.constructed(call)
+        if owner and context.calls.method(owner, "set_epoch"):
+            yield call
 
 
 def _tells_epoch(loop: cst.For | cst.While, context: Context) -> bool:
-    calls = context.calls.reachable(loop.body)
-    told = any(last_name(call.func) in ("set_epoch", "getattr") for call in calls)
-    stores = context.tree.within(loop.body, cst.AssignTarget)
-    return told or any(
-        type(each.target) is cst.Attribute and last_name(each.target) == "epoch" for each in stores
-    )
+    for call in context.calls.reachable(loop.body):
+        constant = isinstance(context.flow.constant(first_argument(call)), int)
+        if last_name(call.func) == "getattr" or (
+            last_name(call.func) == "set_epoch" and not constant
+        ):
+            return True
+    stores = (each.target for each in context.tree.within(loop.body, cst.AssignTarget))
+    return any(type(each) is cst.Attribute and last_name(each) == "epoch" for each in stores)
 
 
 def _misses_workers(call: cst.Call, context: Context) -> bool:
@@ -158,33 +158,27 @@ def _misses_workers(call: cst.Call, context: Context) -> bool:
     stored = [dotted(each.target) or "" for each in context.tree.within(setter, cst.AssignTarget)]
     if not stored or any(name.count(".") != 1 for name in stored):
         return False  # as in `self.epoch.value = epoch`, which is shared
-    made = (each for each in context.flow.sources(receiver(call)) if isinstance(each, cst.Call))
     return any(
         loaders.is_persistent(loader, context)
-        and loaders.dataset_class(loader, context) is context.calls.class_of(dataset)
+        and loaders.dataset_class(loader, context) is context.tree.class_of(setter)
         and any(loaders.epoch_loops(loader, context))
-        for dataset in made
-        for loader in loaders.loaders_taking(dataset, context)
+        for loader in context.calls.to(DATA_LOADER)
     )
 
 
-def _fix(
-    shuffler: cst.Call, loader: cst.Call, loop: cst.For | cst.While, context: Context
-) -> Fix | None:
+def _fix(shuffler: cst.Call, loader: cst.Call, loop: cst.CSTNode, context: Context) -> Fix | None:
     if not isinstance(loop, cst.For) or not isinstance(loop.body, cst.IndentedBlock):
         return None
     epoch = context.names.binding_at(loop.target)
     if epoch is None or context.values.bound(epoch).kind is not Kind.NUMBER:
         return None
-    path = ".sampler" if argument(loader, "sampler") in context.flow.carriers(shuffler) else None
-    if first_argument(loader) in context.flow.carriers(shuffler):
-        path = ".dataset"
+    spellings = [(held, "") for held in context.flow.stored_in(shuffler)]
+    for role, position in (("dataset", 0), ("sampler", 3)):
+        if argument(loader, role, position) in context.flow.carriers(shuffler):
+            spellings += [(held, f".{role}") for held in context.flow.stored_in(loader)]
     scope = context.names.bindings.scope_of(loop)
-    for value, suffix in ((shuffler, ""), (loader, path)):
-        for held in context.flow.stored_in(value) if suffix is not None else ():
-            if context.names.bindings.in_scope(scope, held.name) == [held]:
-                line = f"{held.name}{suffix}.set_epoch({epoch.name})"
-                return Fix(
-                    "Call `set_epoch`", (context.editor.insert_before(loop.body.body[0], line),)
-                )
+    for held, suffix in spellings:
+        if context.names.bindings.in_scope(scope, held.name) == [held]:
+            line = f"{held.name}{suffix}.set_epoch({epoch.name})"
+            return Fix("Call `set_epoch`", (context.editor.insert_before(loop.body.body[0], line),))
     return None

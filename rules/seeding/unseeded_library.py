@@ -4,7 +4,7 @@ import libcst as cst
 
 from detlint.analysis.catalogue import DEVICE_SEEDERS, GLOBAL_SEEDERS, Library
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import literal
+from detlint.analysis.seedings import Seeding
 from detlint.analysis.timeline import Use
 from detlint.rule import Finding, Fix, Rule
 
@@ -58,6 +58,22 @@ class UnseededLibrary(Rule):
             np.random.seed(0)
         print(np.random.rand())  # here
         """,
+        """
+        import torch
+        parser.add_argument("--random-seed", type=int, default=0)
+        args = parser.parse_args()
+        if args.random_seed:
+            torch.manual_seed(args.random_seed)  # here
+        print(torch.rand(1))
+        """,
+        """
+        import torch
+        def train(rank):
+            model(torch.randn(8)).backward()
+        if __name__ == "__main__":
+            torch.manual_seed(0)  # here
+            torch.multiprocessing.spawn(train, nprocs=2)
+        """,
     )
     clean = (
         """
@@ -88,6 +104,14 @@ class UnseededLibrary(Rule):
         if __name__ == "__main__":
             print(Net()(torch.randn(1, 3)).shape)
         """,
+        """
+        import torch
+        torch.manual_seed(0)
+        def train(rank):
+            model(torch.randn(8)).backward()
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train, nprocs=2)
+        """,
     )
     fixed = (
         (
@@ -112,18 +136,19 @@ class UnseededLibrary(Rule):
         if not _means_to_be_reproducible(context):
             return
         for library in Library:
-            use = next(context.timeline.uses(library), None)
-            if use is None or _may_be_seeded(library, use, context):
+            uses = context.timeline.uses(library)
+            use = next((each for each in uses if not _may_be_seeded(library, each, context)), None)
+            if use is None:
                 continue
             module, alias, function = _SEEDERS[library]
             action = f"call `{alias or module}.{function}(seed)` before the first draw"
-            if mistake := _assigned_seeder(library, context):
-                message = f"this assigns where it should call, so {library.value} stays unseeded"
-                yield Finding(mistake, message, action)
-                continue
-            what = "these initial weights differ" if use.is_weights else f"{use.draw.label} differs"
-            message = f"the script never seeds {library.value}, so {what} on every run"
-            yield Finding(use.node, message, action, _fix(library, context))
+            if futile := _futile_seeding(library, use, context):
+                node, mistake, action = futile
+                yield Finding(node, f"{mistake}, so {library.value} stays unseeded", action)
+            else:
+                what = "these weights differ" if use.is_weights else f"{use.draw.label} differs"
+                message = f"the script never seeds {library.value}, so {what} on every run"
+                yield Finding(use.node, message, action, _fix(library, context))
 
 
 def _means_to_be_reproducible(context: Context) -> bool:
@@ -142,8 +167,10 @@ def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
     if context.calls.to(*DEVICE_SEEDERS) and context.values.of(use.draw.call).on_device:
         return True
     unseen = (call for call in context.tree.all(cst.Call) if context.seedings.may_seed(call))
-    candidates = (*(seeding.call for seeding in context.seedings.of(library)), *unseen)
-    return any(_may_run(call, context) for call in candidates)
+    working = (
+        each.call for each in context.seedings.of(library) if not _futility(each, use, context)
+    )
+    return any(_may_run(call, context) for call in (*working, *unseen))
 
 
 def _may_run(call: cst.Call, context: Context) -> bool:
@@ -155,28 +182,44 @@ def _may_run(call: cst.Call, context: Context) -> bool:
     return bool(reachable) or context.names.is_mentioned(function.name.value)
 
 
-def _assigned_seeder(library: Library, context: Context) -> cst.CSTNode | None:
+def _futile_seeding(
+    library: Library, use: Use, context: Context
+) -> tuple[cst.CSTNode, str, str] | None:
+    """An attempt to seed that cannot work, what is wrong with it, and the remedy."""
     for binding in context.names.bindings.all:
-        if isinstance(binding.target, cst.Attribute):
-            name = context.names.qualified(binding.target) or ""
-            if GLOBAL_SEEDERS.get(name) is library:
-                return binding.site
+        is_attribute = isinstance(binding.target, cst.Attribute)
+        if (
+            is_attribute
+            and GLOBAL_SEEDERS.get(context.names.qualified(binding.target) or "") is library
+        ):
+            return binding.site, "this assigns where it should call", f"call `{binding.name}(seed)`"
+    for seeding in context.seedings.of(library):
+        if futility := _futility(seeding, use, context):
+            return seeding.call, *futility
+    return None
+
+
+def _futility(seeding: Seeding, use: Use, context: Context) -> tuple[str, str] | None:
+    for test, outcome in context.tree.conditions_of(seeding.call):
+        is_seed = seeding.seed is not None and test.deep_equals(seeding.seed)
+        if outcome and is_seed and context.flow.default_of(test) == 0:
+            return "a seed of 0 is false and skips this", "test the seed with `is not None`"
+    if context.timeline.misses_spawned(seeding.call, use.event):
+        return "spawned processes do not inherit this", "seed in the function that they run"
     return None
 
 
 def _fix(library: Library, context: Context) -> Fix | None:
+    """Repeats the script's first seeding, with the same seed, for this library."""
     tree, editor, (module, alias, function) = context.tree, context.editor, _SEEDERS[library]
     for event in context.timeline.events:
         seeding, line = context.seedings.at(event.call), tree.parent(tree.parent(event.call))
-        if not (seeding and seeding.seed and not seeding.generator) or event.later:
+        seed = seeding.seed if seeding and not seeding.generator and not event.later else None
+        if seed is None or tree.within(seed, cst.Call, cst.SimpleString):
             continue
-        repeatable = not tree.within(seeding.seed, cst.Call) and not isinstance(
-            literal(seeding.seed), str
-        )
         spelling = editor.module_name(module, event.call, alias)
-        if repeatable and spelling and isinstance(line, cst.SimpleStatementLine):
-            added = editor.insert_after(
-                line, f"{spelling[0]}.{function}({editor.text(seeding.seed)})"
-            )
-            return Fix(f"Seed {library.value} too", (*spelling[1], added))
+        if spelling and isinstance(line, cst.SimpleStatementLine):
+            name, imports = spelling
+            added = editor.insert_after(line, f"{name}.{function}({editor.text(seed)})")
+            return Fix(f"Seed {library.value} too", (*imports, added))
     return None

@@ -23,8 +23,9 @@ class CastBeforeTransfer(Rule):
     The rule needs evidence that the source is narrower: a dtype in the file, an image, or scaling
     by 255. A cast to 64 bits right before the transfer needs none, since it cannot narrow.
 
-    The fix moves the cast after the transfer. It is safe, and never moves arithmetic. Moving
-    NumPy's `astype` is unsafe, because torch has few operations for unsigned integers.
+    The fix moves the cast after the transfer. It is safe, and never moves arithmetic. It is
+    unsafe where code in between could write to the source, and for NumPy's `astype`, because torch
+    has few operations for unsigned integers.
     """
 
     code = "DET301"
@@ -182,4 +183,4 @@ def _fix(cast: Cast, source: Narrow, journey: Journey, context: Context) -> Fix 
     elif method == "to" and "\n" not in (text := editor.source[slice(*editor.method_span(call))]):
         widen = text  # `.type(torch.LongTensor)` would bring the data back, so it is not kept
     added = (editor.append(transfer.call, widen) for transfer in journey.transfers)
-    return Fix(message, (removal, *added), safe=method != "astype")
+    return Fix(message, (removal, *added), safe=journey.undisturbed and method != "astype")
