@@ -52,6 +52,7 @@ class Bindings:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._scopes: defaultdict[int, Scope] = defaultdict(Scope)
+        self._scope_by_order = self._map_scopes()
         self.all: list[Binding] = []
         self.by_target: dict[int, Binding] = {}
         self.star_imports: list[str] = []
@@ -72,16 +73,20 @@ class Bindings:
 
     def scope_of(self, node: cst.CSTNode) -> cst.CSTNode:
         """The module, class, function, lambda or comprehension in which `node` is evaluated."""
-        for child, parent in self._tree.lineage(node):
-            kind = type(parent)
-            if kind in (cst.FunctionDef, cst.ClassDef, cst.Lambda):
-                if child is parent.body:  # type: ignore[attr-defined]
-                    return parent
-            elif kind in COMPREHENSIONS:
-                outermost = parent.for_in.iter  # type: ignore[attr-defined]
-                if not self._tree.contains(outermost, node):
-                    return parent
-        return self._tree.module
+        return self._scope_by_order[self._tree.order(node)]
+
+    def _map_scopes(self) -> list[cst.CSTNode]:
+        tree = self._tree
+        table: list[cst.CSTNode] = [tree.module] * len(tree)
+        for scope in tree.all(cst.FunctionDef, cst.ClassDef, cst.Lambda, *COMPREHENSIONS):
+            if isinstance(scope, Comprehension):
+                outer = table[tree.order(scope)]
+                tree.paint(table, scope, scope)
+                tree.paint(table, scope.for_in.iter, outer)
+                table[tree.order(scope)] = outer
+            else:
+                tree.paint(table, scope.body, scope)  # type: ignore[attr-defined]
+        return table
 
     def owner(self, name: str, at: cst.CSTNode) -> cst.CSTNode | None:
         """The scope that holds the variable `name` as seen from `at`; nothing for a builtin."""

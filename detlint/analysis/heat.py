@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 import libcst as cst
 
-from detlint.analysis.bindings import Comprehension
+from detlint.analysis.bindings import COMPREHENSIONS, Comprehension
 from detlint.analysis.guards import Guards
 from detlint.analysis.inference import Values
 from detlint.analysis.loops import Loop, Loops, Unit
@@ -40,8 +41,22 @@ class Heat:
         self.guards = Guards(self._tree, self._names)
         self._functions: dict[int, Hot | None] = {}
 
+    def is_possible(self, node: cst.CSTNode) -> bool:
+        """A cheap first question, which most of a file fails."""
+        function = self._tree.function_of(node)
+        return self._in_loop[self._tree.order(node)] or bool(
+            function and self.of_function(function)
+        )
+
+    @cached_property
+    def _in_loop(self) -> list[bool]:
+        table = [False] * len(self._tree)
+        for loop in self._tree.all(cst.For, cst.While, *COMPREHENSIONS):
+            self._tree.paint(table, loop, True)
+        return table
+
     def of(self, node: cst.CSTNode) -> Hot | None:
-        if self._roles.in_test(node):
+        if not self.is_possible(node) or self._roles.in_test(node):
             return None
         function, inner = self._tree.function_of(node), None
         for child, parent in self._tree.local_lineage(node):

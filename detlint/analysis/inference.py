@@ -1,6 +1,7 @@
 """Works out what an expression is, from what was assigned to it and how it is used."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import libcst as cst
 
@@ -14,6 +15,7 @@ from detlint.analysis.names import Names
 from detlint.analysis.results import Results, combined
 from detlint.analysis.roles import Roles
 from detlint.analysis.syntax import (
+    first_argument,
     index_of,
     last_name,
     literal,
@@ -130,8 +132,14 @@ class Values:
             return value.but(place=Place.HOST)
         return value
 
+    @cached_property
+    def _type_tested(self) -> frozenset[str]:
+        return frozenset(last_name(first_argument(c)) for c in self.calls.to("builtins.isinstance"))
+
     def _narrowed(self, name: cst.Name) -> Value | None:
         """The type that an enclosing `isinstance` test has established."""
+        if name.value not in self._type_tested:
+            return None
         definitions = self.names.definitions(name)
         for test, outcome in self.tree.conditions_of(name):
             if not outcome or self.names.callee(test) != "builtins.isinstance":
@@ -193,11 +201,11 @@ class Values:
         return base.item(position if isinstance(position, int) else None)
 
     def _compared(self, node: cst.Comparison) -> Value:
+        if type(node.comparisons[0].operator) in _IDENTITY_TESTS:
+            return known.NUMBER
         others = [each.comparator for each in node.comparisons]
         operands = [self.of(each) for each in (node.left, *others)]
-        if isinstance(node.comparisons[0].operator, _IDENTITY_TESTS) or any(
-            each.kind in (Kind.STRING, Kind.SEQUENCE, Kind.DEVICE) for each in operands
-        ):
+        if any(each.kind in (Kind.STRING, Kind.SEQUENCE, Kind.DEVICE) for each in operands):
             return known.NUMBER
         return combined(operands).but(dtype="bool")
 

@@ -71,6 +71,11 @@ class Loops:
             if binding.value and not binding.path and not isinstance(binding.site, Loop):
                 yield from self.iterated(binding.value, depth + 1)
 
+    def is_over_parameters(self, loop: Loop) -> bool:
+        return not isinstance(loop, cst.While) and any(
+            map(self._is_parameters, self.iterated(loop.iter))
+        )
+
     def is_training_call(self, call: cst.Call) -> bool:
         """A backward pass or an optimiser's step."""
         if method_name(call) == "step":
@@ -111,7 +116,7 @@ class Loops:
         is_loader = any(self._values.of(each).maker == DATA_LOADER for each in sources)
         if not isinstance(loop, cst.While) and (is_loader or hints & _BATCH_WORDS):
             return Unit.BATCH
-        if any(map(self._is_parameters, sources)):
+        if self.is_over_parameters(loop):
             return Unit.PARAMETER
         own = [] if isinstance(loop, cst.CompFor) else self._own_calls(loop)
         if any(map(self._trains_once, own)):

@@ -1,5 +1,6 @@
 """What a name refers to: its bindings, its reads, and the import behind it."""
 
+import builtins
 from collections import defaultdict
 from functools import cached_property
 
@@ -42,6 +43,13 @@ def _canonical(name: str) -> str:
         prefix = next(prefix for prefix in _SYNONYMS if name.startswith(prefix))
         return _SYNONYMS[prefix] + name.removeprefix(prefix)
     return name
+
+
+def _root(value: cst.BaseExpression) -> str | None:
+    """The variable at the start of a dotted name, or of a call that imports."""
+    if isinstance(value, cst.Call) and last_name(value.func) in ("import_module", "importorskip"):
+        value = value.func
+    return (dotted(value) or "").partition(".")[0] or None
 
 
 class Names:
@@ -216,6 +224,8 @@ class Names:
             return module if isinstance(module, str) else None
         if type(node) is not cst.Name:
             return None
+        if node.value in self._never_imports and not hasattr(builtins, node.value):
+            return None
         definitions = self.definitions(node)
         if not definitions:
             return exported_by(self.bindings.star_imports, node.value)
@@ -225,6 +235,20 @@ class Names:
             if not is_none(binding.assigned)  # `except ImportError: np = None`
         }
         return meanings.pop() if len(meanings) == 1 else None
+
+    @cached_property
+    def _never_imports(self) -> frozenset[str]:
+        """Most variables plainly hold no import, which spares a search at each of their reads."""
+        bound = {binding.name for binding in self.bindings.all}
+        suspects = {binding.name for binding in self.bindings.all if binding.imported}
+        copies = [(each.name, _root(each.assigned)) for each in self.bindings.all if each.assigned]
+        while more := {
+            name
+            for name, root in copies
+            if root and name not in suspects and (root in suspects or root not in bound)
+        }:
+            suspects |= more
+        return frozenset() if self.bindings.star_imports else frozenset(bound - suspects)
 
     def _alias(self, binding: Binding) -> str | None:
         return self.qualified(binding.assigned) if binding.assigned else None

@@ -26,7 +26,9 @@ class Readback:
 
 
 def may_be_device_tensor(node: cst.BaseExpression, context: Context) -> bool:
-    """Enough for a call such as `.item()`, which itself says "tensor or array"."""
+    """Enough for a call such as `.item()`, which says "tensor or array". Cold code is skipped."""
+    if not context.heat.is_possible(node):
+        return False
     value = context.values.of(node)
     if value.on_host or value.kind not in (Kind.TENSOR, Kind.UNKNOWN, Kind.MIXED):
         return False
@@ -39,7 +41,7 @@ def may_be_device_tensor(node: cst.BaseExpression, context: Context) -> bool:
 
 def is_device_tensor(node: cst.BaseExpression, context: Context) -> bool:
     """For `float(x)` and `if x:`, where only the value's origin can say that it is a tensor."""
-    return context.values.of(node).is_tensor and may_be_device_tensor(node, context)
+    return may_be_device_tensor(node, context) and context.values.of(node).is_tensor
 
 
 def readbacks(context: Context) -> Iterator[Readback]:
@@ -58,6 +60,8 @@ def readbacks(context: Context) -> Iterator[Readback]:
 def _by_method(context: Context) -> Iterator[Readback]:
     for call in context.calls.of_method("cpu", "item", "numpy", "to", "tolist"):
         name, source = method_name(call), receiver(call)
+        if not context.heat.is_possible(call):
+            continue
         if context.names.callee(call) or (name in ("item", "tolist") and call.args):
             continue
         if name == "to" and not _blocks_on_copy_to_host(call, context):

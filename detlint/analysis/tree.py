@@ -7,7 +7,6 @@ import dataclasses
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, TypeVar
 
 import libcst as cst
@@ -24,18 +23,21 @@ _CHILD_FIELDS = names(
     targets test type upper value"""
 )
 _LEAVES = (cst.Name, cst.BaseNumber, cst.SimpleString, cst.FormattedStringText)
+_SEQUENCES = frozenset((tuple, list))
+_ABSENT = frozenset((type(None), cst.MaybeSentinel, str))
+_EXTRA_FIELDS = {cst.WithItem: ("asname",), cst.AsName: ("name",)}
 
 
-@cache
-def _fields_last_first(node_type: Any) -> tuple[str, ...]:
-    if issubclass(node_type, _LEAVES):
-        return ()
-    fields = [field.name for field in dataclasses.fields(node_type) if field.name in _CHILD_FIELDS]
-    if node_type is cst.WithItem:
-        fields.append("asname")
-    elif node_type is cst.AsName:
-        fields.append("name")
-    return tuple(reversed(fields))
+class _Fields(dict[Any, tuple[str, ...]]):
+    """The fields that hold children, by node type."""
+
+    def __missing__(self, node_type: Any) -> tuple[str, ...]:
+        declared = () if issubclass(node_type, _LEAVES) else dataclasses.fields(node_type)
+        children = tuple(field.name for field in declared if field.name in _CHILD_FIELDS)
+        return self.setdefault(node_type, children + _EXTRA_FIELDS.get(node_type, ()))
+
+
+_FIELDS = _Fields()
 
 
 class Tree:
@@ -45,27 +47,39 @@ class Tree:
         self.module = module
         nodes: list[Any] = []
         parents: list[int] = []
+        ends: list[int] = []
         by_type: defaultdict[type, list[int]] = defaultdict(list)
-        pending: list[tuple[Any, int]] = [(module, -1)]
-        while pending:
-            node, parent = pending.pop()
-            index = len(nodes)
+
+        def enter(node: Any, parent: int) -> None:
+            index, node_type = len(nodes), node.__class__
             nodes.append(node)
             parents.append(parent)
-            by_type[type(node)].append(index)
-            for field in _fields_last_first(node.__class__):
-                child = getattr(node, field)
-                if type(child) in (tuple, list):
-                    pending += [(each, index) for each in reversed(child)]
-                elif child is not None and type(child) not in (cst.MaybeSentinel, str):
-                    pending.append((child, index))
+            ends.append(index + 1)
+            by_type[node_type].append(index)
+            if fields := _FIELDS[node_type]:
+                for field in fields:
+                    child = getattr(node, field)
+                    if child.__class__ in _SEQUENCES:
+                        for each in child:
+                            enter(each, index)
+                    elif child.__class__ not in _ABSENT:
+                        enter(child, index)
+                ends[index] = len(nodes)
 
-        ends = list(range(1, len(nodes) + 1))
-        for index in range(len(nodes) - 1, 0, -1):
-            if ends[index] > ends[parents[index]]:
-                ends[parents[index]] = ends[index]
+        enter(module, -1)
         self._nodes, self._parents, self._ends, self._by_type = nodes, parents, ends, by_type
-        self._index = {id(node): index for index, node in enumerate(nodes)}
+        self._index = dict(zip(map(id, nodes), range(len(nodes)), strict=True))
+        self._functions: list[cst.FunctionDef | None] = [None] * len(nodes)
+        for function in self.all(cst.FunctionDef):
+            self.paint(self._functions, function.body, function)
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def paint(self, table: list[Any], root: cst.CSTNode, value: object) -> None:
+        """Sets a table's entry, by `order`, for `root` and all below it."""
+        start, end = self.extent(root)
+        table[start:end] = [value] * (end - start)
 
     def all(self, *types: type[Node]) -> list[Node]:
         return self.within(self.module, *types)
@@ -77,7 +91,9 @@ class Tree:
         for node_type in types:
             indices = self._by_type.get(node_type, ())
             found += indices[bisect_left(indices, start) : bisect_left(indices, end)]
-        return [self._nodes[index] for index in sorted(found)]
+        if len(types) > 1:
+            found.sort()
+        return [self._nodes[index] for index in found]
 
     def slice(self, ordered: list[Node], root: cst.CSTNode) -> list[Node]:
         """Those of the nodes, which are in order, that lie at or below `root`."""
@@ -138,10 +154,7 @@ class Tree:
 
     def function_of(self, node: cst.CSTNode) -> cst.FunctionDef | None:
         """The function whose body runs `node`. Its decorators and defaults run outside it."""
-        for child, parent in self.lineage(node):
-            if type(parent) is cst.FunctionDef and child is parent.body:
-                return parent
-        return None
+        return self._functions[self._index[id(node)]]
 
     def class_of(self, function: cst.FunctionDef) -> cst.ClassDef | None:
         """The class of which `function` is a method."""

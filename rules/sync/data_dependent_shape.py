@@ -89,6 +89,6 @@ def _operations(context: Context) -> Iterator[tuple[cst.CSTNode, str]]:
 
 
 def _is_mask(index: cst.BaseSlice, context: Context) -> bool:
-    if not isinstance(index, cst.Index):
+    if not isinstance(index, cst.Index) or type(index.value) in (cst.Integer, cst.SimpleString):
         return False
-    return context.values.of(index.value).dtype == "bool" and is_device_tensor(index.value, context)
+    return is_device_tensor(index.value, context) and context.values.of(index.value).dtype == "bool"

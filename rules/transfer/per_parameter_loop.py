@@ -4,7 +4,6 @@ import libcst as cst
 
 from detlint.analysis.blends import Blend, blend_in
 from detlint.analysis.context import Context
-from detlint.analysis.loops import Unit
 from detlint.analysis.syntax import names, positional, words
 from detlint.rule import Edit, Finding, Fix, Rule
 
@@ -100,7 +99,7 @@ class PerParameterLoop(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for loop in context.tree.all(cst.For):
-            blend = blend_in(loop, context) if context.loops.unit(loop) is Unit.PARAMETER else None
+            blend = blend_in(loop, context) if context.loops.is_over_parameters(loop) else None
             if blend and _runs_each_step(loop, context):
                 yield Finding(
                     loop,
