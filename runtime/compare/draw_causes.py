@@ -6,16 +6,18 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from detlint.runtime.compare import seed_causes, wording
+from detlint.runtime.compare import resumes, seed_causes, wording
 from detlint.runtime.compare.draws import Alignment, Pair, counts
+from detlint.runtime.compare.matching import mix
+from detlint.runtime.compare.pairing import Lanes
 from detlint.runtime.compare.provenance import ANCHORS, Provenance, chain, loader_seed
 from detlint.runtime.compare.report import Divergence, Side
 from detlint.runtime.compare.table import Table
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Array, Event
 
-_CANDIDATES = 2000
-_LOOKAHEAD = 400
+_CANDIDATES = 200
+_LOOKAHEAD = 256
 
 
 @dataclass(frozen=True)
@@ -35,28 +37,26 @@ class DrawCauses:
 
     def shifted(self, until: tuple[int, int] | None, excused: int) -> Divergence | None:
         """Explain the first draw that both runs make, but differently, by the given times."""
-        first, second = (t.where(counts(t, excused)) for t in self._alignment.displaced)
-        if until:
-            first = first.where(first["time"] <= until[0])
-        roles = [self._alignment.role_key(table) for table in (first, second)]
-        same_role, same_state = (
-            np.isin(roles[0], roles[1]),
-            np.isin(first["before"], second["before"]),
+        first, second = self._alignment.displaced
+        first = first.where(
+            counts(first, excused) & (first["time"] <= (until[0] if until else np.inf))
         )
-        candidates = np.flatnonzero(same_role | same_state)
-        times, states = second["time"], second["before"]
+        # Its partner took the same numbers in the same step, or else has the same role.
+        keys = [
+            [mix(t["before"], t.column(self._lanes.steady_steps)) for t in (first, second)],
+            [self._alignment.role_key(table) for table in (first, second)],
+        ]
+        candidates = np.flatnonzero(
+            np.isin(keys[0][0], keys[0][1]) | np.isin(keys[1][0], keys[1][1])
+        )
+        times = second["time"]
         for at in candidates[np.argsort(first["time"][candidates], kind="stable")][:_CANDIDATES]:
-            x = first.event(at)
-            partners = np.flatnonzero(
-                roles[1] == roles[0][at] if same_role[at] else states == x["before"]
-            )
-            y = second.event(partners[times[partners].argmin()])
-            if same_role[at] or (x.form[:3] != y.form[:3] and self._step(x) == self._step(y)):
-                return self.explain(x, y)
+            partners = next(rows for a, b in keys if len(rows := np.flatnonzero(b == a[at])))
+            if found := self.explain(
+                first.event(at), second.event(partners[times[partners].argmin()])
+            ):
+                return found
         return None
-
-    def _step(self, event: Event) -> int:
-        return int(self._lanes.steady_steps(event.process, np.array([event.row]))[0])
 
     def unreplayed(self, until: tuple[int, int] | None) -> Divergence | None:
         """Replays are not in the tables, so a draw in a backward pass there is a new one."""
@@ -73,15 +73,18 @@ class DrawCauses:
         side = self._lanes.side(draw.process)
         return self._extra(draw, (None, draw) if side else (draw, None))
 
-    def explain(self, x: Event, y: Event) -> Divergence:
+    def explain(self, x: Event, y: Event) -> Divergence | None:
+        """None if the two are one draw, spelled in two ways."""
         origins = self._provenance.origin(x), self._provenance.origin(y)
         if x["before"] != y["before"]:
-            if found := seed_causes.resumed((x, y), self._lanes, self._paths_part(x, y)):
+            if found := resumes.lost_generator((x, y), self._lanes, self._paths_part(x, y)):
                 return found
             if found := seed_causes.random_start((x, y), origins) or self._from_parent(x, y):
                 return found
-            if seed_causes.same_start(origins) and (found := self._race(x, y)):
-                return found
+        elif _loaders_differ(x, y, self._lanes) and (found := self._from_parent(x, y)):
+            return found  # the seed that one run gave to training, the other gave to validation
+        if seed_causes.same_start(origins) and (found := self._race(x, y)):
+            return found
         paths = self._path(x), self._path(y)
         if paths[0].start != paths[1].start:
             return seed_causes.other_start((x, y), (paths[0].anchor, paths[1].anchor), self._lanes)
@@ -94,7 +97,11 @@ class DrawCauses:
         """A worker's seed is a draw of its parent's, so the cause is there."""
         anchors = [self._provenance.anchor(event) for event in (x, y)]
         a, b = (anchor and loader_seed(anchor) for anchor in anchors)
-        if a is None or b is None or a["before"] == b["before"]:
+        if (
+            a is None
+            or b is None
+            or (a["before"] == b["before"] and not _loaders_differ(x, y, self._lanes))
+        ):
             return None
         return self.explain(a, b)
 
@@ -141,27 +148,22 @@ class DrawCauses:
         rows = rows[: max(1, stops[0])] if len(stops) else rows
         return Table([(process, np.array([*path.draws, *rows][:_LOOKAHEAD], np.int64))])
 
-    def _parting(self, shifted: Pair, first: Table, second: Table) -> Divergence:
+    def _parting(self, shifted: Pair, first: Table, second: Table) -> Divergence | None:
         """Both streams are in one state here. What does each run do next?"""
         a, b = (self._alignment.role_key(table).tolist() for table in (first, second))
-        operation, i, _, j, _ = next(
-            (
-                change
-                for change in SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
-                if change[0] != "equal"
-            ),
-            ("equal", 0, 0, 0, 0),
-        )
-        agreed = min(i, j)
-        apart = np.flatnonzero(first["after"][:agreed] != second["after"][:agreed])
-        if len(apart) or operation == "equal":  # alike in every way that we record
-            at = int(apart[0]) if len(apart) else 0
-            return _different(first.event(at), second.event(at))
-        if _is_shuffle(a[i:], b[j:]):
-            return _swapped(first.event(i), second.event(j))
-        if operation == "replace":
-            return _different(first.event(i), second.event(j))
-        return self._extra(first.event(i) if operation == "delete" else second.event(j), shifted)
+        for operation, i, end_i, j, end_j in SequenceMatcher(None, a, b, False).get_opcodes():
+            if operation != "equal" and _is_shuffle(a[i:], b[j:]):
+                return _swapped(first.event(i), second.event(j))
+            for x, y in zip(
+                map(first.event, range(i, end_i)), map(second.event, range(j, end_j)), strict=False
+            ):
+                if x["after"] != y["after"] or x.form[1:3] != y.form[1:3]:
+                    return _different(x, y)
+            shared = min(end_i - i, end_j - j)
+            if end_i - i != end_j - j and (end_i < len(a) or end_j < len(b) or not i + shared):
+                extra = first.event(i + shared) if end_i - i > shared else second.event(j + shared)
+                return self._extra(extra, shifted)
+        return None
 
     def _extra(self, draw: Event, shown: tuple[Event | None, Event | None]) -> Divergence:
         run = self._lanes.run_name(draw.process)
@@ -192,6 +194,10 @@ class DrawCauses:
         return replace(found, culprit=Side.of(draw))
 
 
+def _loaders_differ(x: Event, y: Event, lanes: Lanes) -> bool:
+    return lanes.worker_token(x.process) != lanes.worker_token(y.process)
+
+
 def _is_shuffle(a: list[int], b: list[int]) -> bool:
     """Whether both lists begin with the same items in another order."""
     balance: Counter[int] = Counter()
@@ -216,6 +222,11 @@ def _different(x: Event, y: Event) -> Divergence:
     first, second = wording.describe(x.form), wording.describe(y.form)
     message = f"from the same state, one run draws {first} and the other {second}."
     action = "draw in one shape and dtype, and slice or cast afterwards"
+    if first == second and x["count"] != y["count"]:
+        message = f"one run calls {first} more times in a row here than the other."
+        return Divergence.at(
+            (x, y), "extra-draw", message, "compare the lengths of the loops", x.place
+        )
     if first == second:
         message = f"from the same state, both runs draw {first}, but with other arguments."
         action = "compare what each run passes to this call"

@@ -80,9 +80,7 @@ class Alignment:
             if gaps.any():  # both crossed it, and came out in the same state
                 other = self.tables[1 - side]
                 excused |= gaps & np.isin(table["after"], [other["before"], other["after"]])
-            resumed_at = self.lanes.settings.step_offset * (-1 if side else 1)
-            if resumed_at > 0:
-                excused |= table.column(lambda p, rows: p.steps(rows)) < resumed_at
+            excused |= table.column(self.lanes.before_resume).astype(bool)
             kept.append(table.where(~excused))
         return kept[0], kept[1]
 
@@ -110,15 +108,16 @@ class Alignment:
             table.by_form(lambda f: token(f.operator, f.shape, f.dtype)),
             table.by_site(self.lanes.site_token),
             table.column(self.lanes.steady_steps),
-            table.column(lambda process, _: process.worker),
+            table.column(lambda process, _: np.uint64(self.lanes.worker_token(process))),
         )
 
     @cached_property
     def displaced(self) -> Tables:
         """The draws that the other run does not make in the same role from the same state."""
         a, b = (mix(t["before"], t["after"], self.role_key(t)) for t in self.tables)
-        left = unmatched(a, b)
-        return self.tables[0].take(left[0]), self.tables[1].take(left[1])
+        left = (t.take(rows) for t, rows in zip(self.tables, unmatched(a, b), strict=True))
+        first, second = (t.where(~t.column(self.lanes.before_resume).astype(bool)) for t in left)
+        return first, second
 
 
 def _value_key(table: Table) -> Array:

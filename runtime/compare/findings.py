@@ -3,9 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from detlint.runtime.compare import result_causes, seed_causes
+from detlint.runtime.compare import result_causes, resumes, seed_causes
 from detlint.runtime.compare.draw_causes import DrawCauses
 from detlint.runtime.compare.draws import Alignment, Pair
 from detlint.runtime.compare.pairing import Lanes
@@ -13,7 +11,7 @@ from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence
 from detlint.runtime.compare.results import Results, compare_results
 from detlint.runtime.store.layout import Flag, Kind
-from detlint.runtime.store.trace import Event
+from detlint.runtime.store.trace import Event, Process
 
 _NOT_IN_THEMSELVES = Flag.LOADER_SEED | Flag.PRETRAINED
 
@@ -64,7 +62,9 @@ def _explain_results(
         found = None  # the same draws, made a step sooner
     if found is None and any(x.kind == Kind.INITIAL for x, _ in differences):
         found = causes.shifted(until, Flag.LOADER_SEED)  # a new head on pretrained weights
-    found = found or result_causes.evident(alignment.lanes, differences)
+    found = (
+        found or resumes.lost_state(first, alignment.lanes) or result_causes.evident(differences)
+    )
     if found:
         return found
     for pair in alignment.other_values:
@@ -106,7 +106,7 @@ def _explain_draws(alignment: Alignment, causes: DrawCauses, complete: bool) -> 
             action = "compare what each run passes to it"
             other = Divergence.at(pair, "different-draw", message, action, pair[0].place)
             return result_causes.from_outside(pair) or other
-    if shifted or not complete:
+    if shifted or not complete or not any_left:
         return shifted or None
     firsts = [draw for table in alignment.left for draw in table.earliest()]
     return causes.one_sided(min(firsts, key=lambda draw: draw.step))
@@ -116,23 +116,28 @@ def _unequal_work(lanes: Lanes) -> Divergence | None:
     for a, b in lanes.ordered:
         if a is None or b is None:
             continue
-        counted = [("steps", a.step_ends, b.step_ends)]
-        if not lanes.settings.step_offset:
-            rows = [p.rows(Kind.BATCH) for p in (a, b)]
-            starts = [
-                r[p.on_lead_thread(r) & (p.events["generator"][r] == 0)]
-                for p, r in zip((a, b), rows, strict=True)
-            ]
-            counted += [("batches", *starts)] if all(map(len, starts)) else []  # type: ignore[list-item]
-        for noun, rows_a, rows_b in counted:
-            totals = len(rows_a) + lanes.offset(a), len(rows_b) + lanes.offset(b)
-            if totals[0] != totals[1]:
-                side = int(np.argmax(totals))
-                process, extra = (a, b)[side], (rows_a, rows_b)[side]
-                event = Event(process, int(extra[max(0, min(totals) - lanes.offset(process))]))
-                message = f"one run takes {totals[0]:,} {noun}, and the other {totals[1]:,}."
-                action = "if that is meant, compare with `--compare results`"
-                return Divergence.at(
-                    (None, event) if side else (event, None), "other", message, action
-                )
+        if found := _unequal_count(lanes, "steps", a.each(a.step_ends), b.each(b.step_ends)):
+            return found
+        batches = _batches(a), _batches(b)
+        comparable = all(batches) and not lanes.settings.step_offset
+        if comparable and (found := _unequal_count(lanes, "batches", *batches)):
+            return found
     return None
+
+
+def _batches(process: Process) -> list[Event]:
+    rows = process.rows(Kind.BATCH)
+    first_fields = process.events["generator"][rows] == 0
+    return process.each(rows[first_fields & process.on_lead_thread(rows)])
+
+
+def _unequal_count(lanes: Lanes, noun: str, a: list[Event], b: list[Event]) -> Divergence | None:
+    surplus = len(a) - len(b) - lanes.settings.step_offset
+    longer = a if surplus > 0 else b
+    if not surplus or not longer:
+        return None
+    first_extra = longer[max(0, len(longer) - abs(surplus))]
+    message = f"one run takes {len(a):,} {noun}, and the other {len(b):,}."
+    action = "if that is meant, compare with `--compare results`"
+    shown = (first_extra, None) if surplus > 0 else (None, first_extra)
+    return Divergence.at(shown, "other", message, action)

@@ -47,6 +47,15 @@ class Lanes:
         return identity if identity in self._shared_sites else 0
 
     @cached_property
+    def _shared_loaders(self) -> set[tuple[str, str] | None]:
+        a, b = ({loader_identity(p.loader) for p in lane} for lane in self.both)
+        return a & b
+
+    def worker_token(self, process: Process) -> int:
+        identity = loader_identity(process.loader)
+        return token(process.worker, identity if identity in self._shared_loaders else None)
+
+    @cached_property
     def _both_step(self) -> bool:
         return all(any(len(p.step_ends) for p in lane) for lane in self.both)
 
@@ -64,6 +73,10 @@ class Lanes:
         """What brings this process's steps in line with those of the other run."""
         offset = self.settings.step_offset
         return max(0, offset if self.side(process) else -offset)
+
+    def before_resume(self, process: Process, rows: Array) -> Array:
+        """Whether each row is from a step that the resumed run does not take."""
+        return process.steps(rows) < abs(self.settings.step_offset) - self.offset(process)
 
     def steady_steps(self, process: Process, rows: Array) -> Array:
         """Steps as far as they do not depend on scheduling, and 0 where they do."""
@@ -99,7 +112,7 @@ def _pair(
     a: dict[str, list[Process]], b: dict[str, list[Process]]
 ) -> list[tuple[list[Process], list[Process]]]:
     if len(a) == len(b) == 1:  # whatever they are called
-        return [(*a.values(), *b.values())]  # type: ignore[list-item]
+        return list(zip(a.values(), b.values(), strict=True))
     # Jobs that are started side by side announce themselves in any order.
     by_command = [{(g[0].rank, *g[0].arguments): g for g in side.values()} for side in (a, b)]
     if len(by_command[0]) == len(a) == len(b) and by_command[0].keys() == by_command[1].keys():

@@ -15,8 +15,8 @@ from detlint.runtime.compare.usage import Usage, is_permutation
 from detlint.runtime.store.layout import Flag
 from detlint.runtime.store.trace import Event
 
-_BY_RANK = re.compile(r"\[[^\]]*(rank|process_index)[^\]]*\]")
-_HEAD, _TAIL = re.compile(r"\[\s*:[^\]:,]+\]"), re.compile(r"\[[^\]:,]+:\s*\]")
+_BY_RANK = re.compile(r"rank|process_index", re.IGNORECASE)
+_HELD_OUT = re.compile(r"[\w., ]*(val|test|hold_?out|held)\w* *=")
 # Trainers seed every rank alike, and equal masks over different samples do no harm.
 _DROPOUT = ("bernoulli_.float", "dropout", "attention", "rnn")
 
@@ -52,11 +52,15 @@ def _must_agree(draws: Table) -> bool:
         splits = library.function == "random_split" or "model_selection" in library.file
         if splits or library.file.endswith("data/distributed.py"):
             return True
-    if not is_permutation(draw):
+    slices = source.later_slices(draw)
+    once = len(draws) == 1
+    if once and any(text.startswith("~") for text in slices):  # a mask, and its complement
+        return True
+    if not is_permutation(draw) and draw.form.operator != "numpy.choice":
         return False
-    uses = "\n".join(source.later_uses(draw))
-    split_once = len(draws) == 1 and _HEAD.search(uses) and _TAIL.search(uses)
-    return bool(split_once or _BY_RANK.search(uses))
+    head, tail = any(s.startswith(":") for s in slices), any(s.endswith(":") for s in slices)
+    held_out = draw.place is not None and _HELD_OUT.match(draw.place.text) is not None
+    return (once and (held_out or (head and tail))) or any(map(_BY_RANK.search, slices))
 
 
 def _must_differ(draws: Table, provenance: Provenance) -> bool:
@@ -68,9 +72,8 @@ def _must_differ(draws: Table, provenance: Provenance) -> bool:
     if draw.loader or is_permutation(draw) or _is_dropout(draw):
         return False
     # One number is a decision that ranks take together, such as the size of this step's images.
-    return math.prod(draw.form.shape) > 1 and not _BY_RANK.search(
-        "\n".join(source.later_uses(draw))
-    )
+    sliced_by_rank = any(map(_BY_RANK.search, source.later_slices(draw)))
+    return math.prod(draw.form.shape) > 1 and not sliced_by_rank
 
 
 def _is_dropout(draw: Event) -> bool:

@@ -74,7 +74,11 @@ def _moments(process: Process, rows: Array) -> Array:
 def _is_inherited(draw: Event, provenance: Provenance) -> bool:
     """Whether the generator came from the parent as it is, by a fork or a pickle."""
     anchor = provenance.anchor(draw)
-    return anchor is None or anchor.form.operator in (FROM_ELSEWHERE, FROM_PARENT)
+    if anchor is None or anchor.form.operator in (FROM_ELSEWHERE, FROM_PARENT):
+        return True
+    return (
+        anchor.kind == Kind.RESTORE and anchor.site.user is None and not anchor.has(Flag.FETCHING)
+    )
 
 
 def _is_seeded_by_dataset(draw: Event, provenance: Provenance) -> bool:

@@ -8,8 +8,7 @@ import numpy as np
 from detlint.runtime.compare import seed_causes, source
 from detlint.runtime.compare.draws import Pair
 from detlint.runtime.compare.matching import match, token
-from detlint.runtime.compare.pairing import Lanes
-from detlint.runtime.compare.report import Divergence
+from detlint.runtime.compare.report import Divergence, Leftover
 from detlint.runtime.compare.table import Table
 from detlint.runtime.store.layout import Flag, Kind, Place
 from detlint.runtime.store.trace import Event, Process
@@ -49,9 +48,15 @@ _SUSPECTS = {
     ),
     "clock": (
         "other",
-        "a value from the clock, the process id or the operating system reaches the computation.",
+        "a value from the clock or the process id reaches the computation.",
         "replace it with something that every run agrees on",
         None,
+    ),
+    "entropy": (
+        "unseeded",
+        "randomness from the operating system, which no seed reaches, enters the computation.",
+        "draw from a seeded generator instead",
+        "DET501",
     ),
     "hash": (
         "other",
@@ -62,7 +67,7 @@ _SUSPECTS = {
 }
 
 
-def evident(lanes: Lanes, differences: list[Pair]) -> Divergence | None:
+def evident(differences: list[Pair]) -> Divergence | None:
     """A cause that needs no further run."""
     first = differences[0]
     loader = first[0].loader
@@ -72,7 +77,7 @@ def evident(lanes: Lanes, differences: list[Pair]) -> Divergence | None:
         return Divergence.at(first, "race", message, action, loader.place, "DET403")
     initial = next((pair for pair in differences if pair[0].kind == Kind.INITIAL), None)
     swapped = _swapped_weights(initial) if initial else _swapped_layers(first)
-    return swapped or _shared_generator(first)
+    return swapped or _shared_generator(first) or _training_threads(first)
 
 
 def _swapped_weights(pair: Pair) -> Divergence | None:
@@ -140,13 +145,24 @@ def _shared_generator(pair: Pair) -> Divergence | None:
     return None
 
 
-def unexplained(pair: Pair, settled: bool = False) -> Divergence:
+def _training_threads(pair: Pair) -> Divergence | None:
+    process = pair[0].process
+    rows = process.rows(Kind.LOSS)
+    threads = process.by_site(rows, lambda site: site.thread, object)
+    if len(set(threads)) < 2:
+        return None
+    message = "several threads train at once, so scheduling decides what each one sees."
+    loss = Event(process, int(rows[threads != ""][0]))
+    return Divergence.at(pair, "race", message, "train on one thread", loss.place)
+
+
+def unexplained(pair: Pair) -> Divergence:
     x = pair[0]
     noun = _NOUNS.get(x.kind) or f"{'buffer' if x.form.operator == 'buffer' else 'weight'}"
     name = f" `{x.form.name}`" if x.form.name and x.kind != Kind.DRAW else ""
     message = f"this {noun}{name} differs, though every draw before it agrees."
     action = "`detlint verify` can rerun the program with every operator hashed, to find the line"
-    return Divergence.at(pair, "other", message, action, settled=settled)
+    return Divergence.at(pair, "other", message, action, settled=False)
 
 
 def from_outside(pair: Pair, reordered: bool = False) -> Divergence | None:
@@ -159,8 +175,9 @@ def from_outside(pair: Pair, reordered: bool = False) -> Divergence | None:
     kinds = {suspect.kind for suspect in suspects}
     for suspect in sorted(suspects, key=lambda suspect: suspect.kind == "thread"):
         proved = suspect.kind != "listing" or str(suspect.place) in map(str, listings)
-        if proved and not (reordered and suspect.kind in ("clock", "hash")):
-            return _blame(pair, suspect.kind, suspect.place)
+        if proved and not (reordered and suspect.kind == "clock"):
+            found = _blame(pair, suspect.kind, suspect.place)
+            return replace(found, cause="order") if reordered and suspect.kind == "hash" else found
     if unsorted and "listing" not in kinds:
         return _blame(pair, "listing", unsorted[-1])
     return None
@@ -182,6 +199,17 @@ def _differing_listings(pair: Pair) -> list[Place]:
         first["time"][at_a] < pair[0]["time"]
     )
     return [place for at in np.sort(at_a[differ])[:1000] if (place := first.event(at).place)]
+
+
+def not_repeated(found: Divergence, leftovers: tuple[Leftover, ...]) -> Divergence:
+    """For a difference that the extra runs did not show again."""
+    if leftovers:
+        message = f"{found.message} Later runs agree, and read {leftovers[0].file} as run 2 did."
+        action = "make what is loaded from that file equal to what the first run computes"
+        return replace(found, message=message, help=action, origin=leftovers[0].site)
+    message = f"{found.message} Two more runs, with every operator hashed, agreed."
+    action = "suspect timing, compiled kernels, or memory that nothing has filled"
+    return replace(found, message=message, help=action)
 
 
 def blame_string_hashes(found: Divergence) -> Divergence:

@@ -126,37 +126,17 @@ def _compare(results: Results, first: Table, second: Table, grouping: _Grouping)
     left_a, left_b = unmatched(mix(groups_a, values_a), mix(groups_b, values_b))
     at_a, at_b = match(groups_a[left_a], groups_b[left_b])
     differ_a, differ_b = left_a[at_a], left_b[at_b]
+    lone_a, lone_b = unmatched(groups_a, groups_b)
+    even = ~np.isin(groups_a, np.concatenate([groups_a[lone_a], groups_b[lone_b]]))
+    if grouping.kind == Kind.LOSS:  # one run accumulates gradients; its weights will tell
+        differ_a, differ_b = differ_a[even[differ_a]], differ_b[even[differ_a]]
     results.compared[grouping.kind] += len(first) - len(left_a) + len(differ_a)
     results.unpaired += len(left_a) + len(left_b) - 2 * len(differ_a)
     # Equal values in another order, where both runs have as many.
     at_a, at_b = match(groups_a, groups_b)
-    lone_a, lone_b = unmatched(groups_a, groups_b)
-    even = ~np.isin(groups_a[at_a], np.concatenate([groups_a[lone_a], groups_b[lone_b]]))
-    moved = even & in_order[at_a] & (values_a[at_a] != values_b[at_b])
+    moved = even[at_a] & in_order[at_a] & (values_a[at_a] != values_b[at_b])
     differ_a = np.concatenate([at_a[moved], differ_a])
     differ_b = np.concatenate([at_b[moved], differ_b])
     if len(differ_a):
         at = first["time"][differ_a].argmin()
         results.differences.append((first.event(differ_a[at]), second.event(differ_b[at])))
-
-
-def resumed_at(lanes: Lanes) -> int:
-    """The step offset, if one run starts from weights that the other had after some step."""
-    for a, b in lanes.ordered[:1]:
-        if a and b:
-            return _step_with_initial_weights(a, b) or -_step_with_initial_weights(b, a)
-    return 0
-
-
-def _step_with_initial_weights(whole: Process, resumed: Process) -> int:
-    def parameters(process: Process, kind: Kind) -> Array:
-        rows = process.rows(kind)
-        return rows[process.by_form(rows, lambda form: form.operator == "parameter")]
-
-    start, own = (p.events["value"][parameters(p, Kind.INITIAL)] for p in (resumed, whole))
-    if not len(resumed.rows(Kind.LOADED)) or np.isin(start, own).all():
-        return 0
-    rows = parameters(whole, Kind.WEIGHT)
-    steps, found = whole.steps(rows), np.isin(whole.events["value"][rows], start)
-    matching = np.setdiff1d(steps, steps[~found])
-    return int(matching[0]) + 1 if len(matching) else 0

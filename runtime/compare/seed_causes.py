@@ -1,4 +1,4 @@
-"""Why two generators that should be in one state are not: seeds, resumes and races."""
+"""Why two generators that should be in one state are not: seeds and races."""
 
 from dataclasses import replace
 
@@ -11,7 +11,8 @@ from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.trace import Event
 
 _SEED_SOURCES = {
-    "clock": "the clock, the process id or the operating system",
+    "clock": "the clock or the process id",
+    "entropy": "the operating system",
     "hash": "hash() or id(), which Python changes on every run",
 }
 
@@ -27,28 +28,6 @@ def random_start(draws: Pair, origins: tuple[Origin, Origin]) -> Divergence | No
 def same_start(origins: tuple[Origin, Origin]) -> bool:
     first, second = (origin.event for origin in origins)
     return first is not None and second is not None and first["after"] == second["after"]
-
-
-def resumed(draws: Pair, lanes: Lanes, streams_part: bool) -> Divergence | None:
-    """One run loaded weights partway through, and its generator did not come with them."""
-    loads = [_last_load(draw, lanes) for draw in draws]
-    if not streams_part or (loads[0] is None) == (loads[1] is None):
-        return None
-    draw, load = (draws[0], loads[0]) if loads[0] else (draws[1], loads[1])
-    assert load is not None
-    name = wording.generator_name(draw.form.name)
-    message = f"{lanes.run_name(draw.process)} resumes from a checkpoint, but {name} does not."
-    action = "save the generator's state with the checkpoint, and restore it after all set-up"
-    found = Divergence.at(draws, "state-not-restored", message, action, load.place, "DET511")
-    return replace(found, site=draw.place)
-
-
-def _last_load(draw: Event, lanes: Lanes) -> Event | None:
-    process = draw.process if len(draw.process.step_ends) else draw.process.leader
-    rows = process.rows(Kind.LOADED)
-    rows = rows[process.events["time"][rows] < draw["time"]]
-    rows = rows[process.steps(rows) + lanes.offset(process) > 0]
-    return Event(process, int(rows[-1])) if len(rows) else None
 
 
 def other_start(
@@ -80,7 +59,7 @@ def _other_seed(draws: Pair, first: Event, second: Event, name: str) -> Divergen
         message = f"this draw depends on {name}, which has one seed but two states."
         action = "give the draw a seeded generator of its own, so that other draws cannot move it"
         return Divergence.at(draws, "different-seed", message, action, draws[0].place, "DET101")
-    numbers = f": {seeds[0]} and {seeds[1]}" if all(seeds) or first.kind == Kind.SEED else ""
+    numbers = f": {seeds[0]} and {seeds[1]}" if seeds[0] != seeds[1] else ""
     message = f"{name} gets another seed in each run{numbers}."
     suspect = source.nearest(first, tuple(_SEED_SOURCES))
     if suspect:

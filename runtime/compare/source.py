@@ -19,8 +19,8 @@ _CALLS = {
     "set": "set frozenset",
     "listing": "glob iglob iterdir listdir rglob scandir walk",
     "completion": "as_completed imap_unordered",
-    "clock": "getpid monotonic now perf_counter process_time time time_ns today token_bytes "
-    "randbits urandom utcnow uuid1 uuid4",
+    "clock": "getpid monotonic now perf_counter process_time time time_ns today utcnow uuid1",
+    "entropy": "SystemRandom randbelow randbits token_bytes token_hex urandom uuid4",
     "hash": "hash id",
 }
 _KIND_OF_CALL = {name: kind for kind, names in _CALLS.items() for name in names.split()}
@@ -81,25 +81,41 @@ def suspects(event: Event, place: Place | None = None) -> list[Suspect]:
     return found
 
 
-def later_uses(event: Event) -> list[str]:
-    """The event's line, and the later lines that use a name which it binds or shuffles."""
+def later_slices(event: Event) -> list[str]:
+    """Each later subscript of what the event's line draws or shuffles, and each `[~it]`."""
     place = event.site.user
     file = _file_of(event, place)
     if file is None or place is None:
-        return [place.text] if place else []
-    names = set()
-    for node in ast.walk(file.tree):
-        if isinstance(node, (ast.Assign, ast.Expr)) and _spans(node, place.line):
-            bound = (
-                node.targets if isinstance(node, ast.Assign) else getattr(node.value, "args", [])
-            )
-            names |= {_name(part) for target in bound for part in ast.walk(target)} - {"self"}
-    lines = {
-        getattr(node, "lineno", 0)
-        for node in ast.walk(file.tree)
-        if isinstance(node, (ast.Name, ast.Attribute)) and _name(node) in names
-    }
-    return [file.lines[line - 1] for line in sorted({place.line, *lines}) if line >= place.line]
+        return []
+    nodes = [node for node in ast.walk(file.tree) if getattr(node, "lineno", 0) >= place.line]
+    statements = [node for node in ast.walk(file.tree) if isinstance(node, (ast.Assign, ast.Expr))]
+    names: set[str] = set()
+    for statement in (statement for statement in statements if _spans(statement, place.line)):
+        bound = getattr(statement, "targets", None) or getattr(statement.value, "args", [])
+        names.update(name for target in bound for name in _targets(target))
+
+    loops = (node for node in nodes if isinstance(node, ast.For) and node.lineno == place.line)
+    names.update(name for loop in loops for name in _targets(loop.target))
+
+    def holds_draw(node: ast.AST) -> bool:
+        return any(
+            _name(part) in names or (isinstance(part, ast.Call) and part.lineno == place.line)
+            for part in ast.walk(node)
+        )
+
+    derived = [node for node in nodes if isinstance(node, ast.Assign) and holds_draw(node.value)]
+    names.update(filter(None, (_name(target) for node in derived for target in node.targets)))
+    return [
+        ast.unparse(node.slice)
+        for node in nodes
+        if isinstance(node, ast.Subscript)
+        and isinstance(node.ctx, ast.Load)
+        and (holds_draw(node.value) or (_is_negation(node.slice) and holds_draw(node.slice)))
+    ]
+
+
+def _is_negation(node: ast.AST) -> bool:
+    return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Invert)
 
 
 def _file_of(event: Event, place: Place | None) -> _File | None:
@@ -219,7 +235,8 @@ def _order_bearing(root: ast.AST) -> Iterator[ast.AST]:
     while stack:
         node = stack.pop()
         if isinstance(node, ast.Call) and _name(node.func) in _FORGET_ORDER:
-            continue
+            if not any(keyword.arg == "key" for keyword in node.keywords):  # ties keep their order
+                continue
         yield node
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.In, ast.NotIn)):
             stack.append(node.left)
@@ -230,6 +247,10 @@ def _order_bearing(root: ast.AST) -> Iterator[ast.AST]:
 def _kind(file: _File, node: ast.AST) -> str | None:
     if isinstance(node, (ast.Set, ast.SetComp)):
         return "set"
+    if isinstance(node, ast.BinOp) and isinstance(node.left, ast.Call):
+        return "set" if _name(node.left.func) in ("keys", "items") else None
+    if isinstance(node, ast.keyword) and node.arg == "key":
+        return "hash" if _name(node.value) in ("hash", "id") else None
     if not isinstance(node, ast.Call):
         return None
     name = _name(node.func) or ""

@@ -10,7 +10,7 @@ from detlint.runtime.compare.hazards import find_hazards
 from detlint.runtime.compare.pairing import Lanes, pair_lanes
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
-from detlint.runtime.compare.results import resumed_at
+from detlint.runtime.compare.resumes import inferred_offset
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import OUTPUT_LOG, Kind
 from detlint.runtime.store.trace import Trace
@@ -126,7 +126,7 @@ def _with_inferred_offset(
 ) -> tuple[Settings, list[str]]:
     if settings.scope != "results" or settings.step_offset:
         return settings, []
-    offset = next(filter(None, map(resumed_at, pair_lanes(first, second, settings))), 0)
+    offset = next(filter(None, map(inferred_offset, pair_lanes(first, second, settings))), 0)
     if not offset:
         return settings, []
     note = f"Run {settings.numbers[offset > 0]} resumes at step {abs(offset)} of the other."
@@ -175,9 +175,10 @@ def _outcome(findings: list[Findings], compared: dict[str, int]) -> str:
             return sentence.format(step=event.step)
     if not any(finding.draws_differ for finding in findings):
         return "One run does more work than the other."
-    if compared.get("losses") and "steps" in compared:
+    if compared.get("losses") and compared.get("steps", 0) > 1:
         return f"Draws differ, yet all {compared['steps']:,} steps agree."
-    return "Draws differ."
+    agreed = compared.keys() - {"draws", "steps", "processes"}
+    return "Draws differ, yet the results agree." if agreed else "Draws differ."
 
 
 def _notes(findings: list[Findings], traces: Sequence[Trace], settings: Settings) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from detlint.errors import DetlintError
 from detlint.runtime.compare import operators, result_causes, verdict
-from detlint.runtime.compare.report import Divergence, Report
+from detlint.runtime.compare.report import Divergence, Leftover, Report
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.launch.run import Outcome, run_traced
 from detlint.runtime.launch.stdin import Replay
@@ -70,7 +70,7 @@ class _Verification:
             report = replace(report, notes=(*report.notes, *self._output_note()))
         found = report.divergence
         if found and not found.settled and plan.rerun and report.verdict == "diverged":
-            report = replace(report, divergence=self._investigate(found))
+            report = replace(report, divergence=self._investigate(found, report.leftovers))
         return report
 
     def _output_note(self) -> list[str]:
@@ -79,7 +79,7 @@ class _Verification:
             return []
         return ["The runs printed different text, which is not compared; see their logs."]
 
-    def _investigate(self, found: Divergence) -> Divergence:
+    def _investigate(self, found: Divergence, leftovers: tuple[Leftover, ...]) -> Divergence:
         step = found.step or 0
         self._progress.say(f"Step {step} differs, and no draw explains it: hashing every operator.")
         limit = min(step + _STEPS_BEYOND, self._plan.options.max_steps or step + _STEPS_BEYOND)
@@ -95,10 +95,12 @@ class _Verification:
             )
             for n in range(2)
         ]
-        found = operators.explain(passes[0], passes[1], self._plan.settings) or found
-        if not found.settled and self._agrees_with_fixed_hash_seed(bounded):
-            return result_causes.blame_string_hashes(found)
-        return found
+        closer = operators.explain(passes[0], passes[1], self._plan.settings)
+        if closer is None:
+            return result_causes.not_repeated(found, leftovers)
+        if not closer.settled and self._agrees_with_fixed_hash_seed(bounded):
+            return result_causes.blame_string_hashes(closer)
+        return closer
 
     def _shifted(self, options: Options, second: bool) -> Options:
         """A resumed process counts its steps from zero."""

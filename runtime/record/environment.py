@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from detlint.runtime.record import tensors
@@ -21,7 +22,7 @@ _VARIABLES = (
     "WORLD_SIZE",
 )
 _PACKAGES = ("accelerate", "diffusers", "lightning", "numpy", "scipy", "torch", "transformers")
-_TORCH_SETTINGS = {
+_TORCH_SETTINGS: dict[str, Callable[[Any], object]] = {
     "threads": lambda torch: torch.get_num_threads(),
     "default dtype": lambda torch: torch.get_default_dtype(),
     "deterministic algorithms": lambda torch: torch.are_deterministic_algorithms_enabled(),
@@ -42,7 +43,7 @@ def record() -> None:
     if tensors.torch is not None:
         for name, read in _TORCH_SETTINGS.items():
             try:
-                found[name] = read(tensors.torch)  # type: ignore[no-untyped-call]
+                found[name] = read(tensors.torch)
             except (AttributeError, RuntimeError):
                 continue  # a setting that this release lacks, or refuses to read
     RECORDER.log.fact("environment", {k: str(v) for k, v in found.items() if v is not None})

@@ -33,16 +33,18 @@ _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 RawPlace = tuple[str, int, str]  # file, line and function, before any lookup
 
 
-def _package_run_with_m() -> str | None:
-    """An installed package that is run with `-m` is the user's code, unless it is a launcher."""
+def _after_option(option: str) -> str | None:
+    """What follows one of the interpreter's own options, such as `-m`."""
     own = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-    if "-m" not in own[:-1]:
-        return None
-    package = own[own.index("-m") + 1].partition(".")[0]
-    return None if package in _LAUNCHERS else package
+    return own[own.index(option) + 1] if option in own[:-1] else None
 
 
-_MAIN_PACKAGE = _package_run_with_m()
+_MODULE, _COMMAND = _after_option("-m"), _after_option("-c")
+# An installed package that is run with `-m` is the user's code, unless it is a launcher.
+_MAIN_PACKAGE = _MODULE and _MODULE.partition(".")[0]
+_MAIN_PACKAGE = None if _MAIN_PACKAGE in _LAUNCHERS else _MAIN_PACKAGE
+_COMMAND_IS_USERS = _COMMAND is not None and not _COMMAND.startswith("from multiprocessing")
+_SCRIPT = os.path.abspath(sys.argv[0]) if sys.argv and not (_MODULE or _COMMAND) else None
 
 
 def _installed_name(filename: str) -> str | None:
@@ -59,10 +61,6 @@ def _installed_name(filename: str) -> str | None:
     return None
 
 
-def _is_script(filename: str) -> bool:
-    return bool(sys.argv) and os.path.abspath(sys.argv[0]) == os.path.abspath(filename)
-
-
 def _is_entry_point(filename: str) -> bool:
     folder, name = os.path.split(filename)
     return os.path.basename(folder) in ("bin", "Scripts") and not name.endswith(".py")
@@ -75,7 +73,7 @@ def _classify(filename: str) -> int:
         return MACHINERY
     if filename.startswith("<"):
         typed = filename.startswith(("<stdin>", "<ipython", "<python-input"))
-        return USER if typed or (filename == "<string>" and sys.argv[:1] == ["-c"]) else STANDARD
+        return USER if typed or (filename == "<string>" and _COMMAND_IS_USERS) else STANDARD
     if "torchinductor_" in filename or _is_entry_point(filename):
         return STANDARD
     name = _installed_name(filename)
@@ -87,7 +85,7 @@ def _classify(filename: str) -> int:
         return TOOL
     if name.startswith("torch/"):
         return LIBRARY if name.startswith("torch/utils/data/") else TORCH
-    if _is_script(filename) and "-m" not in sys.orig_argv:
+    if filename == _SCRIPT:
         return USER
     return LIBRARY if "-packages" in filename else STANDARD
 

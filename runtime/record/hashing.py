@@ -11,12 +11,14 @@ from typing import Any
 
 from detlint.runtime.record.options import VARIABLE
 
-# One array type for every length: ctypes would build, and keep, a class for each.
-_ANY_LENGTH = ctypes.c_char * (sys.maxsize >> 16)
+# One view of the whole address space: a slice of it costs far less than a new ctypes array.
+_BASE = 1
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize - _BASE)).from_address(_BASE))
 
 
 def memory(address: int, size: int) -> memoryview:
-    return memoryview(_ANY_LENGTH.from_address(address))[:size]
+    start = address - _BASE
+    return _MEMORY[start : start + size]
 
 
 def _borrow_xxhash() -> Any:

@@ -44,4 +44,8 @@ def after_import(hooks: dict[str, Hook], fresh: bool) -> None:
         hooks.pop(name)(sys.modules[name], fresh)
     finder: Any = _AfterImport(hooks)
     sys.meta_path.insert(0, finder)
-    patching.on_undo(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))  # type: ignore[func-returns-value]
+
+    def remove() -> None:
+        sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]
+
+    patching.on_undo(remove)

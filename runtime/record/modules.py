@@ -1,5 +1,6 @@
 """The program's modules: what their parts are called, and which draws initialised them."""
 
+import os
 import weakref
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag
 
 _BUILDERS = frozenset({"__init__", "reset_parameters", "_init_weights", "init_weights", "apply"})
+_INIT_MODULE = os.path.join("torch", "nn", "init.py")
 _NOTABLE = _BUILDERS | {"_call_impl", "from_pretrained"}
 
 # By id, in order of creation: a module may define equality, or be unhashable.
@@ -98,8 +100,8 @@ def path_of(module: Any) -> str:
     return _paths.setdefault(id(module), "")
 
 
-def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any]:
-    """A torch draw's site and flags, and the module that is being built, if one is."""
+def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any, Any]:
+    """A torch draw's site and flags, the module being built if one is, and the tensor it is for."""
     innermost = frames.caller()
     user, library, flags = frames.locate(innermost)
     path, owner, more = _enclosing_module(innermost)
@@ -108,12 +110,14 @@ def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any]:
         code = innermost.f_code
         if code.co_name == "__init__" and code.co_filename.endswith("dataloader.py"):
             flags |= Flag.LOADER_SEED if THREAD.loader else 0
-        elif frames.OWNERS[code.co_filename] == frames.TORCH:
-            flags |= Flag.INIT if code.co_filename.endswith("init.py") else 0
+        elif code.co_filename.endswith(_INIT_MODULE):
+            flags |= Flag.INIT
+            target = innermost.f_locals.get("tensor")  # some initialisers draw into a scratch one
+            drawn = target if tensors.is_tensor(target) else drawn
     if type(drawn) is tensors.torch.nn.Parameter:
         flags |= Flag.INIT
     site = RECORDER.site(user, library, path)
-    return (site, flags | THREAD.flags | RECORDER.autograd_flags()), owner
+    return (site, flags | THREAD.flags | RECORDER.autograd_flags()), owner, drawn
 
 
 def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int]:
@@ -143,9 +147,7 @@ def _address(tensor: Any) -> int:
             return 0
 
 
-def note_initialisation(number: int, flags: int, owner: Any, drawn: Any) -> None:
-    if not flags & Flag.INIT:
-        return
+def note_initialisation(number: int, owner: Any, drawn: Any) -> None:
     if owner is not None:
         track(owner)
         _draws_by_owner.setdefault(id(owner), []).append(number)

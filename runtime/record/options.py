@@ -1,7 +1,7 @@
 """What a recording is asked to do. The launcher passes it down in one environment variable."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 VARIABLE = "DETLINT_RECORDING"
 
@@ -26,5 +26,8 @@ class Options(NamedTuple):
 
     @classmethod
     def decode(cls, text: str) -> "Options":
-        fields = json.loads(text).items()
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields})  # type: ignore[arg-type]
+        fields: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in json.loads(text).items()
+        }
+        return cls(**fields)

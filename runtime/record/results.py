@@ -1,8 +1,11 @@
 """Records of values that the program computed. Those on an accelerator wait for the step's end."""
 
+import math
+import struct
 from typing import Any
 
 from detlint.runtime.record import tensors, values
+from detlint.runtime.record.hashing import memory
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import MASK, ON_DEVICE, UNKNOWN, Form, Kind, float_to_bits
@@ -10,32 +13,28 @@ from detlint.runtime.store.layout import MASK, ON_DEVICE, UNKNOWN, Form, Kind, f
 _LARGEST_COPIED = 4096  # bytes; a larger tensor is summed where it lives
 _MOST_PENDING = 20_000
 _ACCELERATORS = ("cuda", "xpu", "mps")
+_FLOAT = struct.Struct("f")
 _WITH_NUMBER = (Kind.LOSS, Kind.READBACK)
 
 _pending: list[tuple[Slot, Any, bool]] = []  # the record, a device tensor, whether it is a checksum
-_form_numbers: dict[tuple[Any, ...], int] = {}
 
 
 def forget() -> None:
     _pending.clear()
-    _form_numbers.clear()
 
 
 def record_tensor(
     kind: Kind, operator: str, name: str, tensor: Any, at: tuple[int, int], position: int = 0
 ) -> None:
-    value = tensors.digest(tensor)
-    if value == UNKNOWN:
-        _record_unread(kind, tensors.form(operator, tensor, name), tensor, at, position)
-        return
     with tensors.torch._C.DisableTorchFunction():
-        key = (operator, name, tensor.shape, tensor.dtype)
-    form = _form_numbers.get(key)
-    if form is None:
-        form = _form_numbers[key] = RECORDER.form(tensors.form(operator, tensor, name))
-    number = _only_number(tensor) if kind in _WITH_NUMBER else 0
+        value = tensors.digest_unguarded(tensor)
+        form = tensors.form_unguarded(operator, tensor, name)
+        number = _only_number(tensor, form) if value and kind in _WITH_NUMBER else 0
+    if value == UNKNOWN:
+        _record_unread(kind, form, tensor, at, position)
+        return
     writer = RECORDER.writer_of(tensor) if RECORDER.writer_of else 0
-    RECORDER.log.append(kind, at[0], form, number, writer, value, position, at[1])
+    RECORDER.log.append(kind, at[0], RECORDER.form(form), number, writer, value, position, at[1])
     THREAD.run = None
 
 
@@ -51,13 +50,13 @@ def record_value(kind: Kind, name: str, value: Any, at: tuple[int, int], positio
     THREAD.run = None
 
 
-def _only_number(tensor: Any) -> int:
-    base = tensors.torch._C.TensorBase
-    with tensors.Unobserved():
-        dense = tensors.plain(tensor)
-        if dense.numel() != 1 or dense.is_complex():
-            return 0
-        return float_to_bits(float(base.item(dense)))
+def _only_number(tensor: Any, form: Form) -> int:
+    """The bits of a host tensor's one value. Call it with torch functions disabled."""
+    if math.prod(form.shape) != 1:
+        return 0
+    if form.dtype == "float32" and (dense := tensors.plain(tensor)) is not None:  # most losses
+        return float_to_bits(_FLOAT.unpack(memory(dense.data_ptr(), _FLOAT.size))[0])
+    return next(map(float_to_bits, tensors.first_numbers(tensor, 1)), 0)
 
 
 def _record_unread(kind: Kind, form: Form, tensor: Any, at: tuple[int, int], position: int) -> None:
@@ -107,4 +106,6 @@ def _finish(slot: Slot, host: Any, summed: bool) -> None:
     if summed:
         amend(slot, value=tensors.torch._C.TensorBase.item(host) & MASK or 1)
     else:
-        amend(slot, value=tensors.digest(host), before=_only_number(host))
+        amend(
+            slot, value=tensors.digest(host), before=_only_number(host, tensors.form("", host, ""))
+        )

@@ -15,7 +15,7 @@ from detlint.runtime.record.hooks import (
     training,
 )
 from detlint.runtime.record.options import Options
-from detlint.runtime.record.recorder import RECORDER
+from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.record.steps import STEPS, Steps
 
 
@@ -43,6 +43,7 @@ def _install(at_boot: bool) -> None:
         "random": stdlib_random.install,
         "numpy.random": numpy_random.install,
         "torch": torch_setup.install,
+        "torch._dynamo.variables.user_defined": torch_setup.keep_graph_break,
         "subprocess": lambda module, _: processes.install_subprocess(module),
         "multiprocessing.process": lambda module, _: processes.install_multiprocessing(module),
         "torch.distributed.distributed_c10d": lambda m, _: processes.install_distributed(m),
@@ -66,6 +67,8 @@ def _forget() -> None:
 
 
 def _after_fork() -> None:
+    if THREAD.busy:  # subprocess is about to exec: the program that it runs must speak for itself
+        RECORDER.on = False
     if RECORDER.on:
         RECORDER.open(RECORDER.options)  # the inherited mapping is the parent's file
         _forget()

@@ -1,5 +1,6 @@
 """Reading tensors without the program, its modes or its subclasses noticing."""
 
+import functools
 from typing import Any
 
 from detlint.runtime.record.hashing import hash_bytes, memory
@@ -7,13 +8,14 @@ from detlint.runtime.store.layout import UNKNOWN, Form
 
 torch: Any = None  # set once the program has imported it
 _Tensor: Any = ()
+_ordinary: tuple[type, ...] = ()
 
 _CHECKSUM_WORDS = 1 << 22  # at a time, which bounds the memory taken on the device
 
 
 def attach(module: Any) -> None:
-    global torch, _Tensor
-    torch, _Tensor = module, module.Tensor
+    global torch, _Tensor, _ordinary
+    torch, _Tensor, _ordinary = module, module.Tensor, (module.Tensor, module.nn.Parameter)
 
 
 def is_tensor(value: Any) -> bool:
@@ -53,33 +55,52 @@ def plain(tensor: Any) -> Any:
 def digest(tensor: Any) -> int:
     """A hash of a host tensor's values; UNKNOWN for a tensor that is anywhere else."""
     with torch._C.DisableTorchFunction():
-        tensor = plain(tensor)
-        if tensor is None or not tensor.is_cpu:
-            return UNKNOWN
-        try:
-            # Never through numpy(): that makes the storage unresizable for good.
-            address = tensor.data_ptr()
-        except RuntimeError:  # vmap's and functionalisation's wrappers have no storage
-            return UNKNOWN
-        if not tensor.numel():
-            return hash_bytes(b"")
-        if not address or not tensor.untyped_storage().nbytes():  # FSDP frees storage in place
-            return UNKNOWN
-        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        return digest_unguarded(tensor)
+
+
+def digest_unguarded(tensor: Any) -> int:
+    """As `digest`, for a caller that has disabled torch functions. It runs on every draw."""
+    if type(tensor) not in _ordinary and (tensor := plain(tensor)) is None:
+        return UNKNOWN
+    if not tensor.is_cpu:
+        return UNKNOWN
+    try:
+        # Never through numpy(): that makes the storage unresizable for good.
+        address, size = tensor.data_ptr(), tensor.nbytes
+        if not address or (tensor.storage_offset() and not tensor.untyped_storage().nbytes()):
+            return UNKNOWN if size else hash_bytes(b"")  # FSDP frees storage in place
+        if not tensor.is_contiguous():
             with Unobserved():
-                tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+                tensor = tensor.detach().contiguous()
             address = tensor.data_ptr()
-        return hash_bytes(memory(address, tensor.nbytes))
+    except RuntimeError:  # sparse tensors, and vmap's wrappers, have no storage of their own
+        return UNKNOWN
+    return hash_bytes(memory(address, size))
 
 
 def form(operator: str, tensor: Any, name: str) -> Form:
     with torch._C.DisableTorchFunction():
-        try:
-            shape = tuple(map(int, tensor.shape))
-        except RuntimeError:  # nested tensors have none
-            shape = ()
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        return Form(operator, shape, dtype, tensor.device.type, name)
+        return form_unguarded(operator, tensor, name)
+
+
+def form_unguarded(operator: str, tensor: Any, name: str) -> Form:
+    try:
+        shape = tensor.shape
+    except RuntimeError:  # nested tensors have none
+        shape = ()
+    device = "cpu" if tensor.is_cpu else tensor.device.type
+    return _form(
+        operator, shape if type(tensor) in _ordinary else _sizes(shape), tensor.dtype, device, name
+    )
+
+
+def _sizes(shape: Any) -> tuple[int, ...]:
+    return tuple(size if type(size) is int else -1 for size in shape)  # a jagged one is a symbol
+
+
+@functools.lru_cache(maxsize=16384)
+def _form(operator: str, shape: Any, dtype: Any, device: str, name: str) -> Form:
+    return Form(operator, _sizes(shape), str(dtype).removeprefix("torch."), device, name)
 
 
 def first_numbers(tensor: Any, count: int) -> list[float]:

@@ -101,9 +101,9 @@ def named_tensors(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[
 
 
 def is_array(value: Any) -> bool:
-    numpy = sys.modules.get("numpy")
+    numpy: Any = sys.modules.get("numpy")
     ndarray = getattr(numpy, "ndarray", None)
-    return ndarray is not None and issubclass(type(value), (ndarray, numpy.generic))  # type: ignore[union-attr]
+    return ndarray is not None and issubclass(type(value), (ndarray, numpy.generic))
 
 
 def first_numbers(value: Any, count: int) -> list[float]:

@@ -22,8 +22,9 @@ def _link(processes: list[Process]) -> None:
     for parent in processes:
         ordinals: Counter[str] = Counter()
         for child in parent.facts.get("child", []):
+            # A compiler's or a tool's helpers come and go, and must not shift the numbers.
             ordinals[child["role"]] += not child["background"] and not child.get("worker")
-            child["ordinal"] = ordinals[child["role"]] - 1
+            child["ordinal"] = -1 if child["background"] else ordinals[child["role"]] - 1
             births.setdefault(child["pid"], []).append((parent, child))
     latest: dict[int, Process] = {}
     for process in processes:
@@ -55,8 +56,6 @@ def _adopt(process: Process, parent: Process, child: dict[str, Any]) -> None:
     process.parent, process.role, process.launched = parent, child["role"], child["time"]
     process.loader, process.worker = child["loader"], child.get("worker", 0)
     process.cohort = child["ordinal"]
-    if child["background"]:  # a compiler's or a tool's helper
-        process.events = process.events[:0]
 
 
 def _settle_rank(process: Process) -> None:

@@ -87,7 +87,9 @@ def _clear(trace: Path, joins: bool) -> None:
         if _is_running(launch):
             if joins:
                 continue
-            raise DetlintError(f"{trace}: another run is still writing this trace")
+            raise DetlintError(
+                f"{trace}: another run is still writing here; if it was killed, remove {launch.name}"
+            )
         with contextlib.suppress(OSError):  # another node may be clearing it too
             for file in launch.iterdir():
                 if _is_recording(file) or file.name in (MANIFEST, OUTPUT_LOG, FULL_MARKER):

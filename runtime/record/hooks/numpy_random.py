@@ -61,8 +61,7 @@ def _source(bits: Any) -> Source:
     source = SOURCES.get(id(bits))
     if source is None:
         source = generators.register(id(bits), bits, "numpy generator", _reader(bits))
-        entropy = getattr(getattr(bits, "_seed_seq", None), "entropy", None)
-        seed = 0 if entropy is None else seed_value(entropy)
+        seed = _seed_of(bits)
         built = _built_at.get(bits.lock)
         if built is None or _is_unpickling(built.library):
             source.created(FROM_ELSEWHERE, seed)
@@ -70,6 +69,17 @@ def _source(bits: Any) -> Source:
             how = FROM_CONSTRUCTOR if built.pid == os.getpid() else FROM_PARENT
             source.created(how, seed, (RECORDER.site(built.user, built.library), built.flags))
     return source
+
+
+def _seed_of(bits: Any) -> int:
+    entropy = getattr(getattr(bits, "_seed_seq", None), "entropy", None)
+    if entropy is not None:
+        return seed_value(entropy)
+    # RandomState(n) keeps no seed, but its state begins with n until the first draw.
+    state = bits.state["state"]
+    first, second = map(int, state["key"][:2]) if "pos" in state else (0, 0)
+    untouched = second == (1812433253 * (first ^ first >> 30) + 1) % 2**32
+    return first if untouched else values.digest(state)
 
 
 def _is_unpickling(library: RawPlace | None) -> bool:
@@ -126,13 +136,19 @@ def _watch_bit_generator(cls: Any) -> None:
     def enter(args: Arguments, kwargs: Keywords) -> Token:
         return (*_source(args[0]).begin(), kwargs)
 
-    def enter_if_known(args: Arguments, kwargs: Keywords) -> Token | None:
-        return enter(args, kwargs) if args[0].lock in _built_at or id(args[0]) in SOURCES else None
+    def enter_unless_unpickled(args: Arguments, kwargs: Keywords) -> Token | None:
+        built = _built_at.get(args[0].lock)
+        fresh = id(args[0]) not in SOURCES and built and _is_unpickling(built.library)
+        return None if fresh else enter(args, kwargs)
 
     state = vars(cls)["state"]
     _state_getters[cls] = state.__get__
-    setter = patching.observe(state.__set__, enter_if_known, _restored, whole=True)
-    patching.replace(cls, "state", property(state.__get__, setter, doc=state.__doc__))
+    # Reading is watched so that a copy can be traced to an original that never drew.
+    getter = patching.observe(state.__get__, enter, whole=True)
+    setter = patching.observe(state.__set__, enter_unless_unpickled, _restored, whole=True)
+    patching.replace(cls, "state", property(getter, setter, doc=state.__doc__))
+    if hasattr(cls, "jumped"):  # it builds a generator from entropy, and then replaces its state
+        patching.replace(cls, "jumped", patching.observe(cls.jumped, enter, whole=True))
     raw = patching.observe(cls.random_raw, enter, _drew("random_raw"), whole=True)
     patching.replace(cls, "random_raw", raw)
     if hasattr(cls, "advance"):

@@ -17,6 +17,7 @@ from detlint.runtime.store.layout import (
     FROM_CONSTANT,
     FROM_ELSEWHERE,
     FROM_ENTROPY,
+    Flag,
     Form,
     is_global,
 )
@@ -45,6 +46,7 @@ def seeded_operators(torch: Any) -> list[str]:
     return sorted(name for name in names if name.startswith("aten::") and is_seeded(name))
 
 
+@functools.cache  # once they are hooked, they all have a BackendSelect kernel
 def hooked_operators(torch: Any) -> list[str]:
     """The leaves. Composites and factories reach one of them through the dispatcher."""
     has = torch._C._dispatch_has_kernel_for_dispatch_key
@@ -83,9 +85,9 @@ def _read(generator: Any) -> int:
 
 
 def _defaults(device_type: str) -> tuple[Any, ...]:
-    backend = getattr(tensors.torch, device_type, None)
+    backend: Any = getattr(tensors.torch, device_type, None)
     if device_type == "mps":
-        return (backend._get_default_mps_generator(),)  # type: ignore[union-attr]
+        return (backend._get_default_mps_generator(),)
     return tuple(getattr(backend, "default_generators", ()))
 
 
@@ -141,11 +143,15 @@ def _kernel(operator: Any, below: Any, host: Source) -> Any:
         source, before = token
         after = source.state()
         drawn = result[0] if type(result) is tuple else result
-        if after != before:  # attention without dropout is tagged too
-            form = tensors.form(name, drawn, source.label)
-            at, owner = modules.locate_draw(drawn)
-            number = source.drew(form, before, after, tensors.digest(drawn), drawn, at)
-            modules.note_initialisation(number, at[1], owner, drawn)
+        if after == before:  # attention without dropout is tagged too
+            return
+        with no_functions():
+            form = tensors.form_unguarded(name, drawn, source.label)
+            value = tensors.digest_unguarded(drawn)
+        at, owner, target = modules.locate_draw(drawn)
+        number = source.drew(form, before, after, value, drawn, at)
+        if at[1] & Flag.INIT:
+            modules.note_initialisation(number, owner, target)
 
     return patching.observe(call, enter, leave, whole=True)
 

@@ -59,6 +59,14 @@ def _attach(torch: Any) -> None:
     tensors.attach(torch)
 
 
+def keep_graph_break(user_defined: Any, fresh: bool) -> None:
+    """Before 2.14, Dynamo breaks its graph at the built-in `random.random`. So must it at ours."""
+    if tensors.torch is not None and tensors.torch.__version__ < (2, 14):
+        folded = user_defined.UserDefinedObjectVariable._supported_random_functions
+        folded().discard(sys.modules["random"].random)
+        patching.on_undo(folded.cache_clear)
+
+
 def _hide_from_dynamo(eval_frame: Any) -> None:
     """Otherwise Dynamo compiles our frames when they run beneath a compiled call."""
     skip, default = eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT

@@ -1,5 +1,6 @@
 """Losses, optimiser steps, and the weights around them."""
 
+import gc
 import weakref
 from types import FrameType
 from typing import Any
@@ -179,6 +180,7 @@ def _after_load(overwritten: list[int], args: Arguments, result: None) -> None:
 
 def record_final_weights() -> None:
     """Covers what no optimiser changes: averaged copies, and weights updated by hand."""
+    gc.collect()  # or dead models would be hashed in some runs and not in others
     at = RECORDER.site(None, None), 0
     for model in modules.roots():
         for name, module, attribute in modules.named_weights([model]):

@@ -1,0 +1,95 @@
+"""The accelerator path. What needs no GPU is tested everywhere."""
+
+import pytest
+import torch
+
+from detlint.runtime.record import tensors
+from tests.runtime.helpers import assert_identical, blame, draws_at
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float32, torch.float64])
+def test_the_device_checksum_sees_order_and_single_bits(dtype):
+    tensors.attach(torch)
+    generator = torch.Generator().manual_seed(0)
+    masks = [(torch.rand(5000, generator=generator) < 0.5).to(dtype) for _ in range(100)]
+    variants = [*masks, *(masks[0].roll(shift) for shift in range(1, 100))]
+    assert len({tensors.checksum(tensor).item() for tensor in variants}) == len(variants)
+    grid = masks[0].reshape(50, 100)
+    assert tensors.checksum(grid.t().contiguous().t()) == tensors.checksum(grid)
+
+
+def test_results_that_wait_for_the_end_of_the_step_are_filled_in(project):
+    """The CPU is passed off as an accelerator, so that the deferred path runs without one."""
+    project.torch("""
+        from detlint.runtime.record import results, tensors
+        results._ACCELERATORS = ("cpu",)
+        real = tensors.digest_unguarded
+        tensors.digest_unguarded = lambda tensor: 0
+        tensors.digest = real
+        torch.manual_seed(0)
+        model = nn.Linear(64, 64)
+        loss = model(torch.ones(64)).sum()
+        print(loss.item())
+        update(model, loss)
+        model.weight.data[63, 63] += SECOND
+    """)
+    report = project.verify("--no-rerun", "-o", "runs", "train.py")
+    assert report["outcome"] == "The final weights differ."
+    events = project.json("show", "--events", "runs/run1")["events"]
+    printed = float(next(project.folder.glob("runs/run1/*/output.log")).read_text())
+    assert [event["values"] for event in events if event["kind"] == "loss"] == [[printed]]
+
+
+TRAINING = """
+    if "seed" in sys.argv:
+        torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 64), nn.Dropout()).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(3):
+        torch.cuda.set_sync_debug_mode("error")
+        x = torch.randn(8, 64, device="cuda")  # drawn
+        model(x).sum().backward()
+        torch.cuda.set_sync_debug_mode("default")
+        optimizer.step()
+    print(model[0].weight.sum().item())
+"""
+
+
+@needs_gpu
+def test_draws_on_a_gpu_are_recorded_without_a_sync(project):
+    project.torch(TRAINING)
+    assert project.trace("train.py", "seed").stdout == project.python("train.py", "seed").stdout
+    assert draws_at(project.json("show", "trace"), project.at("drawn")) == 3
+    assert_identical(project.verify("train.py", "seed"))
+    report = project.verify()
+    assert (blame(report)[0], report["divergence"]["site"]) == ("unseeded", project.at("drawn"))
+
+
+@needs_gpu
+def test_a_captured_graph_draws_when_it_is_replayed(project):
+    project.torch("""
+        torch.manual_seed(0)
+        x, graph = torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            x.normal_()  # captured
+        for _ in range(3):
+            graph.replay()  # replayed
+        print(x.tolist())
+    """)
+    assert project.trace().stdout == project.python("train.py").stdout
+    summary = project.json("show", "trace")
+    assert [draws_at(summary, project.at(name)) for name in ("captured", "replayed")] == [0, 3]
+    assert summary["hazards"] == []
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_each_gpu_has_its_own_generator(project):
+    project.torch("""
+        torch.cuda.manual_seed(0)
+        torch.rand(2, device="cuda:0")
+        torch.rand(2, device="cuda:1")  # unseeded
+    """)
+    assert project.verify()["divergence"]["site"] == project.at("unseeded")
