@@ -1,0 +1,1 @@
+"""Speed and memory targets, each measured as a ratio in one run: `scripts/benchmark`."""
