@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from detlint.runtime.compare import result_causes, resumes, seed_causes
 from detlint.runtime.compare.draw_causes import DrawCauses
 from detlint.runtime.compare.draws import Alignment, Pair
+from detlint.runtime.compare.judging import judge_results
 from detlint.runtime.compare.pairing import Lanes
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence
-from detlint.runtime.compare.results import Results, compare_results
+from detlint.runtime.compare.results import Results
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Event, Process
 
@@ -23,6 +24,7 @@ class Findings:
     draws_differ: bool = False
     compared: Counter[Kind] = field(default_factory=Counter)
     unpaired: int = 0
+    results: Results = field(default_factory=Results)
 
 
 def compare_lanes(lanes: Lanes, provenance: Provenance, complete: bool) -> Findings:
@@ -30,9 +32,9 @@ def compare_lanes(lanes: Lanes, provenance: Provenance, complete: bool) -> Findi
     scope = lanes.settings.scope
     alignment = Alignment(lanes)
     causes = DrawCauses(alignment, provenance)
-    results = Results() if scope == "draws" else compare_results(lanes)
+    results = Results() if scope == "draws" else judge_results(lanes)
     found = Findings(None, _shared_differences(results, scope), False, results.compared)
-    found.unpaired = results.unpaired
+    found.unpaired, found.results = results.unpaired, results
     if scope != "results":
         found.compared[Kind.DRAW] = alignment.compared
     if found.differences:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from detlint.runtime.compare import result_causes
 from detlint.runtime.compare.draws import Pair
+from detlint.runtime.compare.judging import judge_results
 from detlint.runtime.compare.pairing import Lanes, pair_lanes
 from detlint.runtime.compare.report import Divergence
-from detlint.runtime.compare.results import compare_results
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import OUTSIDE, Flag, Kind, Place
 from detlint.runtime.store.trace import Event, Trace
@@ -17,7 +17,7 @@ _ROUNDING = 1e-4  # relative
 def explain(first: Trace, second: Trace, settings: Settings) -> Divergence | None:
     found = []
     for lanes in pair_lanes(first, second, settings):
-        differences = compare_results(lanes).differences
+        differences = judge_results(lanes).differences
         if differences:
             walk = _Walk(lanes, differences[0], _is_rounding(differences))
             found.append((differences[0][0].step, differences[0][0].kind, walk.follow()))

@@ -10,7 +10,7 @@ from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import Kind, Loader, Site
 from detlint.runtime.store.trace import Array, Process, Trace
 
-_WORK = (Kind.DRAW, Kind.BATCH, Kind.LOSS, Kind.READBACK, Kind.SAVED, Kind.FINAL)
+_WORK = (Kind.DRAW, Kind.BATCH, Kind.LOSS, Kind.READBACK, Kind.SAVED, Kind.FINAL, Kind.DUMP)
 
 
 def loader_identity(loader: Loader | None) -> tuple[str, str] | None:

@@ -17,6 +17,7 @@ _ASSIGNED = re.compile(r"(?:\w+\.)*(\w+)\s*=[^=]")
 _NOUNS = {
     Kind.BATCH: "batch",
     Kind.DRAW: "draw's input",
+    Kind.DUMP: "tensor",
     Kind.LOSS: "loss",
     Kind.READBACK: "value",
     Kind.SAVED: "saved tensor",

@@ -234,14 +234,19 @@ def _order_bearing(root: ast.AST) -> Iterator[ast.AST]:
     stack = [root]
     while stack:
         node = stack.pop()
-        if isinstance(node, ast.Call) and _name(node.func) in _FORGET_ORDER:
-            if not any(keyword.arg == "key" for keyword in node.keywords):  # ties keep their order
-                continue
+        if _forgets_order(node):
+            continue
         yield node
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.In, ast.NotIn)):
             stack.append(node.left)
         else:
             stack.extend(ast.iter_child_nodes(node))
+
+
+def _forgets_order(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call) or _name(node.func) not in _FORGET_ORDER:
+        return False
+    return not any(keyword.arg == "key" for keyword in node.keywords)  # ties keep their order
 
 
 def _kind(file: _File, node: ast.AST) -> str | None:

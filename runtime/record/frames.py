@@ -5,6 +5,7 @@ import os
 import sys
 from types import FrameType
 
+import detlint
 from detlint.runtime.store.layout import Flag, Place
 
 USER, LIBRARY, TORCH, STANDARD, TOOL, MACHINERY, OURS = range(7)
@@ -28,7 +29,11 @@ _MACHINERY = (
 )
 _LAUNCHERS = ("accelerate", "coverage", "deepspeed", "ipykernel", "lightning", "pytest", "torch")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__).replace(os.sep, "/") + "/"
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# An editable install keeps `runtime` beside the package, not in it.
+_OUR_FOLDERS = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(detlint.__file__) + os.sep,
+)
 
 RawPlace = tuple[str, int, str]  # file, line and function, before any lookup
 
@@ -67,7 +72,7 @@ def _is_entry_point(filename: str) -> bool:
 
 
 def _classify(filename: str) -> int:
-    if filename.startswith(_OUR_FOLDER):
+    if filename.startswith(_OUR_FOLDERS):
         return OURS
     if filename.startswith("<frozen importlib"):
         return MACHINERY

@@ -29,6 +29,15 @@ def track(module: Any) -> None:
         _draws_by_owner.pop(id(module), None)
 
 
+def untrack(module: Any) -> None:
+    _alive.pop(id(module), None)
+    _paths.pop(id(module), None)
+
+
+def tracked() -> list[Any]:
+    return list(_alive.values())
+
+
 def forget_draws() -> None:
     _draws_by_owner.clear()
     _draws_by_address.clear()
@@ -56,7 +65,7 @@ def _join(path: str, name: str) -> str:
 
 
 def roots() -> list[Any]:
-    alive = list(_alive.values())
+    alive = tracked()
     children = {id(child) for module in alive for _, child in _part(module, "_modules")}
     return [module for module in alive if id(module) not in children]
 

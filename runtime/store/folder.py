@@ -18,6 +18,8 @@ import xxhash
 
 from detlint.errors import DetlintError
 from detlint.runtime.store.layout import (
+    DUMP_SUFFIX,
+    DUMPS_FOLDER,
     EVENT,
     EVENTS_SUFFIX,
     FACTS_SUFFIX,
@@ -87,9 +89,12 @@ def _clear(trace: Path, joins: bool) -> None:
         if _is_running(launch):
             if joins:
                 continue
-            raise DetlintError(
-                f"{trace}: another run is still writing here; if it was killed, remove {launch.name}"
-            )
+            advice = f"if it was killed, remove {launch.name}"
+            raise DetlintError(f"{trace}: another run is still writing here; {advice}")
+        with contextlib.suppress(OSError):
+            for file in launch.glob(f"{DUMPS_FOLDER}/*-*-*{DUMP_SUFFIX}"):
+                file.unlink(missing_ok=True)
+            (launch / DUMPS_FOLDER).rmdir()
         with contextlib.suppress(OSError):  # another node may be clearing it too
             for file in launch.iterdir():
                 if _is_recording(file) or file.name in (MANIFEST, OUTPUT_LOG, FULL_MARKER):

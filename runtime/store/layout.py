@@ -13,6 +13,8 @@ OUTPUT_LOG = "output.log"
 FULL_MARKER = "full"
 FACTS_SUFFIX = ".facts"
 EVENTS_SUFFIX = ".events"
+DUMPS_FOLDER = "dumps"
+DUMP_SUFFIX = ".safetensors"
 
 # The kind comes last, so a record that a kill cut short reads as empty.
 EVENT_FIELDS = (
@@ -51,6 +53,7 @@ class Kind(IntEnum):
     FINAL = 15  # a weight at exit
     READBACK = 16  # before: the value as a float, if there is just one
     SAVED = 17
+    DUMP = 18  # before: the number of its file; value: a hash of the file's data, or 0
 
     OPTIMIZER_STEP = 20  # count: 2 on an optimiser's first step
     EXPLICIT_STEP = 21

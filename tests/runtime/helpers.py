@@ -14,6 +14,7 @@ TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
 TWO_RANKS = ("--", *TORCHRUN, "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
 ENVIRONMENT = {
     "PYTHONHASHSEED": None,
+    "PYTHONDONTWRITEBYTECODE": None,  # or each of a thousand processes would compile detlint
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else None,
 }
 
