@@ -1,7 +1,6 @@
 """All that is known about one file. Each part does its work when a rule first asks."""
 
-import libcst as cst
-
+from detlint.analysis.bare_tree import Parsed
 from detlint.analysis.calls import Calls
 from detlint.analysis.captured import Captured
 from detlint.analysis.draws import Draws
@@ -19,9 +18,9 @@ from detlint.rule import RuleOptions
 
 
 class Context:
-    def __init__(self, module: cst.Module, source: str, options: RuleOptions) -> None:
+    def __init__(self, parsed: Parsed, options: RuleOptions) -> None:
         self.options = options
-        self.tree = Tree(module)
+        self.tree = Tree(parsed.module)
         self.names = Names(self.tree)
         self.calls = Calls(self.tree, self.names)
         self.roles = Roles(self.tree, self.names)
@@ -33,4 +32,4 @@ class Context:
         self.seedings = Seedings(self.values, options.seed_functions)
         self.timeline = Timeline(self)
         self.captured = Captured(self.tree, self.names, self.calls)
-        self.editor = Editor(source, self.tree, self.names)
+        self.editor = Editor(parsed, self.tree, self.names)

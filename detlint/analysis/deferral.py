@@ -71,7 +71,7 @@ def _move_under_guard(read: cst.Call, context: Context) -> Fix | None:
 def _rebinds(code: cst.CSTNode, tensor: cst.BaseExpression, context: Context) -> bool:
     tree = context.tree
     return any(
-        name.deep_equals(tensor)
+        context.tree.same_code(name, tensor)
         and (context.names.binding_at(name) or tree.enclosing(name, cst.Del))
         for name in tree.within(code, cst.Name)
     )

@@ -1,12 +1,12 @@
 """Builds edits that touch only the characters concerned."""
 
-from functools import cached_property
-
 import libcst as cst
 
+from detlint.analysis.bare_tree import Parsed
 from detlint.analysis.bindings import Origin
+from detlint.analysis.layout import Layout
 from detlint.analysis.names import Names
-from detlint.analysis.positions import Positions, Span
+from detlint.analysis.positions import Span
 from detlint.analysis.syntax import is_none
 from detlint.analysis.tree import Tree
 from detlint.rule import Edit
@@ -15,20 +15,23 @@ _ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript)
 
 
 class Editor:
-    def __init__(self, source: str, tree: Tree, names: Names) -> None:
-        self.source = source
+    def __init__(self, parsed: Parsed, tree: Tree, names: Names) -> None:
+        self.source = parsed.text
+        self.layout = Layout(parsed, tree)
         self._tree = tree
         self._names = names
 
-    @cached_property
-    def positions(self) -> Positions:
-        return Positions(self._tree.module, self.source)
-
     def span(self, node: cst.CSTNode) -> Span:
-        return self.positions.span(node)
+        written, positions = self.layout.written(node)
+        return positions.span(written)
 
     def outer_span(self, node: cst.BaseExpression) -> Span:
-        return self.positions.outer_span(node)
+        """The span with the parentheses around it."""
+        written, positions = self.layout.written(node)
+        return positions.outer_span(written)
+
+    def has_parentheses(self, node: cst.BaseExpression) -> bool:
+        return self.span(node) != self.outer_span(node)
 
     def text(self, node: cst.BaseExpression) -> str:
         """The node's source, with its parentheses."""
@@ -36,7 +39,7 @@ class Editor:
 
     def operand(self, node: cst.BaseExpression) -> str:
         """The node's source, in a form that can stand beside any operator."""
-        whole = node.lpar or isinstance(node, (*_ATOMS, cst.BaseNumber))
+        whole = isinstance(node, (*_ATOMS, cst.BaseNumber)) or self.has_parentheses(node)
         return self.text(node) if whole else f"({self.text(node)})"
 
     def row(self, node: cst.CSTNode) -> int:
@@ -55,8 +58,7 @@ class Editor:
 
     def method_span(self, call: cst.Call) -> Span:
         """The `.method(...)` that ends a chain."""
-        assert isinstance(call.func, cst.Attribute)
-        dot = self.source.rindex(".", 0, self.span(call.func.attr).start)
+        dot = self.source.rindex(".", 0, self.span(call.func).end)
         return Span(dot, self.span(call).end)
 
     def remove_method(self, call: cst.Call) -> Edit:
@@ -76,13 +78,16 @@ class Editor:
             end = self.span(call).end - 1
             return (Edit(end, end, f"{keyword}={value}"),)
         last = call.args[-1].value
-        if isinstance(last, cst.GeneratorExp) and not last.lpar:
+        if isinstance(last, cst.GeneratorExp) and not self.has_parentheses(last):
             return self.wrap(last, "(", f"), {keyword}={value}")
-        return self._add_item(call.args[-1], self.outer_span(last).end, f"{keyword}={value}")
+        return self._add_item(
+            Span(self.span(call.args[-1]).start, self.outer_span(last).end), f"{keyword}={value}"
+        )
 
     def add_keyword_parameter(self, function: cst.FunctionDef, parameter: str) -> tuple[Edit, ...]:
         """Adds a keyword-only parameter to a function that takes no `**kwargs`."""
-        params = function.params
+        written, positions = self.layout.written(function)
+        params = written.params
         starred = isinstance(params.star_arg, (cst.Param, cst.ParamStar))
         items = [parameter] if starred else ["*", parameter]
         ordered = [
@@ -95,17 +100,18 @@ class Editor:
         last = next((each for each in ordered[::-1] if isinstance(each, cst.CSTNode)), None)
         if isinstance(last, cst.Param):
             final = last.default or (last.annotation.annotation if last.annotation else last.name)
-            return self._add_item(last, self.outer_span(final).end, *items)
+            end = positions.outer_span(final).end
+            return self._add_item(Span(positions.span(last).start, end), *items)
         if isinstance(last, cst.ParamSlash):
-            return self._add_item(last, self.span(last).start + 1, *items)
-        start = self.source.index("(", self.span(function.type_parameters or function.name).end) + 1
+            slash = positions.span(last).start
+            return self._add_item(Span(slash, slash + 1), *items)
+        title = positions.span(written.type_parameters or written.name)
+        start = self.source.index("(", title.end) + 1
         return (Edit(start, start, ", ".join(items)),)
 
-    def _add_item(
-        self, last: cst.Arg | cst.Param | cst.ParamSlash, end: int, *items: str
-    ) -> tuple[Edit, ...]:
+    def _add_item(self, last: Span, *items: str) -> tuple[Edit, ...]:
         """Adds to a list in brackets: on new lines if it has one item a line."""
-        start = self.span(last).start
+        start, end = last
         indent = self.source[self.line_start(start) : start]
         rest = self.source[end : self.line_end(end)].partition("#")[0].strip()
         if not indent.strip() and rest == ",":
@@ -140,9 +146,8 @@ class Editor:
         return Edit(at, at, "".join(f"{indent}{line}\n" for line in lines))
 
     def holds_comment(self, span: Span) -> bool:
-        starts = (self.span(comment).start for comment in self.positions.comments)
         return "#" in self.source[slice(*span)] and any(
-            span.start <= at < span.end for at in starts
+            span.start <= comment.start < span.end for comment in self.layout.comments
         )
 
     def is_free(self, name: str, scope: cst.CSTNode) -> bool:

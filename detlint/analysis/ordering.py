@@ -240,4 +240,4 @@ def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
 
 
 def _measures(length: cst.CSTNode, table: cst.BaseExpression, context: Context) -> bool:
-    return any(each.deep_equals(table) for each in context.tree.operands(length))
+    return any(context.tree.same_code(each, table) for each in context.tree.operands(length))

@@ -1,4 +1,4 @@
-"""Where each node lies in the text. Costs as much as the parse, so it waits for a finding."""
+"""Where each node that libcst has parsed lies in the text. It costs as much as the parse."""
 
 from typing import Any, NamedTuple
 
@@ -71,12 +71,13 @@ def _find_tokens(tokens: list[str], text: str) -> list[Span]:
 
 
 class Positions:
-    def __init__(self, module: cst.Module, text: str) -> None:
+    def __init__(self, module: cst.Module, text: str, shift: int = 0) -> None:
+        """`shift` is where `text` starts in its file."""
         follower = _Follower(module)
         module._codegen(follower)
         self._ranges = follower.own
         self._tokens = [*_find_tokens(follower.tokens, text), Span(len(text), len(text))]
-        self._text = text
+        self._module, self._text, self._shift = module, text, shift  # ids need their nodes alive
         self.comments = follower.comments
 
     def span(self, node: cst.CSTNode) -> Span:
@@ -85,7 +86,7 @@ class Positions:
         end = max(start, self._tokens[after - 1].end)
         while start < end and self._text[start].isspace():
             start += 1
-        return Span(start, end)
+        return Span(start + self._shift, end + self._shift)
 
     def outer_span(self, node: cst.BaseExpression) -> Span:
         """The span with the parentheses around it."""

@@ -159,7 +159,11 @@ def _reaches_training(seeding: Seeding, loop: cst.For | cst.While, context: Cont
     calls = context.calls.reachable(loop.body)
     for other in filter(None, map(context.seedings.at, calls)):
         same = other.libraries & seeding.libraries or _same_generator(other, seeding, context)
-        if same and other.seed and not other.seed.deep_equals(seeding.seed or other.seed):
+        if (
+            same
+            and other.seed
+            and not context.tree.same_code(other.seed, seeding.seed or other.seed)
+        ):
             return False  # training has a seeding of its own
     if any(feeds_training(draw, context) for draw in draws_from(seeding, calls, context)):
         return True

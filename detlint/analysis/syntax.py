@@ -100,13 +100,21 @@ def literal(node: cst.CSTNode | None) -> object:
         value = literal(node.expression)
         return -value if isinstance(value, (int, float)) else NOT_LITERAL
     if type(node) is cst.Integer or type(node) is cst.Float or type(node) is cst.SimpleString:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # a stray backslash is not our business
-                return ast.literal_eval(node.value)
-        except (SyntaxError, ValueError):
-            return NOT_LITERAL
+        return _evaluated(node.value)
+    if type(node) is cst.ConcatenatedString:
+        left, right = literal(node.left), literal(node.right)
+        return NOT_LITERAL if NOT_LITERAL in (left, right) else left + right  # type: ignore[operator]
     return NOT_LITERAL
+
+
+@lru_cache(maxsize=1024)
+def _evaluated(text: str) -> object:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a stray backslash is not our business
+            return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return NOT_LITERAL
 
 
 def is_none(node: cst.CSTNode | None) -> bool:

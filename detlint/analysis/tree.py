@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import libcst as cst
 
-from detlint.analysis.syntax import names
+from detlint.analysis.syntax import last_name, literal, names
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 
@@ -22,7 +22,8 @@ _CHILD_FIELDS = names(
     pattern patterns posonly_params returns right slice star_arg star_kwarg step subject target
     targets test type upper value"""
 )
-_LEAVES = (cst.Name, cst.BaseNumber, cst.SimpleString, cst.FormattedStringText)
+_TEMPLATES = frozenset((cst.ConcatenatedString, cst.FormattedString, cst.FormattedStringExpression))
+_NO_PLAIN_CHILDREN = (cst.Name, cst.BaseNumber, cst.SimpleString, *_TEMPLATES)
 _SEQUENCES = frozenset((tuple, list))
 _ABSENT = frozenset((type(None), cst.MaybeSentinel, str))
 _EXTRA_FIELDS = {cst.WithItem: ("asname",), cst.AsName: ("name",)}
@@ -32,12 +33,28 @@ class _Fields(dict[Any, tuple[str, ...]]):
     """The fields that hold children, by node type."""
 
     def __missing__(self, node_type: Any) -> tuple[str, ...]:
-        declared = () if issubclass(node_type, _LEAVES) else dataclasses.fields(node_type)
+        declared = (
+            () if issubclass(node_type, _NO_PLAIN_CHILDREN) else dataclasses.fields(node_type)
+        )
         children = tuple(field.name for field in declared if field.name in _CHILD_FIELDS)
         return self.setdefault(node_type, children + _EXTRA_FIELDS.get(node_type, ()))
 
 
 _FIELDS = _Fields()
+
+
+def _placeholders(template: cst.CSTNode) -> list[cst.CSTNode]:
+    """What is evaluated in a string. How its text is split up is a matter of layout."""
+    match template:
+        case cst.ConcatenatedString():
+            return _placeholders(template.left) + _placeholders(template.right)
+        case cst.FormattedString():
+            return [part for part in template.parts if type(part) is not cst.FormattedStringText]
+        case cst.FormattedStringExpression():
+            nested = template.format_spec or ()
+            inner = (part for part in nested if type(part) is not cst.FormattedStringText)
+            return [template.expression, *inner]
+    return []
 
 
 class Tree:
@@ -64,6 +81,10 @@ class Tree:
                             enter(each, index)
                     elif child.__class__ not in _ABSENT:
                         enter(child, index)
+                ends[index] = len(nodes)
+            elif node_type in _TEMPLATES:
+                for each in _placeholders(node):
+                    enter(each, index)
                 ends[index] = len(nodes)
 
         enter(module, -1)
@@ -94,6 +115,21 @@ class Tree:
         if len(types) > 1:
             found.sort()
         return [self._nodes[index] for index in found]
+
+    def subtree(self, root: cst.CSTNode) -> list[cst.CSTNode]:
+        return self._nodes[slice(*self.extent(root))]
+
+    def same_code(self, first: cst.CSTNode, second: cst.CSTNode) -> bool:
+        """Whether two expressions differ in nothing but their layout."""
+        return list(map(self._essence, self.subtree(first))) == list(
+            map(self._essence, self.subtree(second))
+        )
+
+    def _essence(self, node: cst.CSTNode) -> tuple[object, ...]:
+        start, end = self.extent(node)
+        label = (node.keyword, node.star) if isinstance(node, cst.Arg) else (node, "")
+        kind = type(getattr(node, "operator", node)), end - start
+        return *kind, last_name(label[0]), label[1], literal(node)
 
     def slice(self, ordered: list[Node], root: cst.CSTNode) -> list[Node]:
         """Those of the nodes, which are in order, that lie at or below `root`."""

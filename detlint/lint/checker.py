@@ -1,13 +1,17 @@
 """Runs the selected rules on one text. The command, the fixer and the editor all come here."""
 
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import libcst as cst
 
+from detlint.analysis.bare_expressions import NeedsLibcstError
+from detlint.analysis.bare_tree import Parsed, parse_bare
 from detlint.analysis.context import Context
 from detlint.analysis.positions import Span
 from detlint.lint import limits
+from detlint.lint.collector import collector_paused
 from detlint.lint.diagnostic import Diagnostic, Identity, Location, Suggestion, TextEdit
 from detlint.lint.documents import document_for
 from detlint.lint.identity import digest
@@ -34,7 +38,8 @@ class Checked:
 def check_text(text: str, filename: str, profile: Profile) -> Checked:
     """`text` is Python, or a notebook's JSON if `filename` says so."""
     try:
-        return on_deep_stack(lambda: _check_document(text, filename, profile))
+        with collector_paused():
+            return on_deep_stack(lambda: _check_document(text, filename, profile))
     except UnreadableError as error:
         return unreadable(error, filename, profile, text)
     except MemoryError:
@@ -69,7 +74,7 @@ def _bug(filename: str, part: str, error: Exception) -> str:
 def _check_document(text: str, filename: str, profile: Profile) -> Checked:
     document = document_for(text, filename)
     try:
-        checked = _ModuleCheck(document.python, filename, profile).run()
+        checked = _check_module(document.python, filename, profile)
     except UnreadableError as error:
         checked = unreadable(error, filename, profile, document.python)
     placed = map(document.placed, checked.diagnostics)
@@ -77,13 +82,22 @@ def _check_document(text: str, filename: str, profile: Profile) -> Checked:
     return checked
 
 
+def _check_module(text: str, filename: str, profile: Profile) -> Checked:
+    limits.enforce_size(text)
+    statements = logical_lines(text)
+    limits.enforce_nesting(text, statements)
+    with suppress(NeedsLibcstError):
+        return _ModuleCheck(parse_bare(text), statements, filename, profile).run()
+    return _ModuleCheck(Parsed(parse(text), text), statements, filename, profile).run()
+
+
 class _ModuleCheck:
-    def __init__(self, text: str, filename: str, profile: Profile) -> None:
-        limits.enforce_size(text)
-        self._statements = logical_lines(text)
-        limits.enforce_nesting(text, self._statements)
-        self._filename, self._profile, self._lines = filename, profile, Lines(text)
-        self._context = Context(parse(text), text, profile.options)
+    def __init__(
+        self, parsed: Parsed, statements: list[tuple[int, int]], filename: str, profile: Profile
+    ) -> None:
+        self._statements = statements
+        self._filename, self._profile, self._lines = filename, profile, Lines(parsed.text)
+        self._context = Context(parsed, profile.options)
         self._suppressions = Suppressions(self._context.editor, self._lines)
         self._result = Checked()
 
@@ -99,6 +113,8 @@ class _ModuleCheck:
             try:
                 for finding in rule.check(self._context) if code in self._profile.codes else ():
                     found.setdefault((code, id(finding.node)), (rule, finding))
+            except NeedsLibcstError:
+                raise
             except Exception as error:  # one broken rule must not cost the user the others
                 self._result.errors.append(_bug(self._filename, code, error))
         return list(found.values())

@@ -32,10 +32,14 @@ def enforce_size(text: str) -> None:
 
 def enforce_nesting(text: str, logical_lines: list[tuple[int, int]]) -> None:
     for start, end in logical_lines:
-        if end - start > _MOST_BRACKETS:
+        if end - start > _MOST_BRACKETS and _could_be_too_deep(text[start:end]):
             _enforce_in_statement(text, start, end)
     if text.count("elif") > _LONGEST_CHAIN:
         _enforce_in_branches(text)
+
+
+def _could_be_too_deep(statement: str) -> bool:
+    return len(statement) > _LONGEST_CHAIN or sum(map(statement.count, OPENING)) > _MOST_BRACKETS
 
 
 def _too_deep(measure: str, text: str, offset: int) -> UnreadableError:

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import libcst as cst
 
+from detlint.analysis.layout import REJECTIONS
 from detlint.lint.diagnostic import Location
 from detlint.lint.lexing import COMMENT, STRING
 from detlint.lint.source import UnreadableError
@@ -20,7 +21,6 @@ Result = TypeVar("Result")
 
 _STACK_BYTES = 128 * 2**20
 _RECURSION_LIMIT = 100_000
-_REJECTIONS = (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError, SyntaxError)
 _BRACKETED_TARGET = re.compile(
     rf"{STRING}|{COMMENT}|^([ \t]*)\(+ *([\w.]+(?:\[[^]\n]*\])?) *\)+(?= *:)",
     re.DOTALL | re.MULTILINE,
@@ -51,10 +51,10 @@ def on_deep_stack(work: Callable[[], Result]) -> Result:
 def parse(text: str) -> cst.Module:
     try:
         return cst.parse_module(text)
-    except (*_REJECTIONS, ValueError) as error:
+    except REJECTIONS as error:
         rejection = error
     if (plainer := _without_bracketed_targets(text)) != text:
-        with suppress(*_REJECTIONS, ValueError):
+        with suppress(*REJECTIONS):
             return cst.parse_module(plainer)
     raise _explained(rejection, text)
 

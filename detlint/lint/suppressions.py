@@ -18,6 +18,7 @@ _DIRECTIVE = re.compile(
     r"#\s*(?:detlint:\s*ignore(?:\s*\[(?P<own>[^\]#]*)\]|(?![\w-]|\s*\[))"
     r"|(?i:noqa):\s*(?P<shared>[A-Z]+\d+(?:[,\s]+[A-Z]+\d+)*))"
 )
+_CODE = re.compile(r"DET\d")
 
 
 @dataclass
@@ -45,10 +46,10 @@ class Suppressions:
         self._editor = editor
         self._by_row: defaultdict[int, list[_Directive]] = defaultdict(list)
         source = editor.source
-        if "detlint:" not in source and "DET" not in source:
-            return  # saves computing positions
-        for comment in editor.positions.comments:
-            for match in _directives_in(source, *editor.span(comment)):
+        if "detlint:" not in source and not _CODE.search(source):
+            return  # saves finding the comments
+        for comment in editor.layout.comments:
+            for match in _directives_in(source, *comment):
                 group = match.lastgroup
                 self._by_row[lines.location(match.start()).row].append(
                     _Directive(

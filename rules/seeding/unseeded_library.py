@@ -201,7 +201,7 @@ def _futile_seeding(
 
 def _futility(seeding: Seeding, use: Use, context: Context) -> tuple[str, str] | None:
     for test, outcome in context.tree.conditions_of(seeding.call):
-        is_seed = seeding.seed is not None and test.deep_equals(seeding.seed)
+        is_seed = seeding.seed is not None and context.tree.same_code(test, seeding.seed)
         if outcome and is_seed and context.flow.default_of(test) == 0:
             return "a seed of 0 is false and skips this", "test the seed with `is not None`"
     if context.timeline.misses_spawned(seeding.call, use.event):
@@ -215,7 +215,9 @@ def _fix(library: Library, context: Context) -> Fix | None:
     for event in context.timeline.events:
         seeding, line = context.seedings.at(event.call), tree.parent(tree.parent(event.call))
         seed = seeding.seed if seeding and not seeding.generator and not event.later else None
-        if seed is None or tree.within(seed, cst.Call, cst.SimpleString):
+        if seed is None or any(
+            isinstance(each, (cst.Call, cst.BaseString)) for each in tree.subtree(seed)
+        ):
             continue
         spelling = editor.module_name(module, event.call, alias)
         if spelling and isinstance(line, cst.SimpleStatementLine):

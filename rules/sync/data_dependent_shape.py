@@ -89,6 +89,6 @@ def _operations(context: Context) -> Iterator[tuple[cst.CSTNode, str]]:
 
 
 def _is_mask(index: cst.BaseSlice, context: Context) -> bool:
-    if not isinstance(index, cst.Index) or type(index.value) in (cst.Integer, cst.SimpleString):
+    if not isinstance(index, cst.Index) or type(index.value) is cst.Integer:
         return False
     return is_device_tensor(index.value, context) and context.values.of(index.value).dtype == "bool"

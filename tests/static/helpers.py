@@ -3,6 +3,9 @@
 import json
 import textwrap
 
+import libcst as cst
+
+from detlint.analysis.bare_tree import Parsed
 from detlint.lint.checker import check_text
 from detlint.lint.fixing import fix_text
 from detlint.lint.selection import default_codes
@@ -22,6 +25,10 @@ CAST_FIXED = CAST.replace(".float().to(device)", ".to(device).float()")
 
 def tidy(source):
     return textwrap.dedent(source).strip("\n") + "\n"
+
+
+def parse_in_full(text):
+    return Parsed(cst.parse_module(text), text)
 
 
 def _profile(codes, options):

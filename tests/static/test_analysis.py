@@ -5,10 +5,11 @@ import ast
 import libcst as cst
 import pytest
 
+from detlint.analysis.bare_tree import parse_bare
 from detlint.analysis.context import Context
 from detlint.analysis.value import Kind, Place
 from detlint.rule import RuleOptions
-from tests.static.helpers import tidy
+from tests.static.helpers import parse_in_full, tidy
 from tests.support import REPOSITORY
 
 PRELUDE = "import numpy as np\nimport torch\n"
@@ -17,7 +18,7 @@ PRELUDE = "import numpy as np\nimport torch\n"
 def probe(source):
     """The context of `source`, and the argument of its one call to `probe`."""
     text = PRELUDE + tidy(source)
-    context = Context(cst.parse_module(text), text, RuleOptions())
+    context = Context(parse_in_full(text), RuleOptions())
     (call,) = [c for c in context.tree.all(cst.Call) if getattr(c.func, "value", "") == "probe"]
     return context, call.args[0].value
 
@@ -177,11 +178,12 @@ def test_heat_and_its_reason(source, when):
     assert (hot and hot.when) == when
 
 
-def test_the_walk_and_its_positions_agree_with_pythons_parser():
+@pytest.mark.parametrize("parse", [parse_bare, parse_in_full])
+def test_the_walk_and_its_positions_agree_with_pythons_parser(parse):
     texts = [path.read_text("utf-8") for path in sorted(REPOSITORY.glob("tests/static/*.py"))]
     texts.append("\fé = f('😀', (g()))\ntry:\n\tpass\nexcept A : h(\n\t1)\nx = [(k())]")
     for text in texts:
-        context = Context(cst.parse_module(text), text, RuleOptions())
+        context = Context(parse(text), RuleOptions())
 
         ours = [text[slice(*context.editor.span(call))] for call in context.tree.all(cst.Call)]
 
