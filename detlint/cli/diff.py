@@ -9,19 +9,27 @@ from detlint.cli import runtime_options as shared
 
 
 def diff(
-    first: Annotated[Path, typer.Argument(metavar="A", help="A trace's folder.")],
-    second: Annotated[Path, typer.Argument(metavar="B", help="The trace to compare it with.")],
+    first: Annotated[Path, typer.Argument(metavar="A", help="A trace, or SGLang's dumps.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="The folder to compare it with.")],
     compare: shared.Compare = shared.Compared.all,
     step_offset: shared.StepOffset = 0,
+    filter: shared.Filter = None,
+    start_step: shared.StartStep = 0,
+    end_step: shared.EndStep = None,
+    rtol: shared.Rtol = None,
+    atol: shared.Atol = None,
+    threshold: shared.Threshold = None,
     output_format: shared.OutputFormat = shared.Format.full,
+    html: shared.Html = None,
 ) -> None:
-    """Compare two stored traces, and name the line where they part.
+    """Compare two stored traces or dump folders, and name the line where they part.
 
     Exits with 0 if they are identical, 1 if they diverge, and 2 if that cannot be told.
     """
-    from detlint.runtime.compare.settings import Settings
-    from detlint.runtime.compare.verdict import compare_runs
-    from detlint.runtime.store.reader import read_trace
+    from detlint.runtime.compare.settings import checked_settings
+    from detlint.runtime.compare.stored import compare_stored
 
-    traces = [read_trace(first), read_trace(second)]
-    shared.print_verdict(compare_runs(traces, Settings(compare.value, step_offset)), output_format)
+    selection = (filter, start_step, end_step)
+    settings = checked_settings(compare.value, step_offset, *selection, rtol, atol, threshold)
+    report, traces = compare_stored(first, second, settings)
+    shared.print_verdict(report, output_format, html, lambda: traces)

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Callable, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -15,6 +16,7 @@ from detlint.output.terminal import Painter
 if TYPE_CHECKING:
     from detlint.runtime.compare.report import Report
     from detlint.runtime.record.options import Options
+    from detlint.runtime.store.trace import Trace
 
 
 class Format(str, Enum):
@@ -63,16 +65,50 @@ Compare = Annotated[
 StepOffset = Annotated[
     int, typer.Option(min=0, metavar="N", help="The second run resumed at step N of the first.")
 ]
+Html = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", dir_okay=False, help="Also write one self-contained page."),
+]
+Dump = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATTERN",
+        help="Save the outputs and gradients of these modules: 'blocks.*', '*', or a class's name.",
+    ),
+]
+Filter = Annotated[
+    str | None, typer.Option(metavar="REGEX", help="Compare only the dumps with such a name.")
+]
+StartStep = Annotated[int, typer.Option(min=0, metavar="N", help="Compare dumps from this step.")]
+EndStep = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Compare dumps through this step.")
+]
+Rtol = Annotated[
+    float | None, typer.Option(metavar="X", help="Accept this relative error in dumps and losses.")
+]
+Atol = Annotated[
+    float | None, typer.Option(metavar="X", help="Accept this absolute error in dumps and losses.")
+]
+Threshold = Annotated[
+    float | None, typer.Option(metavar="X", help="Accept a rel_diff up to this instead. It is lax.")
+]
 
 DEFAULT_MAX_SIZE = "4GB"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
 
 
 def recording_options(
-    record: Recorded, every: int, max_steps: int | None, max_size: str, samples: int
+    record: Recorded,
+    every: int,
+    max_steps: int | None,
+    max_size: str,
+    samples: int,
+    dump: list[str] | None,
 ) -> "Options":
     from detlint.runtime.record.options import Options
 
+    if dump and record is Recorded.draws:
+        raise DetlintError("--dump saves results, which --record draws leaves out")
     size = _SIZE.fullmatch(max_size.strip())
     if size is None:
         raise DetlintError(f"--max-size {max_size}: not a size such as 500MB or 2GB")
@@ -81,6 +117,7 @@ def recording_options(
         results=record is Recorded.all,
         every=every,
         samples=samples,
+        dump=tuple(dump or ()),
         max_steps=max_steps,
         max_bytes=int(float(size[1]) * unit),
     )
@@ -90,7 +127,18 @@ def program_words(program: list[str] | None, as_module: bool) -> list[str]:
     return ["-m"] * as_module + (program or [])
 
 
-def print_verdict(report: "Report", output_format: Format) -> NoReturn:
+def check_page_folder(html: Path | None) -> None:
+    """Before a job of hours has run, not after."""
+    if html and not html.parent.is_dir():
+        raise DetlintError(f"--html {html}: there is no folder {html.parent}")
+
+
+def print_verdict(
+    report: "Report",
+    output_format: Format,
+    html: Path | None,
+    traces: Callable[[], Sequence["Trace"]],
+) -> NoReturn:
     from detlint.output.runtime_json import report_json
     from detlint.output.runtime_report import report_lines
 
@@ -98,4 +146,8 @@ def print_verdict(report: "Report", output_format: Format) -> NoReturn:
         print(json.dumps(report_json(report), indent=2))
     else:
         print("\n".join(report_lines(report, Painter.for_stream(sys.stdout))))
+    if html:
+        from detlint.output.html_report import write_comparison
+
+        write_comparison(html, report, traces())
     raise typer.Exit({"identical": 0, "diverged": 1, "inconclusive": 2}[report.verdict])

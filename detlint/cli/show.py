@@ -15,6 +15,7 @@ def show(
     trace: Annotated[Path, typer.Argument(metavar="TRACE", help="A trace's folder.")],
     events: Annotated[bool, typer.Option("--events", help="List every event too.")] = False,
     output_format: shared.OutputFormat = shared.Format.full,
+    html: shared.Html = None,
 ) -> None:
     """Print a trace's draws by call site, its seedings and its hazards.
 
@@ -36,4 +37,8 @@ def show(
         for event in listed:
             print(runtime_summary.event_line(event, paint))
         print("\n".join(runtime_summary.summary_lines(found, paint, seedings=True)))
+    if html:
+        from detlint.output.html_report import write_summary
+
+        write_summary(html, found.trace)
     raise typer.Exit(1 if found.hazards else 0 if found.trace.processes else 2)

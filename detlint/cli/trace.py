@@ -18,6 +18,7 @@ def trace(
     every: shared.Every = 1,
     max_size: shared.MaxSize = shared.DEFAULT_MAX_SIZE,
     values: shared.Values = False,
+    dump: shared.Dump = None,
 ) -> None:
     """Run a program, and record every draw with its call site.
 
@@ -29,7 +30,8 @@ def trace(
     from detlint.runtime.store.folder import new_default_folder
 
     command = command_for(shared.program_words(program, as_module))
-    options = shared.recording_options(record, every, max_steps, max_size, -1 if values else 0)
+    samples = -1 if values else 0
+    options = shared.recording_options(record, every, max_steps, max_size, samples, dump)
     folder = output or new_default_folder("trace")
     outcome = run_traced(command, folder, options)
     # Whatever becomes of the summary, the status is the program's.

@@ -2,14 +2,13 @@
 
 import os
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from detlint.cli import runtime_options as shared
 from detlint.errors import DetlintError
-
-_SAMPLES_PER_SITE = 32
 
 Runs = Annotated[int, typer.Option(min=2, metavar="N", help="How many times to run it.")]
 Against = Annotated[
@@ -43,33 +42,48 @@ def verify(
     every: shared.Every = 1,
     max_size: shared.MaxSize = shared.DEFAULT_MAX_SIZE,
     values: shared.Values = False,
+    dump: shared.Dump = None,
+    filter: shared.Filter = None,
+    start_step: shared.StartStep = 0,
+    end_step: shared.EndStep = None,
+    rtol: shared.Rtol = None,
+    atol: shared.Atol = None,
+    threshold: shared.Threshold = None,
     output_format: shared.OutputFormat = shared.Format.full,
+    html: shared.Html = None,
 ) -> None:
     """Run a program twice, and name the line where the runs part.
 
     Exits with 0 if they are identical, 1 if they diverge, and 2 if that cannot be told.
     """
     from detlint.output.progress import TerminalProgress
-    from detlint.runtime.compare.settings import Settings
+    from detlint.runtime.compare.settings import checked_settings
     from detlint.runtime.launch import verify as verification
     from detlint.runtime.launch.program import command_for
+    from detlint.runtime.record.options import SAMPLES_PER_SITE
     from detlint.runtime.store.folder import new_default_folder
+    from detlint.runtime.store.reader import read_trace
 
     if compare is shared.Compared.results and record is shared.Recorded.draws:
         raise DetlintError("--compare results needs results, which --record draws leaves out")
-    samples = -1 if values else _SAMPLES_PER_SITE
+    samples = -1 if values else SAMPLES_PER_SITE
+    selection = (filter, start_step, end_step)
+    settings = checked_settings(compare.value, step_offset, *selection, rtol, atol, threshold)
+    shared.check_page_folder(html)
     plan = verification.Plan(
         command=command_for(shared.program_words(program, as_module)),
         against=None if against is None else command_for(_split(against)),
-        options=shared.recording_options(record, every, max_steps, max_size, samples),
-        settings=Settings(compare.value, step_offset),
+        options=shared.recording_options(record, every, max_steps, max_size, samples, dump),
+        settings=settings,
         runs=runs,
         before_each=before_each,
         rerun=not no_rerun,
         perturb=_perturbations(perturb, verification.PERTURBATIONS),
         folder=output or new_default_folder("verify"),
     )
-    shared.print_verdict(verification.verify(plan, TerminalProgress()), output_format)
+    report = verification.verify(plan, TerminalProgress())
+    folders = [Path(run.trace) for run in report.runs]
+    shared.print_verdict(report, output_format, html, lambda: list(map(read_trace, folders)))
 
 
 def _split(command: str) -> list[str]:

@@ -1,9 +1,10 @@
 """The JSON of `show`, `verify` and `diff`. Its fields are a promise: add, never change."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from detlint.runtime.compare.report import Divergence, Hazard, Report
+from detlint.runtime.compare.report import Divergence, Hazard, Report, TensorRow
 from detlint.runtime.compare.summary import SiteSummary, Summary
 from detlint.runtime.store.layout import Place
 from detlint.runtime.store.trace import Event
@@ -19,7 +20,7 @@ def report_json(report: Report) -> Json:
         "outcome": report.outcome,
         "divergence": report.divergence and _divergence(report.divergence),
         "hazards": [_hazard(hazard) for hazard in report.hazards],
-        "tensors": [],
+        "tensors": [_tensor(row) for row in report.tensors],
         "compared": {name.replace(" ", "_"): count for name, count in report.compared.items()},
         "unobserved": list(report.unobserved),
         "leftovers": [leftover.file for leftover in report.leftovers],
@@ -62,7 +63,40 @@ def event_json(event: Event) -> Json:
         "dtype": form.dtype or None,
         "device": form.device or None,
         "hash": f"{event['value']:016x}",
-        "values": [number if math.isfinite(number) else str(number) for number in event.numbers],
+        "values": _numbers(event.numbers),
+    }
+
+
+def _numbers(numbers: Sequence[float]) -> list[float | str]:
+    """JSON has no NaN and no infinity."""
+    return [number if math.isfinite(number) else str(number) for number in numbers]
+
+
+def _measure(size: float | None) -> float | None:
+    return size if size is not None and math.isfinite(size) else None
+
+
+def _tensor(row: TensorRow) -> Json:
+    smaller = row.smaller and {
+        "dtype": row.smaller.dtype,
+        "rel_diff": _measure(row.smaller.rel_diff),
+        "max_abs_diff": _measure(row.smaller.max_abs_diff),
+    }
+    return {
+        "name": row.name,
+        "step": row.step,
+        "process": row.process,
+        "occurrence": row.occurrence,
+        "status": row.status,
+        "shapes": row.shapes,
+        "dtypes": row.dtypes,
+        "rel_diff": _measure(row.rel_diff),
+        "max_abs_diff": _measure(row.max_abs_diff),
+        "mean_abs_diff": _measure(row.mean_abs_diff),
+        "max_at": row.max_at,
+        "values": row.values and _numbers(row.values),
+        "smaller": smaller,
+        "note": row.note or None,
     }
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from detlint.output.runtime_tensors import tensor_lines
 from detlint.output.runtime_text import hazard_lines, help_line, numbers, source_line
 from detlint.output.terminal import Painter, Style, plural
 from detlint.runtime.compare.report import Divergence, Report, Side
@@ -27,7 +28,8 @@ def report_lines(report: Report, paint: Painter) -> Iterator[str]:
     said = (found.site, found.origin) if found else None
     others = [h for h in report.hazards if h.kind != "unseeded" or (h.site, h.origin) != said]
     yield from hazard_lines(others, paint)
-    if found or others:
+    yield from tensor_lines(report.tensors, paint)
+    if found or others or report.tensors:
         yield ""
     yield from _footer(report, paint)
 
@@ -44,7 +46,8 @@ def _leftovers(report: Report, paint: Painter) -> Iterator[str]:
 
 
 def _divergence(found: Divergence, pair: tuple[int, int], paint: Painter) -> Iterator[str]:
-    yield ""
+    if found.site:
+        yield ""
     shown = next((side for side in found.sides if side and side.place == found.site), None)
     if found.site:
         yield source_line(found.site, paint)
@@ -92,6 +95,7 @@ def _footer(report: Report, paint: Painter) -> Iterator[str]:
         )
     if (
         report.divergence
+        and any(report.divergence.sides)  # a folder of dumps says nothing of its environment
         and not report.environment
         and report.divergence.cause in ("other", "arithmetic")
     ):

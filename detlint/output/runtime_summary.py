@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from detlint.output.runtime_text import hazard_lines, numbers
+from detlint.output.runtime_text import hazard_lines, help_line, numbers
 from detlint.output.terminal import Painter, plural
+from detlint.runtime.compare.dump_verdict import unmatched_patterns
 from detlint.runtime.compare.summary import SiteSummary, Summary
-from detlint.runtime.store.layout import Kind
+from detlint.runtime.store.layout import Kind, is_global
 from detlint.runtime.store.trace import Event
 
 _WIDEST_SOURCE = 60
@@ -19,10 +20,12 @@ def summary_lines(summary: Summary, paint: Painter, seedings: bool) -> Iterator[
     counts = [plural(trace.draw_count, "draw"), plural(trace.step_count, "step")]
     drawing = sum(process.draw_count > 0 for process in trace.processes)
     counts += [plural(drawing, "process", "processes")] if drawing > 1 else []
+    dumps = sum(len(process.rows(Kind.DUMP)) for process in trace.processes)
+    counts += [plural(dumps, "dump")] if dumps else []
     yield paint(f"{', '.join(counts)}: {trace.path}", "bold")
     if summary.failure:
         yield paint(f"The program {summary.failure}.")
-    for spot in summary.unobserved:
+    for spot in (*summary.unobserved, *unmatched_patterns(trace)):
         yield f"{paint('warning:', 'yellow')} {paint(spot)}"
     if summary.sites:
         yield ""
@@ -36,23 +39,41 @@ def summary_lines(summary: Summary, paint: Painter, seedings: bool) -> Iterator[
     yield from hazard_lines(summary.hazards, paint)
 
 
+def global_draw_lines(summary: Summary, paint: Painter) -> Iterator[str]:
+    """Nothing, if the run is known to have left every global generator alone."""
+    sites = [site for site in summary.sites if is_global(site.generator)]
+    if sites:
+        yield f"Global generators gave {plural(sum(site.draws for site in sites), 'draw')}."
+        yield ""
+        yield from _sites(sites, paint)
+        yield ""
+        yield help_line("give each of these a generator of its own", None, paint)
+    moved = (
+        gap for process in summary.trace.processes for gap in process.each(process.rows(Kind.GAP))
+    )
+    if gaps := any(is_global(gap.form.name) for gap in moved):
+        yield from hazard_lines([h for h in summary.hazards if h.kind == "gap"], paint)
+    if summary.unobserved and not sites and not gaps:
+        yield paint(f"Inconclusive: {'; '.join(summary.unobserved)}.")
+
+
 def _sites(sites: Sequence[SiteSummary], paint: Painter) -> Iterator[str]:
     rows = [["draws", "site", "generator", "seeded", "source"]]
     for site in sites:
         text = site.place.text if site.place else ""
         text = text if len(text) <= _WIDEST_SOURCE else text[: _WIDEST_SOURCE - 3] + "..."
         rows.append(
-            [f"{site.draws:,}", str(site.place or "-"), site.generator, _seeded(site), text]
+            [f"{site.draws:,}", str(site.place or "-"), site.generator, how_seeded(site), text]
         )
     lines = _table(rows, paint)
     yield next(lines)
     indent = " " * (max(len(row[0]) for row in rows) + 4)
     for site, line in zip(sites, lines, strict=True):
         yield line
-        yield from (paint(indent + detail, "dim") for detail in _beneath(site))
+        yield from (paint(indent + detail, "dim") for detail in beneath_site(site))
 
 
-def _seeded(site: SiteSummary) -> str:
+def how_seeded(site: SiteSummary) -> str:
     if site.how in _UNPLACED:
         return _UNPLACED[site.how]
     where = str(site.seeded_at or "-")
@@ -63,7 +84,7 @@ def _seeded(site: SiteSummary) -> str:
     return f"{where} ({'from the OS' if site.how == 'entropy' else 'restored'})"
 
 
-def _beneath(site: SiteSummary) -> Iterator[str]:
+def beneath_site(site: SiteSummary) -> Iterator[str]:
     """Under a trainer one line of the user's makes every draw, so show what is beneath it."""
     parts: dict[str, int] = {}
     for (library, module), count in site.beneath.items():

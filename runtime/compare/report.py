@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from detlint.runtime.store.dumps import Dump
 from detlint.runtime.store.layout import Place
 from detlint.runtime.store.trace import Event
 
 Verdict = Literal["identical", "diverged", "inconclusive"]
+Status = Literal["identical", "close", "different", "shape-mismatch", "skipped"]
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,14 @@ class Side:
     shape: tuple[int, ...]
     dtype: str
     numbers: tuple[float, ...]
+    time: int = field(default=0, compare=False, repr=False)
 
     @classmethod
     def of(cls, event: Event) -> "Side":
         site, form = event.site, event.form
         library = site.library if site.library != event.place else None
         described = (form.operator, form.name, form.shape, form.dtype)
-        return cls(event.place, library, site.module, *described, event.numbers)
+        return cls(event.place, library, site.module, *described, event.numbers, event["time"])
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,42 @@ class Leftover:
 
 
 @dataclass(frozen=True)
+class Smaller:
+    """Two tensors of different dtypes, compared again after rounding both to the smaller."""
+
+    dtype: str
+    rel_diff: float
+    max_abs_diff: float
+
+
+@dataclass(frozen=True)
+class TensorRow:
+    """One pair of dumps. A measure is None if it was not taken, and infinite if a NaN or an
+    infinity meets anything else."""
+
+    name: str
+    step: int
+    process: str
+    occurrence: int
+    status: Status
+    shapes: tuple[Shape | None, Shape | None]
+    dtypes: tuple[str | None, str | None]
+    rel_diff: float | None = None
+    max_abs_diff: float | None = None
+    mean_abs_diff: float | None = None
+    max_at: Shape | None = None
+    values: tuple[float, float] | None = None  # at `max_at`
+    smaller: Smaller | None = None
+    note: str = ""  # why it was skipped
+    unreadable: bool = field(default=False, repr=False)
+    dumps: tuple[Dump | None, Dump | None] = field(default=(None, None), repr=False, compare=False)
+
+    @property
+    def differs(self) -> bool:
+        return self.status in ("different", "shape-mismatch")
+
+
+@dataclass(frozen=True)
 class Report:
     verdict: Verdict
     outcome: str  # one sentence
@@ -104,3 +144,5 @@ class Report:
     notes: tuple[str, ...] = ()
     leftovers: tuple[Leftover, ...] = ()
     environment: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    tensors: tuple[TensorRow, ...] = ()
+    step_offset: int = 0  # the one that was used, whether given or inferred

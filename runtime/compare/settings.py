@@ -1,9 +1,45 @@
 """What a comparison is asked."""
 
+import math
+import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from detlint.errors import DetlintError
 
 Scope = Literal["all", "draws", "results"]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Either `|a - b| <= atol + rtol * |b|` for every element, or a bound on `rel_diff`."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+    threshold: float | None = None
+
+    def __str__(self) -> str:
+        if self.threshold is not None:
+            return f"threshold {self.threshold:g}"
+        return f"rtol {self.rtol:g}, atol {self.atol:g}"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which dumps to compare. Both steps are included."""
+
+    names: re.Pattern[str] | None = None
+    start_step: int = 0
+    end_step: int | None = None
+
+    @property
+    def narrows(self) -> bool:
+        return self != Selection()
+
+    def includes(self, name: str, step: int) -> bool:
+        too_late = self.end_step is not None and step > self.end_step
+        named = self.names is None or self.names.search(name) is not None
+        return named and step >= self.start_step and not too_late
 
 
 @dataclass(frozen=True)
@@ -11,3 +47,43 @@ class Settings:
     scope: Scope = "all"
     step_offset: int = 0  # the second run's first step is this step of the first run
     numbers: tuple[int, int] = (1, 2)  # what messages call the two runs
+    selection: Selection = Selection()
+    tolerance: Tolerance | None = None
+
+
+def checked_settings(
+    compare: Scope = "all",
+    step_offset: int = 0,
+    filter: str | None = None,
+    start_step: int = 0,
+    end_step: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    threshold: float | None = None,
+) -> Settings:
+    """From the options of the command, or the keywords of the same names."""
+    if compare not in get_args(Scope):
+        raise DetlintError(f"compare {compare!r}: choose from {', '.join(get_args(Scope))}")
+    if min(step_offset, start_step) < 0:
+        raise DetlintError("a step cannot be negative")
+    if end_step is not None and end_step < start_step:
+        raise DetlintError(f"the end step, {end_step}, is before the start step, {start_step}")
+    try:
+        names = None if filter is None else re.compile(filter)
+    except re.error as error:
+        raise DetlintError(f"filter `{filter}`: not a regular expression: {error}") from None
+    selection, tolerance = Selection(names, start_step, end_step), _tolerance(rtol, atol, threshold)
+    if compare == "draws" and (selection.narrows or tolerance):
+        raise DetlintError("filters and tolerances apply to results, and only draws are compared")
+    return Settings(compare, step_offset, selection=selection, tolerance=tolerance)
+
+
+def _tolerance(rtol: float | None, atol: float | None, threshold: float | None) -> Tolerance | None:
+    named = {"rtol": rtol, "atol": atol, "threshold": threshold}
+    given = {name: bound for name, bound in named.items() if bound is not None}
+    for name, bound in given.items():
+        if not 0 <= bound < math.inf:
+            raise DetlintError(f"{name} {bound}: a tolerance is a finite number, zero or more")
+    if threshold is not None and len(given) > 1:
+        raise DetlintError("give either a threshold, or rtol and atol, not both")
+    return Tolerance(**given) if given else None

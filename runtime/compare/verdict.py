@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from detlint.runtime.compare import observation
+from detlint.runtime.compare import dump_verdict, observation
 from detlint.runtime.compare.findings import Findings, compare_lanes
 from detlint.runtime.compare.hazards import find_hazards
+from detlint.runtime.compare.judging import Judged
 from detlint.runtime.compare.pairing import Lanes, pair_lanes
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
 from detlint.runtime.compare.resumes import inferred_offset
 from detlint.runtime.compare.settings import Settings
+from detlint.runtime.compare.thinning import thinned
 from detlint.runtime.store.layout import OUTPUT_LOG, Kind
 from detlint.runtime.store.trace import Trace
 
@@ -19,6 +21,7 @@ from detlint.runtime.store.trace import Trace
 _OUTCOMES = {
     Kind.WEIGHT: "Parameters differ from step {step}.",
     Kind.LOSS: "Losses differ from step {step}.",
+    Kind.DUMP: dump_verdict.DIFFERENT,
     Kind.INITIAL: "The initial weights differ.",
     Kind.LOADED: "The weights that are loaded differ.",
     Kind.FINAL: "The final weights differ.",
@@ -33,12 +36,14 @@ _COMPARED = {
     "weights": (Kind.INITIAL, Kind.WEIGHT, Kind.LOADED, Kind.FINAL),
     "readbacks": (Kind.READBACK,),
     "saved tensors": (Kind.SAVED,),
+    "dumps": (Kind.DUMP,),
 }
 _WORST_FIRST = ("diverged", "inconclusive", "identical")
 
 
 def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
     """Compare the first run with each of the others, and report the worst outcome."""
+    traces = thinned(traces, settings)
     provenance = Provenance()
     reports = [
         _compare_two(traces[0], other, replace(settings, numbers=(1, number)), provenance)
@@ -88,7 +93,7 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
     unobserved = [
         f"In run {number}, {spot}."
         for number, trace in zip(settings.numbers, traces, strict=True)
-        for spot in observation.blind_spots(trace)
+        for spot in (*observation.blind_spots(trace), *dump_verdict.unmatched_patterns(trace))
     ]
     base = Report(
         "inconclusive", "", (), settings.numbers, environment=_environments(first, second)
@@ -102,22 +107,37 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
     paired = [lanes for lanes in all_lanes if lanes.first and lanes.second]
     findings = [compare_lanes(lanes, provenance, complete) for lanes in paired]
     compared = _count(findings, traces, settings)
+    judged = [finding.results for finding in findings if isinstance(finding.results, Judged)]
+    tensors = [row for results in judged for row in results.tensors]
+    if len(judged) > 1:  # ranks share no clock
+        tensors.sort(key=lambda row: row.step)
     report = replace(
         base,
+        tensors=tuple(tensors),
+        step_offset=settings.step_offset,
         compared=compared,
         unobserved=tuple(unobserved),
-        notes=(*notes, *_notes(findings, traces, settings)),
+        notes=(*notes, *_notes(findings, traces, settings), *_set_aside(judged)),
     )
     if divergence := _earliest(findings):
         outcome = _outcome(findings, compared)
+        divergence = dump_verdict.with_details(divergence, tensors, settings)
         return replace(report, verdict="diverged", outcome=outcome, divergence=divergence)
+    if dump_verdict.lacks_dumps(tensors, settings):
+        return replace(report, outcome=f"The runs share no {dump_verdict.wanted(settings)}.")
+    hashes_differ = any(results.hashes_differ for results in judged)
+    if hashes_differ and settings.tolerance and not any(r.compared.total() for r in judged):
+        outcome = "Hashed results differ, and there is no loss or dump to apply the tolerance to."
+        return replace(report, outcome=outcome)
     if not compared:
         wanted = {"all": "draw or result", "draws": "draw", "results": "result"}[settings.scope]
         return replace(report, outcome=f"The runs share no {wanted} to compare.")
     if unobserved:
         return replace(report, outcome="What was seen agrees, but not everything was seen.")
     limits = [int(limit) for trace in traces for limit in trace.facts("limit")]
-    outcome = f"Identical through step {min(limits)}." if limits else "Identical."
+    inexact = hashes_differ or any(results.close for results in judged)
+    outcome = dump_verdict.agreement(settings, inexact and settings.tolerance is not None)
+    outcome += f" through step {min(limits)}." if limits else "."
     return replace(report, verdict="identical", outcome=outcome)
 
 
@@ -190,6 +210,13 @@ def _notes(findings: list[Findings], traces: Sequence[Trace], settings: Settings
     if unhashed := sorted({str(name) for trace in traces for name in trace.facts("unhashed")}):
         notes.append(f"Values that could not be hashed were not compared: {', '.join(unhashed)}.")
     return notes
+
+
+def _set_aside(judged: list[Judged]) -> list[str]:
+    count = sum(results.set_aside for results in judged)
+    return [f"Results that are only hashed were set aside for the tolerance: {count:,}."] * bool(
+        count
+    )
 
 
 def _environments(first: Trace, second: Trace) -> dict[str, tuple[str | None, str | None]]:

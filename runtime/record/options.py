@@ -4,6 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 VARIABLE = "DETLINT_RECORDING"
+SAMPLES_PER_SITE = 32  # enough for a report to show values where the runs part
 
 
 class Options(NamedTuple):
@@ -16,6 +17,7 @@ class Options(NamedTuple):
     samples: int = 0  # how many draws at each site keep their first values; -1 for all
     max_steps: int | None = None
     max_bytes: int = 4 * 10**9
+    dump: tuple[str, ...] = ()  # patterns of modules whose outputs and gradients are saved
     perturb: tuple[str, ...] = ()
     earlier_runs: tuple[int, int] | None = None  # when they ran, in nanoseconds since the epoch
     operators_from: int | None = None  # the step from which every operator is hashed

@@ -2,9 +2,22 @@
 
 import atexit
 import functools
+import gc
 import os
+import sys
+import weakref
+from typing import Any
 
-from detlint.runtime.record import environment, generators, imports, modules, patching, results
+from detlint.runtime.record import (
+    environment,
+    generators,
+    imports,
+    module_dumps,
+    modules,
+    patching,
+    results,
+    tensors,
+)
 from detlint.runtime.record.hooks import (
     files,
     numpy_random,
@@ -17,6 +30,8 @@ from detlint.runtime.record.hooks import (
 from detlint.runtime.record.options import Options
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.record.steps import STEPS, Steps
+
+_older_modules: "list[weakref.ref[Any]]" = []  # those that were built before the recording began
 
 
 def start(options: Options, *, at_boot: bool = False) -> None:
@@ -34,21 +49,57 @@ def stop() -> None:
     _close()
     patching.undo_all()
     generators.forget()
+    Steps.__init__(STEPS)
+    _older_modules.clear()
+    for module in modules.tracked():
+        modules.untrack(module)
 
 
 def _install(at_boot: bool) -> None:
+    for pattern in RECORDER.options.dump:
+        RECORDER.log.fact("dump-pattern", pattern)
     files.install()
     processes.install_os()
     hooks: dict[str, imports.Hook] = {
         "random": stdlib_random.install,
         "numpy.random": numpy_random.install,
-        "torch": torch_setup.install,
+        "torch": _install_torch,
         "torch._dynamo.variables.user_defined": torch_setup.keep_graph_break,
         "subprocess": lambda module, _: processes.install_subprocess(module),
         "multiprocessing.process": lambda module, _: processes.install_multiprocessing(module),
         "torch.distributed.distributed_c10d": lambda m, _: processes.install_distributed(m),
     }
     imports.after_import(hooks, fresh=at_boot)
+
+
+def _install_torch(torch: Any, fresh: bool) -> None:
+    torch_setup.install(torch, fresh)
+    if tensors.torch is None:
+        return
+    if RECORDER.options.dump:
+        module_dumps.install(torch)
+    if not fresh:
+        _find_older_modules(torch.nn.Module)
+        if (rank := rank_in_group()) is not None:
+            RECORDER.log.fact("rank", rank)
+
+
+def rank_in_group() -> int | None:
+    """This process's rank, if it has already joined a group of several."""
+    distributed: Any = sys.modules.get("torch.distributed")
+    joined = distributed and distributed.is_available() and distributed.is_initialized()
+    return distributed.get_rank() if joined and distributed.get_world_size() > 1 else None
+
+
+def _find_older_modules(base: type) -> None:
+    """Nothing but the collector knows them, and their parts need names."""
+    classes, pending = set(), [base]
+    while pending:
+        classes.add(id(latest := pending.pop()))
+        pending += type.__subclasses__(latest)
+    for found in [found for found in gc.get_objects() if id(type(found)) in classes]:
+        modules.track(found)
+        _older_modules.append(weakref.ref(found))
 
 
 @functools.cache
@@ -84,6 +135,8 @@ def _close() -> None:
 
 def _record_ending() -> None:
     generators.audit()
+    for reference in _older_modules:  # they may belong to other work, and differ for its reasons
+        modules.untrack(reference())
     if RECORDER.options.results and modules.roots():
         training.record_final_weights()
     results.flush()

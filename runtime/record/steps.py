@@ -55,5 +55,13 @@ def _explicit_step() -> None:
     STEPS.advanced()
 
 
-# Ends a step of the program's own choosing. It does nothing outside a trace.
-step: Callable[[], None] = patching.callback(_explicit_step)
+_end_step = patching.callback(_explicit_step)
+
+
+def step() -> None:
+    """End a step. Once a program calls this, only these calls count. Outside a trace it does
+    nothing."""
+    if _ending:
+        insist_on_ending()
+    if RECORDER.on:
+        _end_step()

@@ -1,0 +1,110 @@
+"""Running a test twice, with its function-scoped fixtures made anew for the second run."""
+
+import contextlib
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+from _pytest.runner import call_and_report, runtestprotocol  # as every plugin that reruns must
+
+from detlint._trials import Trials
+from detlint.errors import DetlintError
+from detlint.runtime.compare.settings import Settings, checked_settings
+
+_KEYWORDS = ("compare", "rtol", "atol", "threshold")
+
+
+def run_twice(item: pytest.Item, nextitem: pytest.Item | None, marker: pytest.Mark) -> None:
+    """One result is reported: the first run's if it did not pass, else the second's."""
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    with Trials() as trials:
+        recording = _Recording(trials, marker)
+        item.config.pluginmanager.register(recording)
+        try:
+            if _first_run(item, nextitem, recording):
+                runtestprotocol(item, nextitem=nextitem)
+        finally:
+            item.config.pluginmanager.unregister(recording)
+            recording.end()
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
+
+def _first_run(item: Any, nextitem: pytest.Item | None, recording: "_Recording") -> bool:
+    """Return whether there is to be a second."""
+    properties = list(item.user_properties)
+    _fresh_fixtures(item)
+    reports = [call_and_report(item, "setup", log=False)]
+    if reports[0].passed:
+        reports.append(call_and_report(item, "call", log=False))
+    again = recording.passed > 0
+    # With the parent as what comes next, only the test's own fixtures are torn down.
+    following = item.parent if again else nextitem
+    reports.append(call_and_report(item, "teardown", log=False, nextitem=following))
+    for report in reports:
+        if not again or (report.when == "teardown" and report.failed):
+            item.ihook.pytest_runtest_logreport(report=report)
+    if hasattr(item, "_request"):
+        item._request, item.funcargs = False, None  # which lets go of the fixtures' values
+    if again:
+        item._report_sections.clear()
+        item.user_properties[:] = properties
+        if getattr(item, "cls", None):  # a method gets a new instance
+            vars(item).pop("_instance", None)
+            item._obj = None
+    return again
+
+
+def _fresh_fixtures(item: Any) -> None:
+    if hasattr(item, "_request") and not item._request:
+        item._initrequest()
+
+
+class _Recording:
+    """A plugin for the length of one test. Wider fixtures are made once, and are not recorded."""
+
+    def __init__(self, trials: Trials, marker: pytest.Mark) -> None:
+        self.passed = 0
+        self._trials = trials
+        self._marker = marker
+        self._block: contextlib.ExitStack | None = None
+
+    def _begin(self) -> None:
+        if self._block is None:
+            self._block = contextlib.ExitStack()
+            self._block.enter_context(self._trials.record())
+
+    def end(self) -> None:
+        if self._block is not None:
+            block, self._block = self._block, None
+            block.close()
+
+    def _settings(self) -> Settings:
+        if self._marker.args or not self._marker.kwargs.keys() <= set(_KEYWORDS):
+            raise DetlintError(f"it takes only the keywords {', '.join(_KEYWORDS)}")
+        return checked_settings(**self._marker.kwargs)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> None:
+        if request.scope == "function":
+            self._begin()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo:  # a fixture failed, or skipped the test
+            self.end()
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
+            settings = self._settings()
+        except DetlintError as error:
+            raise pytest.fail.Exception(f"@pytest.mark.reproducible: {error}", False) from None
+        self._begin()
+        try:
+            yield
+        finally:
+            self.end()
+        self.passed += not getattr(item, "_excinfo", None)  # where unittest's failures are kept
+        if self.passed == 2 and (report := self._trials.compare(settings)).verdict != "identical":
+            pytest.fail(str(self._trials.failure(report)), pytrace=False)

@@ -1,0 +1,74 @@
+"""Assertions about what functions draw and compute. They work under any test runner.
+
+No generator is seeded or restored for you: a function that needs a seed must set it.
+"""
+
+from collections.abc import Callable
+
+from detlint._trials import Trials
+from detlint.output.runtime_summary import global_draw_lines
+from detlint.output.terminal import Painter
+from detlint.runtime.compare.settings import Scope, Settings, checked_settings
+from detlint.runtime.compare.summary import summarise
+from detlint.runtime.record.dumps import dump_returned
+
+__all__ = ["assert_different_draws", "assert_isolated", "assert_reproducible", "assert_same_draws"]
+
+
+def assert_reproducible(
+    fn: Callable[[], object],
+    *,
+    compare: Scope = "all",
+    rtol: float | None = None,
+    atol: float | None = None,
+    threshold: float | None = None,
+) -> None:
+    """Call `fn` twice. Its draws, its results and what it returns must be the same."""
+    __tracebackhide__ = True
+    settings = checked_settings(compare, rtol=rtol, atol=atol, threshold=threshold)
+    with Trials() as trials:
+        for _ in range(2):
+            with trials.record():
+                returned = fn()  # held, so that a model's weights are recorded as the block ends
+                dump_returned(returned)
+            del returned
+        if (report := trials.compare(settings)).verdict != "identical":
+            raise trials.failure(report)
+
+
+def assert_same_draws(f: Callable[[], object], g: Callable[[], object]) -> None:
+    """Call `f` and then `g`. They must make the same draws, and at least one."""
+    __tracebackhide__ = True
+    with Trials() as trials:
+        _record_each(trials, f, g)
+        if (report := trials.compare(Settings("draws"))).verdict != "identical":
+            raise trials.failure(report)
+
+
+def assert_different_draws(f: Callable[[], object], g: Callable[[], object]) -> None:
+    """Call `f` and then `g`. Both must draw, and at least one draw must differ."""
+    __tracebackhide__ = True
+    with Trials() as trials:
+        _record_each(trials, f, g)
+        for which, trace in zip(("first", "second"), trials.traces(), strict=True):
+            if not trace.draw_count:
+                raise trials.failure(f"The {which} function makes no draw.\nRun: {trace.path}")
+        if (report := trials.compare(Settings("draws"))).verdict != "diverged":
+            raise trials.failure(f"The draws were expected to differ. {report}")
+
+
+def assert_isolated(fn: Callable[[], object]) -> None:
+    """Call `fn`. It must not draw from a global generator of torch, NumPy or `random`."""
+    __tracebackhide__ = True
+    with Trials() as trials:
+        _record_each(trials, fn)
+        (trace,) = trials.traces()
+        if lines := list(global_draw_lines(summarise(trace), Painter())):
+            raise trials.failure("\n".join([*lines, "", f"Run: {trace.path}"]))
+
+
+def _record_each(trials: Trials, *functions: Callable[[], object]) -> None:
+    __tracebackhide__ = True
+    for function in functions:
+        with trials.record():
+            function()
