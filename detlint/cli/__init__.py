@@ -1,5 +1,6 @@
 """The `detlint` command. Each subcommand imports its machinery only when it runs."""
 
+import gc
 import io
 import os
 import sys
@@ -44,6 +45,7 @@ runtime_commands.register(app)
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # an ASCII console must not crash us
@@ -57,6 +59,7 @@ def main() -> None:
         sys.exit(2)
     finally:
         _flush_or_discard_output()
+        gc.freeze()  # or Python searches them all once more as it exits
 
 
 def _flush_or_discard_output() -> None:

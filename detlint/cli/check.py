@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from detlint.cli.explain import complete_code
 from detlint.errors import DetlintError
-from detlint.lint.collector import collector_paused
 from detlint.output.terminal import plural, print_error, printable
 
 if TYPE_CHECKING:
@@ -77,11 +76,10 @@ def check(
     jobs: Annotated[int | None, Option(min=1, help="Processes. [default: all cores]")] = None,
 ) -> None:
     """Find unseeded draws, host syncs and wasteful transfers, without running the code."""
-    with collector_paused(lasting=True):
-        from detlint.lint.baseline import Baseline
-        from detlint.lint.runner import Mode, RunOptions
-        from detlint.lint.settings import Overrides, SettingsFinder
-        from detlint.output.check_report import print_diffs, print_findings
+    from detlint.lint.baseline import Baseline
+    from detlint.lint.runner import Mode, RunOptions
+    from detlint.lint.settings import Overrides, SettingsFinder
+    from detlint.output.check_report import print_diffs, print_findings
 
     piped = stdin_filename or (_STDIN if paths and _STDIN in paths else None)
     formatted = output_format not in (Format.FULL, Format.CONCISE)

@@ -11,7 +11,6 @@ from detlint.analysis.bare_tree import Parsed, parse_bare
 from detlint.analysis.context import Context
 from detlint.analysis.positions import Span
 from detlint.lint import limits
-from detlint.lint.collector import collector_paused
 from detlint.lint.diagnostic import Diagnostic, Identity, Location, Suggestion, TextEdit
 from detlint.lint.documents import document_for
 from detlint.lint.identity import digest
@@ -38,8 +37,7 @@ class Checked:
 def check_text(text: str, filename: str, profile: Profile) -> Checked:
     """`text` is Python, or a notebook's JSON if `filename` says so."""
     try:
-        with collector_paused():
-            return on_deep_stack(lambda: _check_document(text, filename, profile))
+        return on_deep_stack(lambda: _check_document(text, filename, profile))
     except UnreadableError as error:
         return unreadable(error, filename, profile, text)
     except MemoryError:

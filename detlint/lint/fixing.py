@@ -1,5 +1,6 @@
 """Applies fixes to a text, pass by pass, until none is left."""
 
+import gc
 from bisect import bisect_left, insort
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ def fix_text(
             break
         edits, count = _compatible_edits(wanted)
         edited = document_for(result.text, filename).edited(edits)
+        gc.collect(0)  # workers do not collect within a job, and each pass leaves a tree
         checked = check_text(edited, filename, profile)
         result = Fixed(edited, result.count + count, checked, original.before)
     original.remaining.errors.append(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 # A string that is never closed still matches, so no text makes these backtrack.
 STRING = "|".join(
@@ -11,7 +12,7 @@ STRING = "|".join(
 COMMENT = r"#[^\n]*"
 OPENING, CLOSING = frozenset("([{"), frozenset(")]}")
 
-_LANDMARK = re.compile(rf"{STRING}|{COMMENT}|\\\n|[][(){{}}\n]", re.DOTALL)
+_LANDMARK = re.compile(rf"\n|\(|\)|\[|\]|\{{|\}}|{STRING}|{COMMENT}|\\\n", re.DOTALL)
 
 
 def landmarks(text: str, start: int = 0) -> Iterator[re.Match[str]]:
@@ -19,8 +20,7 @@ def landmarks(text: str, start: int = 0) -> Iterator[re.Match[str]]:
     return _LANDMARK.finditer(text, start)
 
 
-def logical_line_end(text: str, start: int) -> int:
-    """The offset of the line break that ends the statement, or the header, begun at `start`."""
+def _logical_line_ends(text: str, start: int) -> Iterator[int]:
     depth = 0
     for match in landmarks(text, start):
         token = match.group()
@@ -29,15 +29,17 @@ def logical_line_end(text: str, start: int) -> int:
         elif token in CLOSING:
             depth -= 1
         elif token == "\n" and depth <= 0:
-            return match.start()
-    return len(text)
+            depth = 0
+            yield match.start()
+    yield len(text)
+
+
+def logical_line_end(text: str, start: int) -> int:
+    """The offset of the line break that ends the statement, or the header, begun at `start`."""
+    return next(_logical_line_ends(text, start))
 
 
 def logical_lines(text: str) -> list[tuple[int, int]]:
     """The start and end of each. Blank lines and comments count, so together they cover `text`."""
-    found, start = [], 0
-    while start <= len(text):
-        end = logical_line_end(text, start)
-        found.append((start, end))
-        start = end + 1
-    return found
+    ends = [-1, *_logical_line_ends(text, 0)]
+    return [(before + 1, end) for before, end in pairwise(ends)]

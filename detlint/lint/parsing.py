@@ -6,7 +6,6 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import TypeVar
 
@@ -29,13 +28,14 @@ _BRACKETED_TARGET = re.compile(
 
 def on_deep_stack(work: Callable[[], Result]) -> Result:
     """Runs `work` where long chains of calls or `elif`s overflow neither the parser nor us."""
-    outcome: Future[Result] = Future()
+    results: list[Result] = []
+    errors: list[BaseException] = []
 
     def run() -> None:
         try:
-            outcome.set_result(work())
+            results.append(work())
         except BaseException as error:
-            outcome.set_exception(error)
+            errors.append(error)
 
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     thread = threading.Thread(target=run, daemon=True)
@@ -45,7 +45,9 @@ def on_deep_stack(work: Callable[[], Result]) -> Result:
     finally:
         threading.stack_size(previous)
     thread.join()
-    return outcome.result()
+    if errors:
+        raise errors[0]
+    return results[0]
 
 
 def parse(text: str) -> cst.Module:

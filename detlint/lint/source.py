@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from detlint.lint.diagnostic import Location
 
@@ -33,8 +34,14 @@ class Lines:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._starts = [0, *(match.end() for match in _LINE_BREAK.finditer(text))]
-        self.end = self.location(len(text))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *(match.end() for match in _LINE_BREAK.finditer(self.text))]
+
+    @property
+    def end(self) -> Location:
+        return self.location(len(self.text))
 
     def location(self, offset: int) -> Location:
         row = bisect_right(self._starts, offset)

@@ -1,5 +1,6 @@
 """Runs the parser in other processes, where a crash costs one file and we know which."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -134,12 +135,15 @@ def _serve(connection: Connection, parents_end: Connection) -> None:
     for stream in (0, 1, 2):  # a dying parser's last words are not for users, nor for an editor
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     _cap_memory()
+    gc.disable()  # a tree is all garbage once its job is done, and none of it before
+    gc.freeze()
     with suppress(EOFError, OSError):
         while True:
             work, job = connection.recv()
             if sys.platform != "win32":
                 signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
             connection.send(work(job))
+            gc.collect(0)
 
 
 def _cap_memory() -> None:
