@@ -1,0 +1,79 @@
+"""The table of dumped tensors, and a picture of the first that differs."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from detlint.errors import DetlintError
+from detlint.output import runtime_tensors
+from detlint.output.html_report.heat_map import heat_map
+from detlint.output.html_report.markup import (
+    Content,
+    Markup,
+    note,
+    row,
+    section,
+    table,
+    tag,
+    wide_row,
+)
+from detlint.output.terminal import plural
+from detlint.runtime.compare.report import Report, TensorRow
+from detlint.runtime.compare.tensors import load_pair
+
+
+def tensor_section(report: Report) -> Content:
+    if not report.tensors:
+        return None
+    return section("tensors", "Dumped tensors", _picture(report), _table(report.tensors))
+
+
+def _picture(report: Report) -> Content:
+    """The first that differs; failing that, the first that is only within the tolerance."""
+    rows = (r for status in ("different", "close") for r in report.tensors if r.status == status)
+    found = next(rows, None)
+    if found is None:
+        return None
+    try:
+        first, second = load_pair(found)
+    except DetlintError as error:
+        return note(f"{found.name} cannot be drawn: {error}")
+    if not first.size:
+        return None
+    where = f" {list(first.shape)} at step {found.step:,} in {found.process}"
+    lead = "first to differ" if found.differs else "first to be only within the tolerance"
+    return [
+        tag("p", tag("code", found.name), f"{where} is the {lead}."),
+        heat_map(first, second, [f"run {number}" for number in report.pair], found.max_at),
+    ]
+
+
+def _table(rows: Sequence[TensorRow]) -> Content:
+    window = runtime_tensors.shown_rows(rows)
+    shown = rows[window.start : window.stop]
+    several = len({each.process for each in rows}) > 1
+    cells = [_cells(each, several) for each in shown]
+    headings = [name for name in runtime_tensors.HEADINGS if any(own[name] for own in cells)]
+    first = next((each for each in shown if each.differs), None)
+    lines = [
+        row(*(own[name] for name in headings), style="marked" if each is first else "")
+        for each, own in zip(shown, cells, strict=True)
+    ]
+    before = _left_out(rows[: window.start], "earlier row", len(headings))
+    after = _left_out(rows[window.stop :], "later row", len(headings))
+    return table(headings, [*before, *lines, *after], "named.figures")
+
+
+def _cells(tensor: TensorRow, with_process: bool) -> dict[str, Content]:
+    texts = dict(zip(runtime_tensors.HEADINGS, runtime_tensors.cells(tensor), strict=True))
+    details = [tensor.process if with_process else "", tensor.note]
+    if (smaller := tensor.smaller) and tensor.status != "identical":
+        rounded = f"max_abs {smaller.max_abs_diff:.2e}" if smaller.max_abs_diff else "equal"
+        details.append(f"in {smaller.dtype}: {rounded}")
+    name = [tag("div.line", texts["name"]), *(tag("div.detail", d) for d in details if d)]
+    return {**texts, "name": name, "status": tag(f"span.badge.{tensor.status}", tensor.status)}
+
+
+def _left_out(rows: Sequence[TensorRow], noun: str, columns: int) -> list[Markup]:
+    statuses = sorted(Counter(each.status for each in rows).items())
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses)
+    return [wide_row(columns, f"{plural(len(rows), noun)}: {counts}")] if rows else []
