@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from detlint.errors import DetlintError
 from detlint.lint.settings import SettingsFinder, compile_patterns, display_name
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 _SUFFIXES = (".py", ".ipynb")
 _ENVIRONMENT_MARKERS = ("conda-meta", "pyvenv.cfg")
@@ -18,7 +20,7 @@ _ENVIRONMENT_MARKERS = ("conda-meta", "pyvenv.cfg")
 @dataclass(frozen=True)
 class _IgnoreFile:
     folder: Path
-    patterns: GitIgnoreSpec
+    patterns: "GitIgnoreSpec"
 
     @classmethod
     def read(cls, path: Path, folder: Path) -> list["_IgnoreFile"]:

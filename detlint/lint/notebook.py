@@ -81,6 +81,8 @@ def _is_python(metadata: object) -> bool:
 def _python_source(cell: object, number: int) -> str | None:
     if not isinstance(cell, dict) or "cell_type" not in cell:
         raise UnreadableError(f"invalid notebook: cell {number} has no `cell_type`", _HELP)
+    if cell["cell_type"] not in ("code", "markdown", "raw"):  # its code must not pass unread
+        raise UnreadableError(f"invalid notebook: cell {number} has an unknown `cell_type`", _HELP)
     if cell["cell_type"] != "code" or not _is_python(cell.get("metadata")):
         return None
     source = cell.get("source")

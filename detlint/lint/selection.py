@@ -1,6 +1,5 @@
 """Turns selectors such as `DET1`, `DET201` and `ALL` into rule codes."""
 
-import difflib
 from collections.abc import Iterable
 
 from detlint.errors import DetlintError
@@ -11,6 +10,8 @@ UNUSED_SUPPRESSION = "DET002"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib  # only a mistake needs it
+
     close = difflib.get_close_matches(word, list(known), n=1)
     return f"; did you mean `{close[0]}`?" if close else ""
 

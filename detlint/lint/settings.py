@@ -6,10 +6,9 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING, Any
 
 from detlint.errors import DetlintError
 from detlint.lint import selection
@@ -19,6 +18,8 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 Table = dict[str, Any]
 
@@ -80,8 +81,8 @@ class Profile:
 class Settings:
     root: Path  # patterns are relative to this folder
     profile: Profile
-    exclude: GitIgnoreSpec
-    per_file_ignores: list[tuple[GitIgnoreSpec, list[str]]]
+    exclude: "GitIgnoreSpec | None"  # nothing for the default patterns
+    per_file_ignores: "list[tuple[GitIgnoreSpec, list[str]]]"
     force_exclude: bool
     respect_gitignore: bool
 
@@ -99,7 +100,13 @@ class Settings:
 
     def excludes(self, path: Path, *, is_folder: bool = False, below: Path | None = None) -> bool:
         """With `below`, only the part of the path under that folder counts."""
-        return self.exclude.match_file(_relative(path, below or self.root) + "/" * is_folder)
+        patterns = _default_exclude() if self.exclude is None else self.exclude
+        return patterns.match_file(_relative(path, below or self.root) + "/" * is_folder)
+
+
+@cache
+def _default_exclude() -> "GitIgnoreSpec":
+    return compile_patterns(list(DEFAULT_EXCLUDE))
 
 
 def _relative(path: Path, root: Path) -> str:
@@ -187,7 +194,7 @@ def _build(table: Table, path: Path, overrides: Overrides) -> Settings:
     return Settings(
         root=path.parent,
         profile=Profile(_codes(table, where, overrides), _options(table)),
-        exclude=_patterns(excluded, where),
+        exclude=None if excluded == list(DEFAULT_EXCLUDE) else _patterns(excluded, where),
         per_file_ignores=[
             (_per_file_pattern(pattern, where), _selectors(codes, where))
             for pattern, codes in table.get("per-file-ignores", {}).items()
@@ -197,8 +204,10 @@ def _build(table: Table, path: Path, overrides: Overrides) -> Settings:
     )
 
 
-def compile_patterns(lines: list[str]) -> GitIgnoreSpec:
+def compile_patterns(lines: list[str]) -> "GitIgnoreSpec":
     """Raises `ValueError` if one is malformed."""
+    from pathspec import GitIgnoreSpec  # slow to import, and a named file needs no pattern
+
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # `re` remarks on `[[`, which is an ordinary pattern
@@ -207,14 +216,14 @@ def compile_patterns(lines: list[str]) -> GitIgnoreSpec:
         raise ValueError(error.msg) from None
 
 
-def _patterns(lines: list[str], where: str) -> GitIgnoreSpec:
+def _patterns(lines: list[str], where: str) -> "GitIgnoreSpec":
     try:
         return compile_patterns([re.sub(r"^\./", "/", line) for line in lines])
     except ValueError as error:
         raise DetlintError(f"{where}: invalid file pattern: {error}") from None
 
 
-def _per_file_pattern(pattern: str, where: str) -> GitIgnoreSpec:
+def _per_file_pattern(pattern: str, where: str) -> "GitIgnoreSpec":
     return _patterns(["*", pattern] if pattern.startswith("!") else [pattern], where)
 
 

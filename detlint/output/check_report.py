@@ -3,9 +3,10 @@
 import sys
 from typing import TextIO
 
+from detlint.lint.diagnostic import Diagnostic
 from detlint.lint.runner import FileResult
 from detlint.lint.selection import UNREADABLE_FILE
-from detlint.output import ci_reports, findings, patches, totals
+from detlint.output import findings, totals
 from detlint.output.terminal import Painter, plural
 
 
@@ -23,12 +24,8 @@ def print_findings(
     match output_format:
         case "json":
             lines = [(totals.statistics_as_json if statistics else findings.as_json)(diagnostics)]
-        case "sarif":
-            lines = [ci_reports.sarif(diagnostics, errors)]
-        case "gitlab":
-            lines = [ci_reports.gitlab(diagnostics)]
-        case "github":
-            lines = ci_reports.github(diagnostics)
+        case "sarif" | "gitlab" | "github":
+            lines = _for_ci(output_format, diagnostics, errors)
         case _:
             render = findings.full if output_format == "full" else findings.concise
             if statistics:
@@ -40,8 +37,20 @@ def print_findings(
     stream.writelines(f"{line}\n" for line in lines)
 
 
+def _for_ci(output_format: str, diagnostics: list[Diagnostic], errors: list[str]) -> list[str]:
+    from detlint.output import ci_reports
+
+    if output_format == "sarif":
+        return [ci_reports.sarif(diagnostics, errors)]
+    if output_format == "gitlab":
+        return [ci_reports.gitlab(diagnostics)]
+    return ci_reports.github(diagnostics)
+
+
 def print_diffs(results: list[FileResult]) -> None:
     """Only the patch goes to standard output."""
+    from detlint.output import patches
+
     for result in results:
         if result.change and sys.stdout.isatty():
             paint = Painter.for_stream(sys.stdout)

@@ -19,6 +19,7 @@ UNREADABLE = {
     "cut.ipynb": (notebook(DRAW)[:60], 5, "invalid notebook JSON"),
     "deep.ipynb": ("[" * 200_000, 1, "invalid notebook JSON"),
     "old.ipynb": ('{"worksheets": [], "nbformat": 3}', 1, "not a notebook of format 4"),
+    "kind.ipynb": (notebook(DRAW).replace('"code"', '"Code"'), 1, "invalid notebook: cell 1 has"),
     "cell.ipynb": ('{"cells": [{"cell_type": "code"}]}', 1, "invalid notebook: the `source`"),
 }
 PAST_THE_LIMITS = {
@@ -61,7 +62,11 @@ def test_the_limits_are_enforced_in_little_memory(tmp_path):
     write(tmp_path, {name: content for name, (content, _, _) in PAST_THE_LIMITS.items()})
     with (tmp_path / "huge.ipynb").open("wb") as sparse:
         sparse.truncate(4 * 2**30)
-    capped = "import resource\nresource.setrlimit(resource.RLIMIT_DATA, (300 * 2**20,) * 2)"
+    # A thread's untouched stack counts against the cap, and may outlive its thread for a moment.
+    capped = (
+        "import resource\nresource.setrlimit(resource.RLIMIT_DATA, (300 * 2**20,) * 2)\n"
+        "from detlint.lint import parsing\nparsing._STACK_BYTES //= 16"
+    )
 
     result = check_after(capped, tmp_path, "--output-format", "concise")
 
@@ -92,9 +97,9 @@ def test_a_file_that_takes_too_long_is_given_up(tmp_path):
     write(tmp_path, {"a.py": DRAW + "# endless", "b.py": DRAW})
     endless = (
         "from detlint.lint import checker, workers\nworkers._MOST_CPU_SECONDS = 1\n"
-        "parse = checker.parse\n"
+        "parse = checker.parse_bare\n"
         "def slow(text):\n    while 'endless' in text: pass\n    return parse(text)\n"
-        "checker.parse = slow"
+        "checker.parse_bare = slow"
     )
 
     lines = check_after(endless, tmp_path, "--output-format", "concise").stdout.splitlines()

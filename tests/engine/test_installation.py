@@ -27,6 +27,15 @@ def test_importing_and_help_load_nothing_heavy(arguments):
     assert not imported & {"torch", "libcst", "pygls"}
 
 
+def test_checking_one_file_loads_nothing_that_only_other_runs_need(tmp_path):
+    write(tmp_path, {"a.py": DRAW})
+
+    imported = imported_by("-m", "detlint", "check", "a.py", cwd=tmp_path)
+
+    assert "libcst" in imported
+    assert not imported & {"pathspec", "numpy", "matplotlib", "pygls"}
+
+
 def test_check_imports_no_torch_and_runs_no_code_of_the_user(tmp_path):
     # Workers inherit these decoys, so an import there would leave its mark too.
     trap = "open(__file__ + '.ran', 'w')\n"
@@ -78,11 +87,12 @@ def test_the_wheel_holds_every_module_under_one_name_and_works_alone(tmp_path):
     modules = {
         "detlint/" + path.relative_to(tmp_path / "plain").as_posix().removeprefix("detlint/")
         for top in ("detlint", "rules", "runtime")
-        for path in (tmp_path / "plain" / top).rglob("*.py")
+        for path in (tmp_path / "plain" / top).rglob("*")
+        if path.suffix in (".py", ".css")
     }
 
     assert {name.partition("/")[0] for name in names} == {"detlint"}
-    assert {name for name in names if name.endswith(".py")} == modules
+    assert {name for name in names if name.endswith((".py", ".css"))} == modules
     assert with_links == names
     assert_checks_without_torch(wheel, tmp_path)
 
