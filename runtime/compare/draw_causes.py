@@ -51,11 +51,10 @@ class DrawCauses:
         )
         times = second["time"]
         for at in candidates[np.argsort(first["time"][candidates], kind="stable")][:_CANDIDATES]:
-            partners = next(rows for a, b in keys if len(rows := np.flatnonzero(b == a[at])))
-            if found := self.explain(
-                first.event(at), second.event(partners[times[partners].argmin()])
-            ):
-                return found
+            partners = [np.flatnonzero(b == a[at]) for a, b in keys]
+            for partner in dict.fromkeys(r[times[r].argmin()] for r in partners if len(r)):
+                if found := self.explain(first.event(at), second.event(partner)):
+                    return found
         return None
 
     def unreplayed(self, until: tuple[int, int] | None) -> Divergence | None:

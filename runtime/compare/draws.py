@@ -33,7 +33,8 @@ class Alignment:
     @property
     def compared(self) -> int:
         paired = self.tables[0].take(np.sort(self._paired[0]))
-        return int(paired["count"][_counts(paired)].sum())
+        omitted = sum(process.omitted.draws for process in self.lanes.first)
+        return int(paired["count"][_counts(paired)].sum()) + omitted * self.lanes.omitted_agree
 
     def _draws(self, side: int) -> Table:
         others = {_worker_key(p): p for p in self.lanes.both[1 - side] if p.role == "worker"}

@@ -31,7 +31,7 @@ def blind_spots(trace: Trace) -> list[str]:
 
 def _rank_trouble(trace: Trace) -> list[str]:
     ranks = {process.rank for process in trace.processes if process.role == "rank"}
-    sizes = [int(size) for size in trace.facts("world")]
+    sizes = trace.facts("world")
     missing = sorted(set(range(max(sizes, default=0))) - ranks)
     if not missing:
         return []

@@ -7,7 +7,7 @@ import numpy as np
 
 from detlint.runtime.compare.matching import token
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.store.layout import Kind, Loader, Site
+from detlint.runtime.store.layout import MASK, Kind, Loader, Site
 from detlint.runtime.store.trace import Array, Process, Trace
 
 _WORK = (Kind.DRAW, Kind.BATCH, Kind.LOSS, Kind.READBACK, Kind.SAVED, Kind.FINAL, Kind.DUMP)
@@ -35,6 +35,12 @@ class Lanes:
     @property
     def both(self) -> tuple[list[Process], list[Process]]:
         return self.first, self.second
+
+    @property
+    def omitted_agree(self) -> bool:
+        """Whether the draws that were left out of huge traces are the same in both."""
+        a, b = (sum(process.omitted.total for process in lane) & MASK for lane in self.both)
+        return a == b
 
     @cached_property
     def _shared_sites(self) -> set[int]:

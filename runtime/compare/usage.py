@@ -1,6 +1,7 @@
 """What a rank's draws are for. A repeat is a fault in training, and the point of a preview."""
 
 import re
+import weakref
 from functools import cached_property
 
 import numpy as np
@@ -65,6 +66,8 @@ class Usage:
         if len(steps) < 2 or _EVALUATION.search(function):
             return False
         dense = len(steps) >= _DENSE * (steps[-1] - steps[0] + 1) + 0.5
+        if first.process.omitted.draws:  # only stretches of its draws are here
+            dense = len(steps) > 8 and np.median(np.diff(steps)) <= 1 / _DENSE
         if draws.flagged(Flag.NO_GRAD).all():
             # Only a helper that is called on every step, and is not named for inference.
             return len(steps) == len(trainer.step_ends) and not _INFERENCE.search(function)
@@ -104,9 +107,18 @@ def experiments(process: Process, rows: Array) -> Array:
     trainer = _trainer_of(process) or process
     if trainer is not process:
         rows = np.full(len(rows), trainer.rows_at(np.uint64(process.launched)))
+    if trainer not in _beginnings:
+        _beginnings[trainer] = _experiments_begin(trainer)
+    return np.searchsorted(_beginnings[trainer], rows, "right")
+
+
+_beginnings: "weakref.WeakKeyDictionary[Process, Array]" = weakref.WeakKeyDictionary()
+
+
+def _experiments_begin(trainer: Process) -> Array:
     draws, steps = trainer.rows(Kind.DRAW), trainer.rows(Kind.OPTIMIZER_STEP)
     built = draws[trainer.flagged(draws, Flag.INIT)]
     fresh = np.flatnonzero(trainer.events["count"][steps] == 2)
     # A new optimiser shows at its first step, and its experiment began after the step before.
     began = steps[fresh[fresh > 0] - 1]
-    return np.searchsorted(np.sort(np.concatenate([built, began])), rows, "right")
+    return np.sort(np.concatenate([built, began]))

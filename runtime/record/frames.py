@@ -104,9 +104,12 @@ class _Owners(dict[str, int]):
 OWNERS = _Owners()
 
 
-def caller() -> FrameType | None:
-    """The innermost frame that is not the recorder's."""
-    frame: FrameType | None = sys._getframe(1)
+def caller(ours: int = 1) -> FrameType | None:
+    """The innermost frame that is not the recorder's. The first `ours` are known to be."""
+    try:
+        frame: FrameType | None = sys._getframe(ours + 1)
+    except ValueError:  # a thread of torch's own
+        return None
     while frame is not None and OWNERS[frame.f_code.co_filename] == OURS:
         frame = frame.f_back
     return frame

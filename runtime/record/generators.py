@@ -14,6 +14,7 @@ from detlint.runtime.store.layout import MASK, Flag, Form, Kind, float_to_bits, 
 
 _FOLD_AFTER = 64  # scalar draws in a row at one site
 _LONGEST_FOLD = 2**16 - 1
+_DRAW = int(Kind.DRAW)  # an enum's members are slow to look up
 _numbers = itertools.count(1)
 
 
@@ -87,9 +88,7 @@ class Source:
             run = THREAD.run = _Run(key)
         elif not form.shape and run.fold(after, value):
             return int(run.slot[2])
-        run.slot = RECORDER.log.append(
-            Kind.DRAW, site, key[1], before, after, value, self.number, flags
-        )
+        run.slot = RECORDER.log.append(_DRAW, site, key[1], before, after, value, key[2], flags)
         run.count, run.total = 1, value
         if RECORDER.options.samples:
             _keep_sample(run.slot, key, drawn)

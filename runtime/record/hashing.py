@@ -48,3 +48,8 @@ def _choose() -> tuple[str, Callable[[Any], int]]:
 
 
 HASH_NAME, hash_bytes = _choose()
+
+
+def hash_memory(address: int, size: int) -> int:
+    start = address - _BASE
+    return hash_bytes(_MEMORY[start : start + size])

@@ -19,6 +19,7 @@ _FIRST_CHUNK = 64  # events; a worker that draws four times leaves three kilobyt
 _LARGEST_CHUNK = 65536
 _BINARY = getattr(os, "O_BINARY", 0)
 _scandir = os.scandir  # the real one: ours would record this
+_SIZE, _pack, _clock = EVENT.size, EVENT.pack_into, time.monotonic_ns  # looked up once
 
 Slot = tuple[mmap.mmap, int, int]  # a mapping, an offset in it, and the event's number
 
@@ -67,44 +68,30 @@ class Log:
             mapping = self._mapping
             if mapping is None or number + 1 >= self._capacity:  # one slot is kept for STOP
                 mapping = self._grow()
-            offset = number * EVENT.size - self._mapped_from
-            now = time.monotonic_ns()
-            EVENT.pack_into(
-                mapping,
-                offset,
-                before,
-                after,
-                value,
-                now,
-                site,
-                form,
-                generator,
-                count,
-                flags,
-                kind,
-            )
+            at, now = number * _SIZE - self._mapped_from, _clock()
+            _pack(mapping, at, before, after, value, now, site, form, generator, count, flags, kind)
             self.count = number + 1
-        return mapping, offset, number
+        return mapping, at, number
 
     def mark_stopped(self) -> None:
         """Needs no new disk space, so it works when a fact cannot be written."""
         with self.lock:
             if self._mapping is not None:
-                offset = self.count * EVENT.size - self._mapped_from
+                offset = self.count * _SIZE - self._mapped_from
                 EVENT.pack_into(self._mapping, offset, 0, 0, 0, 0, 0, 0, 0, 0, 0, Kind.STOP)
 
     def _grow(self) -> mmap.mmap:
-        room = self._room() // EVENT.size
+        room = self._room() // _SIZE
         added = min(max(self._capacity, _FIRST_CHUNK), _LARGEST_CHUNK, room)
         if added < 2:
             open(os.path.join(self._folder, FULL_MARKER), "w").close()
             raise SizeLimitReached
-        size = (self._capacity + added) * EVENT.size
-        start = self.count * EVENT.size
+        size = (self._capacity + added) * _SIZE
+        start = self.count * _SIZE
         start -= start % mmap.ALLOCATIONGRANULARITY
         with open(self._stem + EVENTS_SUFFIX, "a+b") as file:
             # Real zeros, not a hole: touching a hole on a full disk would be a SIGBUS.
-            file.write(bytes(added * EVENT.size))
+            file.write(bytes(added * _SIZE))
             file.flush()
             self._mapping = mmap.mmap(file.fileno(), size - start, offset=start)
         self._mapped_from = start
@@ -115,7 +102,7 @@ class Log:
         if os.path.exists(os.path.join(self._folder, FULL_MARKER)):
             return 0
         if 0 < self._capacity < 1024 or (not self._capacity and self._max_bytes > 10**8):
-            return self._max_bytes - self._capacity * EVENT.size  # too small to pay for a listing
+            return self._max_bytes - self._capacity * _SIZE  # too small to pay for a listing
         with _scandir(self._folder) as entries:
             used = sum(e.stat().st_size for e in entries if e.name.endswith(EVENTS_SUFFIX))
         return self._max_bytes - used

@@ -13,7 +13,8 @@ from detlint.runtime.store.layout import Flag
 
 _BUILDERS = frozenset({"__init__", "reset_parameters", "_init_weights", "init_weights", "apply"})
 _INIT_MODULE = os.path.join("torch", "nn", "init.py")
-_NOTABLE = _BUILDERS | {"_call_impl", "from_pretrained"}
+_CALL = "_wrapped_call_impl"  # of the frames that call a module, the one with the fewest variables
+_NOTABLE = _BUILDERS | {_CALL, "from_pretrained"}
 
 # By id, in order of creation: a module may define equality, or be unhashable.
 _alive: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
@@ -111,7 +112,7 @@ def path_of(module: Any) -> str:
 
 def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any, Any]:
     """A torch draw's site and flags, the module being built if one is, and the tensor it is for."""
-    innermost = frames.caller()
+    innermost = frames.caller(3)  # beyond the kernel's two frames
     user, library, flags = frames.locate(innermost)
     path, owner, more = _enclosing_module(innermost)
     flags |= more
@@ -139,7 +140,7 @@ def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int]:
             elif owner is None:
                 module = frame.f_locals.get("self")
                 if issubclass(type(module), tensors.torch.nn.Module):
-                    if name == "_call_impl":
+                    if name == _CALL:
                         return path_of(module), None, flags
                     owner, flags = module, flags | Flag.INIT
         frame = frame.f_back

@@ -71,7 +71,7 @@ class Recorder:
 
     def here(self, module: str = "") -> tuple[int, int]:
         """The number of the calling site, and the flags that apply there."""
-        user, library, flags = frames.locate(frames.caller())
+        user, library, flags = frames.locate(frames.caller(2))
         return self.site(user, library, module), flags | THREAD.flags | self.autograd_flags()
 
     def site(self, user: RawPlace | None, library: RawPlace | None, module: str = "") -> int:

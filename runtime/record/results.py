@@ -26,13 +26,11 @@ def forget() -> None:
 def record_tensor(
     kind: Kind, operator: str, name: str, tensor: Any, at: tuple[int, int], position: int = 0
 ) -> None:
-    with tensors.torch._C.DisableTorchFunction():
-        value = tensors.digest_unguarded(tensor)
-        form = tensors.form_unguarded(operator, tensor, name)
-        number = _only_number(tensor, form) if value and kind in _WITH_NUMBER else 0
+    form, value = tensors.form_and_digest(operator, tensor, name)
     if value == UNKNOWN:
         _record_unread(kind, form, tensor, at, position)
         return
+    number = _only_number(tensor, form) if kind in _WITH_NUMBER else 0
     writer = RECORDER.writer_of(tensor) if RECORDER.writer_of else 0
     RECORDER.log.append(kind, at[0], RECORDER.form(form), number, writer, value, position, at[1])
     THREAD.run = None
@@ -51,11 +49,12 @@ def record_value(kind: Kind, name: str, value: Any, at: tuple[int, int], positio
 
 
 def _only_number(tensor: Any, form: Form) -> int:
-    """The bits of a host tensor's one value. Call it with torch functions disabled."""
+    """The bits of a host tensor's one value."""
     if math.prod(form.shape) != 1:
         return 0
-    if form.dtype == "float32" and (dense := tensors.plain(tensor)) is not None:  # most losses
-        return float_to_bits(_FLOAT.unpack(memory(dense.data_ptr(), _FLOAT.size))[0])
+    if form.dtype == "float32" and type(tensor) is tensors.torch.Tensor:  # most losses
+        with tensors.torch._C.DisableTorchFunction():
+            return float_to_bits(_FLOAT.unpack(memory(tensor.data_ptr(), _FLOAT.size))[0])
     return next(map(float_to_bits, tensors.first_numbers(tensor, 1)), 0)
 
 

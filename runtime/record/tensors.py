@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from detlint.runtime.record.hashing import hash_bytes, memory
+from detlint.runtime.record.hashing import hash_bytes, hash_memory
 from detlint.runtime.store.layout import UNKNOWN, Form
 
 torch: Any = None  # set once the program has imported it
@@ -20,6 +20,11 @@ def attach(module: Any) -> None:
 
 def is_tensor(value: Any) -> bool:
     return issubclass(type(value), _Tensor)
+
+
+def is_plain_on_host(value: Any) -> bool:
+    """Call it with no torch function mode in force."""
+    return type(value) in _ordinary and value.is_cpu
 
 
 def is_capturing() -> bool:
@@ -59,7 +64,7 @@ def digest(tensor: Any) -> int:
 
 
 def digest_unguarded(tensor: Any) -> int:
-    """As `digest`, for a caller that has disabled torch functions. It runs on every draw."""
+    """As `digest`, for a caller that has disabled torch functions."""
     if type(tensor) not in _ordinary and (tensor := plain(tensor)) is None:
         return UNKNOWN
     if not tensor.is_cpu:
@@ -75,7 +80,21 @@ def digest_unguarded(tensor: Any) -> int:
             address = tensor.data_ptr()
     except RuntimeError:  # sparse tensors, and vmap's wrappers, have no storage of their own
         return UNKNOWN
-    return hash_bytes(memory(address, size))
+    return hash_memory(address, size)
+
+
+def form_and_digest(operator: str, tensor: Any, name: str) -> tuple[Form, int]:
+    """As `form` and `digest`, with the commonest tensor first: this runs on every draw."""
+    if type(tensor) in _ordinary and not torch._C._is_torch_function_mode_enabled():
+        try:
+            if tensor.is_cpu and tensor.is_contiguous() and not tensor.storage_offset():
+                found = _form(operator, tensor.shape, tensor.dtype, "cpu", name)
+                if address := tensor.data_ptr():
+                    return found, hash_memory(address, tensor.nbytes)
+        except RuntimeError:
+            pass
+    with torch._C.DisableTorchFunction():
+        return form_unguarded(operator, tensor, name), digest_unguarded(tensor)
 
 
 def form(operator: str, tensor: Any, name: str) -> Form:

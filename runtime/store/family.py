@@ -23,7 +23,7 @@ def _link(processes: list[Process]) -> None:
         ordinals: Counter[str] = Counter()
         for child in parent.facts.get("child", []):
             # A compiler's or a tool's helpers come and go, and must not shift the numbers.
-            ordinals[child["role"]] += not child["background"] and not child.get("worker")
+            ordinals[child["role"]] += not child["background"] and not child["worker"]
             child["ordinal"] = -1 if child["background"] else ordinals[child["role"]] - 1
             births.setdefault(child["pid"], []).append((parent, child))
     latest: dict[int, Process] = {}
@@ -54,7 +54,7 @@ def _birth(births: dict[int, list[Birth]], pid: int, process: Process) -> Birth 
 def _adopt(process: Process, parent: Process, child: dict[str, Any]) -> None:
     child["heard"] = True
     process.parent, process.role, process.launched = parent, child["role"], child["time"]
-    process.loader, process.worker = child["loader"], child.get("worker", 0)
+    process.loader, process.worker = child["loader"], child["worker"]
     process.cohort = child["ordinal"]
 
 
@@ -62,7 +62,7 @@ def _settle_rank(process: Process) -> None:
     inherited = process.parent.rank if process.parent else None
     joined = process.facts.get("rank")
     if joined:
-        process.rank = int(joined[0])
+        process.rank = joined[0]
     elif process.rank is None:
         process.rank = inherited
     if joined or process.rank != inherited:
@@ -93,8 +93,8 @@ def _untraced(processes: list[Process]) -> list[str]:
             continue
         later = [other for other in processes if other.started > process.started]
         for child in process.facts.get("child", []):
-            heard = child.get("heard") or (child.get("shell") and _has_orphan(later, child))
-            if child.get("expected") and not heard:
+            heard = child.get("heard") or (child["shell"] and _has_orphan(later, child))
+            if child["expected"] and not heard:
                 found.add("a Python child process")
         target = process.facts.get("exec", [None])[-1]
         if target is not None and not any(process.pid in (p.pid, p.parent_pid) for p in later):
@@ -107,5 +107,5 @@ def _has_orphan(processes: list[Process], child: dict[str, Any]) -> bool:
     return any(
         process.cohort < 0 or process.parent is None
         for process in processes
-        if child["time"] <= process.started <= child.get("ended", process.started)
+        if child["time"] <= process.started <= child["ended"]
     )

@@ -97,12 +97,12 @@ def _clear(trace: Path, joins: bool) -> None:
             (launch / DUMPS_FOLDER).rmdir()
         with contextlib.suppress(OSError):  # another node may be clearing it too
             for file in launch.iterdir():
-                if _is_recording(file) or file.name in (MANIFEST, OUTPUT_LOG, FULL_MARKER):
+                if is_recording(file) or file.name in (MANIFEST, OUTPUT_LOG, FULL_MARKER):
                     file.unlink(missing_ok=True)
             launch.rmdir()  # fails, as it should, if someone else has put a file there
 
 
-def _is_recording(file: Path) -> bool:
+def is_recording(file: Path) -> bool:
     return file.suffix in (EVENTS_SUFFIX, FACTS_SUFFIX) and file.stem.replace("-", "").isdigit()
 
 
@@ -134,7 +134,7 @@ def seal(launch: Path, exit_code: int) -> None:
     """Note how the program ended, drop unused space, and hash each file against later damage."""
     manifest = json.loads((launch / MANIFEST).read_text())
     files: dict[str, str | None] = {}
-    for file in sorted(filter(_is_recording, launch.iterdir())):
+    for file in sorted(filter(is_recording, launch.iterdir())):
         pid = int(file.stem.partition("-")[0])
         if pid != os.getpid() and _is_alive(pid):
             files[file.name] = None  # a child that outlives the program may still write

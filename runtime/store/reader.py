@@ -1,29 +1,17 @@
 """Reading a trace from disk. Damage is an error: it must never pass for agreement."""
 
 import json
+import operator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from detlint.errors import DetlintError
-from detlint.runtime.store import family, folder
-from detlint.runtime.store.layout import (
-    EVENTS_SUFFIX,
-    FACTS_SUFFIX,
-    FORMAT,
-    MANIFEST,
-    MARKER,
-    Form,
-    Kind,
-    Loader,
-    Place,
-    Site,
-)
-from detlint.runtime.store.trace import EVENT_DTYPE, Array, Launch, Process, Trace
+from detlint.runtime.store import events, facts, family, folder
+from detlint.runtime.store.events import EventFile
+from detlint.runtime.store.layout import EVENTS_SUFFIX, FACTS_SUFFIX, FORMAT, MANIFEST, MARKER
+from detlint.runtime.store.trace import Launch, Process, Trace
 
-_MAP_ABOVE = 1 << 20  # bytes; a mapping holds a descriptor, and workers leave many small files
-_MALFORMED = (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def read_trace(path: Path) -> Trace:
@@ -32,18 +20,17 @@ def read_trace(path: Path) -> Trace:
         launches = []
         processes: list[Process] = []
         for launch_folder in folder.launches(path):
-            launch, files = _read_launch(launch_folder)
+            launch, sealed = _read_launch(launch_folder)
             launches.append(launch)
-            processes += filter(None, (_read_process(launch, file) for file in files))
+            processes += _read_processes(launch, sealed)
     except OSError as error:
         raise DetlintError(f"{error.filename or path}: {error.strerror or error}") from None
     if not launches:
         raise DetlintError(f"{path}: the trace is empty")
     trace = Trace(path, launches, processes)
-    try:
-        family.arrange(trace)
-    except _MALFORMED:
-        raise _damaged(path) from None
+    family.arrange(trace)
+    for process in () if trace.is_huge else processes:
+        process.events = process.stored.load()  # now, so that the folder may be replaced
     return trace
 
 
@@ -66,18 +53,21 @@ def _damaged(path: Path, how: str = "it cannot be parsed") -> DetlintError:
 def _read_versioned(file: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(file.read_bytes())
-        newer = content["format"] > FORMAT
+        version = content["format"]
     except _MALFORMED:
         raise _damaged(file) from None
-    if newer:
+    if type(version) is not int or version < 1:
+        raise _damaged(file, "its format is not a version number")
+    if version > FORMAT:
         raise DetlintError(
-            f"{file}: the trace has format {content['format']}, and this detlint reads up to "
+            f"{file}: the trace has format {version}, and this detlint reads up to "
             f"{FORMAT}; upgrade detlint"
         )
     return content
 
 
-def _read_launch(path: Path) -> tuple[Launch, list[Path]]:
+def _read_launch(path: Path) -> tuple[Launch, dict[str, Any]]:
+    """The launch, and the hash that each of its files should have."""
     manifest = _read_versioned(path / MANIFEST)
     try:
         code = manifest["exit_code"]
@@ -86,88 +76,58 @@ def _read_launch(path: Path) -> tuple[Launch, list[Path]]:
             command=[str(word) for word in manifest["command"]],
             root=str(manifest["root"]),
             started=float(manifest["started"]),
-            exit_code=None if code is None else int(code),
-            commit=manifest["commit"] and str(manifest["commit"]),
+            exit_code=None if code is None else operator.index(code),
+            commit=str(manifest["commit"]) if manifest["commit"] else None,
         )
-        sealed = {} if code is None else dict(manifest["files"])
+        sealed = {} if code is None else dict(manifest["files"].items())
     except _MALFORMED:
         raise _damaged(path / MANIFEST) from None
-    for name, expected in sealed.items():
-        file = path / Path(name).name
-        if not file.is_file():
-            raise _damaged(file, "this file is missing")
-        if expected is not None and folder.file_hash(file) != expected:
-            raise _damaged(file, "this file has changed since it was written")
-    return launch, sorted(path.glob(f"*{FACTS_SUFFIX}"))
+    return launch, sealed
 
 
-def _read_process(launch: Launch, file: Path) -> Process | None:
+def _read_processes(launch: Launch, sealed: dict[str, Any]) -> list[Process]:
+    files = {file.name: file for file in filter(folder.is_recording, launch.folder.iterdir())}
     # Events first: a process that is still running writes a site before the events that use it.
-    events = _read_events(file.with_suffix(EVENTS_SUFFIX))
+    scans = {n: events.scan(file) for n, file in files.items() if file.suffix == EVENTS_SUFFIX}
+    for name, expected in sealed.items():
+        if name not in files:
+            raise _damaged(launch.folder, f"its file {name!r} is missing")
+        found = scans[name].hash if name in scans else folder.file_hash(files[name])
+        if expected is not None and found != expected:
+            raise _damaged(files[name], "this file has changed since it was written")
+    processes = []
+    for stem in sorted({file.stem for file in files.values()}):
+        name = stem + EVENTS_SUFFIX
+        stored = scans[name] if name in scans else EventFile(launch.folder / name)
+        processes.append(_read_process(launch, launch.folder / (stem + FACTS_SUFFIX), stored))
+    return [process for process in processes if process]
+
+
+def _read_process(launch: Launch, file: Path, stored: EventFile) -> Process | None:
     try:
-        facts: dict[str, list[Any]] = {}
-        for line in file.read_bytes().split(b"\n")[:-1]:  # the rest is a line cut short by a kill
-            name, content = json.loads(line)
-            facts.setdefault(name, []).append(content)
-        if not facts:
+        found = facts.parse(file.read_bytes())
+        if not found and not len(stored):
             return None
-        header = facts["process"][0]
-        process = Process(
-            pid=int(header["pid"]),
-            parent_pid=int(header["parent"]),
-            started=int(header["started"]),
-            arguments=[str(word) for word in header["arguments"]],
-            hash_name=str(header["hash"]),
-            rank=int(header["rank"]) if str(header["rank"]).isdigit() else None,
-            launch=launch,
-            events=events,
-            sites=[_site(*site) for site in facts.pop("site", [])],
-            forms=[_form(*form) for form in facts.pop("form", [])],
-            facts=facts,
-        )
-        for child in facts.get("child", []):
-            child["loader"] = _loader(child.get("loader"))
+        header = found["process"][0]
     except _MALFORMED:
         raise _damaged(file) from None
-    _check_events(process, file.with_suffix(EVENTS_SUFFIX))
-    return process
-
-
-def _read_events(file: Path) -> Array:
-    count = file.stat().st_size // EVENT_DTYPE.itemsize if file.exists() else 0
-    if not count:
-        return np.empty(0, EVENT_DTYPE)
-    if count * EVENT_DTYPE.itemsize > _MAP_ABOVE:
-        events = np.asarray(np.memmap(file, EVENT_DTYPE, "r", shape=(count,)))
-    else:
-        events = np.fromfile(file, EVENT_DTYPE, count)
-    return events if events["kind"][-1] else events[: int(np.argmin(events["kind"] != 0))]
-
-
-def _check_events(process: Process, file: Path) -> None:
-    events = process.events
-    if len(events) and events["kind"][-1] == Kind.STOP:
-        process.events = events = events[:-1]
-        process.facts.setdefault("stopped", ["the trace could not be written"])
-    if len(events) and (
-        events["site"].max() >= len(process.sites)
-        or events["form"].max() >= len(process.forms)
-        or not set(np.flatnonzero(np.bincount(events["kind"]))) <= set(Kind)
-    ):
-        raise _damaged(file, "it holds events that make no sense")
-
-
-def _place(raw: Any) -> Place | None:
-    return None if raw is None else Place(str(raw[0]), int(raw[1]), str(raw[2]), str(raw[3]))
-
-
-def _loader(raw: Any) -> Loader | None:
-    return None if raw is None else Loader(_place(raw[0]), str(raw[1]), *map(bool, raw[2:5]))
-
-
-def _site(user: Any, library: Any, module: Any, thread: Any, loader: Any, *_: Any) -> Site:
-    return Site(_place(user), _place(library), str(module), str(thread), _loader(loader))
-
-
-def _form(operator: Any, shape: Any, dtype: Any, device: Any, name: Any, *_: Any) -> Form:
-    return Form(str(operator), tuple(map(int, shape)), str(dtype), str(device), str(name))
+    sites, forms = found.pop("site", []), found.pop("form", [])
+    if stored.has_unknown_kinds or stored.sites > len(sites) or stored.forms > len(forms):
+        raise _damaged(stored.path, "it holds events that make no sense")
+    if any(leftover["site"] >= len(sites) for leftover in found.get("leftover", [])):
+        raise _damaged(file)
+    if stored.stopped:
+        found.setdefault("stopped", ["the trace could not be written"])
+    return Process(
+        pid=header["pid"],
+        parent_pid=header["parent"],
+        started=header["started"],
+        arguments=header["arguments"],
+        hash_name=header["hash"],
+        rank=header["rank"],
+        launch=launch,
+        stored=stored,
+        sites=sites,
+        forms=forms,
+        facts=found,
+    )

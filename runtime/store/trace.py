@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from detlint.runtime.store.events import Array as Array
+from detlint.runtime.store.events import EventFile
 from detlint.runtime.store.layout import (
-    EVENT_FIELDS,
     Flag,
     Form,
     Kind,
@@ -20,10 +20,16 @@ from detlint.runtime.store.layout import (
     bits_to_float,
 )
 
-Array = NDArray[Any]
-EVENT_DTYPE = np.dtype([(name, "<" + code) for name, code in EVENT_FIELDS])
-
+_HUGE = 200_000  # events
 _STEP_KINDS = (Kind.EXPLICIT_STEP, Kind.OPTIMIZER_STEP, Kind.LOSS)
+_NO_ROWS = np.empty(0, np.int64)
+
+
+class Omitted(NamedTuple):
+    """The draws that a comparison has left out of a process's `events`."""
+
+    draws: int = 0
+    total: int = 0  # a sum of their hashes
 
 
 @dataclass(eq=False)
@@ -35,7 +41,7 @@ class Process:
     hash_name: str
     rank: int | None
     launch: "Launch"
-    events: Array
+    stored: EventFile
     sites: list[Site]
     forms: list[Form]
     facts: dict[str, list[Any]]
@@ -50,16 +56,34 @@ class Process:
     worker: int = 0
     cohort: int = 0  # which of its parent's launches of workers
 
+    omitted: Omitted = field(default_factory=Omitted)
+
+    @cached_property
+    def events(self) -> Array:
+        return self.stored.load()
+
     @property
     def leader(self) -> "Process":
         """The rank, or the top process, that this one works for."""
         return self if self.role == "rank" or self.parent is None else self.parent.leader
 
     def rows(self, *kinds: Kind, background: bool = False) -> Array:
-        wanted = np.zeros(256, bool)
-        wanted[list(kinds)] = True
-        rows = np.flatnonzero(wanted[self.events["kind"]])
+        found = [self._rows_of(kind) for kind in kinds if kind in self._kinds] or [_NO_ROWS]
+        rows = found[0] if len(found) == 1 else np.sort(np.concatenate(found), kind="stable")
         return rows if background else rows[~self.flagged(rows, Flag.BACKGROUND)]
+
+    def _rows_of(self, kind: Kind) -> Array:
+        rows = self._kinds[kind]
+        if rows is None:
+            rows = self._kinds[kind] = np.flatnonzero(self.events["kind"] == kind)
+            rows.flags.writeable = False
+        return rows
+
+    @cached_property
+    def _kinds(self) -> dict[int, Array | None]:
+        """Those that occur, with their rows once they have been asked for."""
+        kinds = self.events["kind"].tobytes()
+        return {kind: None for kind in Kind if kind in kinds}
 
     def flagged(self, rows: Array, flags: int) -> Array:
         flagged: Array = (self.events["flags"][rows] & flags) != 0
@@ -79,7 +103,7 @@ class Process:
     @cached_property
     def step_ends(self) -> Array:
         """The rows that end a step: explicit ones, else an optimiser's, else backward passes."""
-        return next((rows for k in _STEP_KINDS if len(rows := self.rows(k))), np.empty(0, np.int64))
+        return next((rows for k in _STEP_KINDS if len(rows := self.rows(k))), _NO_ROWS)
 
     def steps(self, rows: Array) -> Array:
         """How many steps were complete at each row. A child that takes none uses its parent's."""
@@ -119,9 +143,9 @@ class Process:
             [row for rows in self.facts.get("overwritten", []) for row in rows], np.int64
         )
 
-    @property
+    @cached_property
     def draw_count(self) -> int:
-        return int(self.events["count"][self.rows(Kind.DRAW)].sum())
+        return int(self.events["count"][self.rows(Kind.DRAW)].sum()) + self.omitted.draws
 
 
 @dataclass(frozen=True)
@@ -198,6 +222,10 @@ class Trace:
     @property
     def draw_count(self) -> int:
         return sum(process.draw_count for process in self.processes)
+
+    @property
+    def is_huge(self) -> bool:
+        return sum(len(process.stored) for process in self.processes) > _HUGE
 
     @property
     def step_count(self) -> int:

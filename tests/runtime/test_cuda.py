@@ -25,9 +25,7 @@ def test_results_that_wait_for_the_end_of_the_step_are_filled_in(project):
     project.torch("""
         from detlint.runtime.record import results, tensors
         results._ACCELERATORS = ("cpu",)
-        real = tensors.digest_unguarded
-        tensors.digest_unguarded = lambda tensor: 0
-        tensors.digest = real
+        tensors.form_and_digest = lambda *arguments: (tensors.form(*arguments), 0)
         torch.manual_seed(0)
         model = nn.Linear(64, 64)
         loss = model(torch.ones(64)).sum()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from detlint.runtime.record import frames, generators, patching, values
 from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.generators import SOURCES, Source, seed_value
-from detlint.runtime.record.hashing import hash_bytes, memory
+from detlint.runtime.record.hashing import hash_bytes, hash_memory
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import (
@@ -41,7 +41,7 @@ _state_getters: dict[type, Callable[[Any], Any]] = {}
 
 
 def _read_twister(bits: Any) -> int:
-    return hash_bytes(memory(bits.ctypes.state_address, _TWISTER_BYTES))
+    return hash_memory(bits.ctypes.state_address, _TWISTER_BYTES)
 
 
 def _read_public(bits: Any) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 from detlint.runtime.record import frames, generators, patching, values
 from detlint.runtime.record.generators import SOURCES, Source
-from detlint.runtime.record.hashing import hash_bytes, memory
+from detlint.runtime.record.hashing import hash_bytes, hash_memory
 from detlint.runtime.record.patching import Arguments, Keywords, LikeBuiltin
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import FROM_ELSEWHERE, FROM_ENTROPY, Flag, Form, Kind
@@ -28,7 +28,7 @@ def _read_public(generator: Any) -> int:
 
 
 def _read_memory(generator: Any) -> int:
-    return hash_bytes(memory(id(generator) + object.__basicsize__, _STATE.size))
+    return hash_memory(id(generator) + object.__basicsize__, _STATE.size)
 
 
 @functools.cache

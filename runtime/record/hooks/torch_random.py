@@ -10,7 +10,7 @@ from typing import Any
 
 from detlint.runtime.record import generators, modules, patching, tensors
 from detlint.runtime.record.generators import SOURCES, Source
-from detlint.runtime.record.hashing import hash_bytes, memory
+from detlint.runtime.record.hashing import hash_memory
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import (
@@ -79,9 +79,11 @@ def install(torch: Any, fresh: bool) -> None:
 
 def _read(generator: Any) -> int:
     # On an accelerator this copies a seed and an offset that live on the host: there is no sync.
+    state = generator.get_state()
+    if not tensors.torch._C._is_torch_function_mode_enabled():
+        return hash_memory(state.data_ptr(), state.nbytes)
     with tensors.torch._C.DisableTorchFunction():
-        state = generator.get_state()
-        return hash_bytes(memory(state.data_ptr(), state.nbytes))
+        return hash_memory(state.data_ptr(), state.nbytes)
 
 
 def _defaults(device_type: str) -> tuple[Any, ...]:
@@ -121,6 +123,7 @@ def _kernel(operator: Any, below: Any, host: Source) -> Any:
     positions = [i + 1 for i, a in enumerate(operator._schema.arguments) if a.name == "generator"]
     position = positions[0] if positions else 99
     no_functions = tensors.torch._C.DisableTorchFunction
+    on_host, under_mode = tensors.is_plain_on_host, tensors.torch._C._is_torch_function_mode_enabled
 
     def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
         return redispatch(keys & below, *args, **kwargs)
@@ -128,6 +131,8 @@ def _kernel(operator: Any, below: Any, host: Source) -> Any:
     def enter(args: Arguments, kwargs: Keywords) -> Token | None:
         generator = args[position] if len(args) > position else kwargs.get("generator")
         tensor = args[1]
+        if not under_mode() and on_host(tensor):
+            return (host if generator is None else _source(generator)).begin()
         if not tensors.is_tensor(tensor):
             tensor = next(filter(tensors.is_tensor, (*args, *kwargs.values())), None)
         with no_functions():
@@ -141,13 +146,11 @@ def _kernel(operator: Any, below: Any, host: Source) -> Any:
 
     def leave(token: Token, args: Arguments, result: Any) -> None:
         source, before = token
-        after = source.state()
+        after = _read(source.generator)
         drawn = result[0] if type(result) is tuple else result
         if after == before:  # attention without dropout is tagged too
             return
-        with no_functions():
-            form = tensors.form_unguarded(name, drawn, source.label)
-            value = tensors.digest_unguarded(drawn)
+        form, value = tensors.form_and_digest(name, drawn, source.label)
         at, owner, target = modules.locate_draw(drawn)
         number = source.drew(form, before, after, value, drawn, at)
         if at[1] & Flag.INIT:

@@ -17,6 +17,7 @@ _NEEDED_LATER = (
     "_DisableFuncTorch",
     "_DisableTorchDispatch",
     "_current_graph_task_id",
+    "_is_torch_function_mode_enabled",
 )
 
 

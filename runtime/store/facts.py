@@ -1,0 +1,79 @@
+"""A process's file of facts. Each is checked here, so that nothing later need doubt its shape."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from detlint.runtime.store.layout import Form, Loader, Place, Site
+
+_LARGEST = 2**63 - 1
+_MOST_RANKS = 2**20
+
+
+def parse(content: bytes) -> dict[str, list[Any]]:
+    facts: dict[str, list[Any]] = {}
+    for line in content.split(b"\n")[:-1]:  # the rest is a line cut short by a kill
+        name, fact = json.loads(line)
+        facts.setdefault(name, []).append(_READERS[name](fact) if name in _READERS else fact)
+    return facts
+
+
+def _number(raw: Any, least: int = 0, most: int = _LARGEST) -> int:
+    if type(raw) is not int or not least <= raw <= most:
+        raise ValueError(raw)
+    return raw
+
+
+def _process(raw: Any) -> dict[str, Any]:
+    rank = str(raw["rank"])
+    return {
+        **{name: _number(raw[name]) for name in ("pid", "parent", "started")},
+        "arguments": [str(word) for word in raw["arguments"]],
+        "hash": str(raw["hash"]),
+        "rank": int(rank) if rank.isascii() and rank.isdigit() else None,
+    }
+
+
+def _place(raw: Any) -> Place | None:
+    return None if raw is None else Place(str(raw[0]), _number(raw[1]), str(raw[2]), str(raw[3]))
+
+
+def _loader(raw: Any) -> Loader | None:
+    return None if raw is None else Loader(_place(raw[0]), str(raw[1]), *map(bool, raw[2:5]))
+
+
+def _site(raw: Any) -> Site:
+    user, library, module, thread, loader = raw[:5]
+    return Site(_place(user), _place(library), str(module), str(thread), _loader(loader))
+
+
+def _form(raw: Any) -> Form:
+    operator, shape, dtype, device, name = raw[:5]
+    sizes = tuple(_number(size, -1) for size in shape)
+    return Form(str(operator), sizes, str(dtype), str(device), str(name))
+
+
+def _child(raw: Any) -> dict[str, Any]:
+    return {
+        "role": str(raw["role"]),
+        "pid": None if raw["pid"] is None else _number(raw["pid"]),
+        "time": _number(raw["time"]),
+        "ended": _number(raw.get("ended", _LARGEST)),
+        "worker": _number(raw.get("worker", 0), most=_MOST_RANKS),
+        "loader": _loader(raw.get("loader")),
+        **{name: bool(raw.get(name)) for name in ("background", "expected", "shell")},
+    }
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "process": _process,
+    "site": _site,
+    "form": _form,
+    "child": _child,
+    "rank": _number,
+    "world": lambda raw: _number(raw, most=_MOST_RANKS),
+    "limit": _number,
+    "overwritten": lambda raw: [_number(row) for row in raw],
+    "environment": lambda raw: {name: str(value) for name, value in raw.items()},
+    "leftover": lambda raw: {"file": str(raw["file"]), "site": _number(raw["site"])},
+}

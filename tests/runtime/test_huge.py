@@ -1,0 +1,117 @@
+"""A huge trace is thinned before it is compared, and that changes no answer.
+
+The limits are lowered, so that some thousands of draws are huge.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+from detlint.runtime.compare import thinning
+from detlint.runtime.compare.settings import Settings
+from detlint.runtime.compare.verdict import compare_runs
+from detlint.runtime.store import events, trace
+from detlint.runtime.store.reader import read_trace
+from tests.runtime.helpers import Project
+
+PROGRAM = """
+    import sys, numpy as np
+    from detlint.runtime.record.steps import step
+    change = sys.argv[1]
+    rng, other = np.random.default_rng(0), np.random.default_rng(1)
+    for i in range(3000):
+        at = change if i == 2000 else ""
+        if at == "extra":
+            rng.random(2).sum()
+        if at == "unseeded":
+            rng = np.random.default_rng()
+        if change == "repeat" and i % 1000 == 0:
+            rng = np.random.default_rng(0)
+        if change == "interleaved":
+            other.normal(0, 1, 2)
+        rng.random(3 if at == "shape" else 2)
+        if change != "interleaved":
+            other.normal(0, 2 if at == "value" else 1, 2)
+        if i % 10 == 9:
+            step()
+    seeds = [7, 8] if change == "seeds" else [8, 7]
+    for seed in seeds:
+        np.random.seed(seed)
+        np.random.rand(2)
+    if change == "longer":
+        rng.random(2)
+"""
+CAUSES = {
+    "none": None,
+    "interleaved": None,
+    "extra": "extra-draw",
+    "longer": "extra-draw",
+    "shape": "different-draw",
+    "value": "different-draw",
+    "unseeded": "unseeded",
+    "repeat": "different-seed",
+    "seeds": "order",
+}
+
+
+@pytest.fixture(scope="module")
+def traces(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("huge"))
+    project.write(PROGRAM)
+    for change in CAUSES:
+        project.trace("--values", "train.py", change, to=change)
+    return project.folder
+
+
+def lower_the_limits(monkeypatch):
+    monkeypatch.setattr(trace, "_HUGE", 100)
+    monkeypatch.setattr(events, "_BLOCK", 1000)
+    for name, limit in {"_STRIDE": 16, "_HEAD": 256, "_WINDOW": 64, "_BUDGET": 512}.items():
+        monkeypatch.setattr(thinning, name, limit)
+
+
+@pytest.mark.parametrize("change", CAUSES)
+def test_thinning_changes_no_answer(traces, change, monkeypatch):
+    def both():
+        return [read_trace(traces / name) for name in ("none", change)]
+
+    whole = compare_runs(both(), Settings())
+    assert (whole.divergence and whole.divergence.cause) == CAUSES[change]
+    assert [h.kind for h in whole.hazards] == {
+        "repeat": ["duplicate-stream"],
+        "unseeded": ["unseeded"],
+    }.get(change, [])
+
+    lower_the_limits(monkeypatch)
+    for thin in thinning.thinned(both(), Settings()):
+        assert thin.processes[0].omitted.draws > 4000
+    report = compare_runs(both(), Settings())
+    if whole.divergence:  # the draws that were left out may not have been compared
+        report = replace(report, compared=whole.compared)
+    assert report == whole
+
+
+def test_a_difference_that_thinning_misses_is_still_found(traces, monkeypatch):
+    lower_the_limits(monkeypatch)
+    monkeypatch.setattr(thinning, "_BUDGET", 0)
+    both = [read_trace(traces / name) for name in ("none", "value")]
+    assert thinning.thinned(both, Settings()) is both
+    assert compare_runs(both, Settings()).verdict == "diverged"
+
+
+def test_scalar_draws_that_are_cut_into_other_records_still_agree(project, monkeypatch):
+    project.write("""
+        import random, sys
+        random.seed(0)
+        for _ in range(2000):
+            if sys.argv[1:]:
+                random.random()
+                random.random()
+            else:
+                for _ in range(2): random.random()
+    """)
+    project.trace(to="folded")
+    project.trace("train.py", "single", to="single")
+    lower_the_limits(monkeypatch)
+    both = [read_trace(project.folder / name) for name in ("folded", "single")]
+    assert compare_runs(both, Settings()).verdict == "identical"
