@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from operator import attrgetter
 
 import libcst as cst
 
@@ -11,6 +12,7 @@ from detlint.analysis.tree import Tree
 
 Comprehension = cst.ListComp | cst.SetComp | cst.DictComp | cst.GeneratorExp
 COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp)
+BY_ORDER = attrgetter("order")
 _REGISTERING = ("register_buffer", "register_parameter")
 
 
@@ -35,6 +37,7 @@ class Binding:
     value: cst.BaseExpression | None = None  # what is assigned, iterated or entered
     path: tuple[int | None, ...] = ()  # positions in an unpacking; None once a star has passed
     imported: str | None = None
+    order: int = 0  # the site's, in the tree
 
     @property
     def assigned(self) -> cst.BaseExpression | None:
@@ -61,7 +64,7 @@ class Bindings:
         self._bind_assignments()
         self._bind_clauses()
         self._bind_registered()
-        self.all.sort(key=lambda binding: tree.order(binding.site))
+        self.all.sort(key=BY_ORDER)
         for binding in self.all:
             self._scopes[id(binding.scope)].bindings[binding.name].append(binding)
 
@@ -105,7 +108,7 @@ class Bindings:
             scope = self.scope_of(scope)
             while type(scope) is cst.ClassDef:
                 scope = self.scope_of(scope)
-        binding.scope = scope
+        binding.scope, binding.order = scope, self._tree.order(binding.site)
         self.all.append(binding)
         self.by_target[id(binding.target)] = binding
 

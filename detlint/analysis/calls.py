@@ -35,6 +35,7 @@ class Calls:
         self._targets: dict[int, cst.FunctionDef | None] = {}
         self._classes: dict[int, cst.ClassDef | None] = {}
         self._callers: dict[int, list[cst.Call]] = {}
+        self._reachable: dict[int, list[cst.Call]] = {}
 
     @cached_property
     def _by_callee(self) -> dict[str, list[cst.Call]]:
@@ -140,13 +141,15 @@ class Calls:
 
     def reachable(self, root: cst.CSTNode) -> list[cst.Call]:
         """The calls in `root` and in all the file's functions that those lead to."""
+        if id(root) in self._reachable:
+            return self._reachable[id(root)]
         found = self._tree.within(root, cst.Call)
         entered = {id(root)}
         for call in found:
             if (function := self.target(call)) and id(function) not in entered:
                 entered.add(id(function))
                 found += self._tree.within(function.body, cst.Call)
-        return found
+        return self._reachable.setdefault(id(root), found)
 
     def loops_around(
         self, node: cst.CSTNode, route: tuple[cst.CSTNode, ...] = ()

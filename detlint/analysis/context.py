@@ -20,6 +20,7 @@ from detlint.rule import RuleOptions
 class Context:
     def __init__(self, parsed: Parsed, options: RuleOptions) -> None:
         self.options = options
+        self.answers: dict[tuple[object, ...], object] = {}  # see `once_per_file`
         self.tree = Tree(parsed.module)
         self.names = Names(self.tree)
         self.calls = Calls(self.tree, self.names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from typing import TYPE_CHECKING
 
 import libcst as cst
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Calls that leave a loss as it is, whatever else they change.
 _KEEP_THE_LOSS = names("backward clip_grad_norm_ scale step unscale_ update zero_grad")
+_FARTHEST_GUARD = 100  # statements
 
 
 def defer(read: cst.CSTNode, context: Context) -> Fix | None:
@@ -46,7 +48,8 @@ def _move_under_guard(read: cst.Call, context: Context) -> Fix | None:
         line and isinstance(block, cst.IndentedBlock) and uses and tree.parent(read) is binding.site
     ):
         return None
-    later = block.body[block.body.index(line) + 1 :]
+    first = bisect_right(block.body, tree.order(line), key=tree.order)
+    later = block.body[first : first + _FARTHEST_GUARD]
     guard = next((each for each in later if tree.contains(each, uses[0])), None)
     if not isinstance(guard, cst.If) or not isinstance(guard.body, cst.IndentedBlock):
         return None
@@ -119,12 +122,11 @@ def _accumulating_loop(
     ]
     if not outside or tree.function_of(starts[0].site) is not tree.function_of(update):
         return None
-    for name in tree.within(starts[0].scope, cst.Name):
-        elsewhere = tree.function_of(name) is not tree.function_of(update)
-        if name is not variable and name.value == variable.value:
-            sees = starts[0] in context.names.definitions(name)
-            if tree.contains(outside[-1], name) or (elsewhere and sees):
-                return None
+    if any(name is not variable for name in context.names.spelled(variable.value, outside[-1])):
+        return None
+    function = tree.function_of(update)
+    if any(tree.function_of(read) is not function for read in context.names.reads(starts[0])):
+        return None
     return outside[-1], starts[0]
 
 

@@ -81,8 +81,12 @@ class Draws:
 
     def using(self, generator: cst.BaseExpression) -> list[Draw]:
         """The draws that can take their numbers from the generator that this expression makes."""
-        holders = {id(each) for each in self.holders(generator)}
-        return [draw for draw in self._by_call.values() if id(draw.generator) in holders]
+        found = map(self._by_generator.get, map(id, self.holders(generator)))
+        return list(filter(None, found))
+
+    @cached_property
+    def _by_generator(self) -> dict[int, Draw]:
+        return {id(draw.generator): draw for draw in self._by_call.values() if draw.generator}
 
     def holders(self, generator: cst.BaseExpression) -> list[cst.CSTNode]:
         """The expressions that can be this generator. `manual_seed` returns its own."""

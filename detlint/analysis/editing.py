@@ -1,9 +1,11 @@
 """Builds edits that touch only the characters concerned."""
 
+from functools import cached_property
+
 import libcst as cst
 
 from detlint.analysis.bare_tree import Parsed
-from detlint.analysis.bindings import Origin
+from detlint.analysis.bindings import Binding, Origin
 from detlint.analysis.layout import Layout
 from detlint.analysis.names import Names
 from detlint.analysis.positions import Span
@@ -152,16 +154,15 @@ class Editor:
 
     def is_free(self, name: str, scope: cst.CSTNode) -> bool:
         """Whether a new variable of this name would clash with nothing in `scope`."""
-        used = any(each.value == name for each in self._tree.within(scope, cst.Name))
-        return not used and not self._names.bindings.in_scope(scope, name)
+        return not (self._names.spelled(name, scope) or self._names.bindings.in_scope(scope, name))
 
     def module_name(
         self, module: str, at: cst.CSTNode, alias: str | None = None
     ) -> tuple[str, tuple[Edit, ...]] | None:
         """How to spell `module` at a node, and the import to add if it needs one."""
         bindings = self._names.bindings
-        for binding in bindings.all:
-            if binding.imported == module and bindings.owner(binding.name, at) is binding.scope:
+        for binding in self._imports.get(module, ()):
+            if bindings.owner(binding.name, at) is binding.scope:
                 same = bindings.in_scope(binding.scope, binding.name)
                 deferred = self._tree.function_of(at) is not self._tree.function_of(binding.site)
                 ready = deferred or self._tree.order(binding.site) < self._tree.order(at)
@@ -174,6 +175,13 @@ class Editor:
             return None
         statement = f"import {module} as {alias}" if alias else f"import {module}"
         return name, (self.insert_after(place, statement),)
+
+    @cached_property
+    def _imports(self) -> dict[str | None, list[Binding]]:
+        found: dict[str | None, list[Binding]] = {}
+        for binding in self._names.bindings.all:
+            found.setdefault(binding.imported, []).append(binding)
+        return found
 
     def _import_place(self, at: cst.CSTNode) -> cst.CSTNode | None:
         """The last of the imports that open the file."""

@@ -29,12 +29,16 @@ _METADATA = names("device dim dtype ndim numel shape size")
 
 
 def _explore(
-    start: cst.CSTNode, step: Callable[[cst.CSTNode], Iterable[cst.CSTNode]]
+    start: cst.CSTNode,
+    step: Callable[[cst.CSTNode], Iterable[cst.CSTNode]],
+    most: int = _MOST_NODES,
 ) -> list[cst.CSTNode]:
     found, seen = [start], {id(start)}
     for node in found:
         for following in step(node):
-            if id(following) not in seen and len(found) < _MOST_NODES:
+            if len(found) == most:
+                return found
+            if id(following) not in seen:
                 seen.add(id(following))
                 found.append(following)
     return found
@@ -75,8 +79,8 @@ class Flow:
         """The expressions that can later hold this very value, itself included."""
         return _explore(value, self.copied_to)
 
-    def influenced(self, value: cst.CSTNode) -> list[cst.CSTNode]:
-        """Every expression that can be computed from `value`, itself included."""
+    def influenced(self, value: cst.CSTNode, most: int = _MOST_NODES) -> list[cst.CSTNode]:
+        """The expressions that can be computed from `value`: itself, and then the nearest."""
         entered: set[int] = set()
 
         def step(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
@@ -89,7 +93,7 @@ class Flow:
                 if not stays or self._tree.contains(returned or node, following):
                     yield following
 
-        return _explore(value, step)
+        return _explore(value, step, most)
 
     def stored_in(self, value: cst.CSTNode) -> list[Binding]:
         """The variables and attributes to which `value` is directly assigned."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from detlint.analysis import catalogue
-from detlint.analysis.bindings import Binding, Origin
+from detlint.analysis.bindings import BY_ORDER, Binding, Origin
 from detlint.analysis.catalogue import Library
 from detlint.analysis.draws import Draw, Form
+from detlint.analysis.memo import once_per_file
 from detlint.analysis.syntax import (
     argument,
     decorator_names,
@@ -55,6 +57,7 @@ class Held:
     optional: bool  # it may be None
 
 
+@once_per_file
 def generator_in(binding: Binding, context: Context) -> Value | None:
     """The generator that a binding holds. A GAN's `generator` is called, so it is none."""
     value = context.values.bound(binding)
@@ -84,6 +87,11 @@ def generator_in(binding: Binding, context: Context) -> Value | None:
     return None
 
 
+def _library(binding: Binding, context: Context) -> Library | None:
+    value = generator_in(binding, context)
+    return catalogue.GENERATORS[value.maker or ""] if value else None
+
+
 def _keyword_of(value: cst.CSTNode, context: Context) -> str:
     arg = context.tree.parent(value)
     return last_name(arg.keyword) if isinstance(arg, cst.Arg) else ""
@@ -94,8 +102,7 @@ def generator_parameter(node: cst.CSTNode, library: Library, context: Context) -
     function = context.tree.function_of(node)
     for param in parameters(function) if function else ():
         binding = context.names.binding_at(param)
-        value = binding and generator_in(binding, context)
-        if binding and value and catalogue.GENERATORS[value.maker or ""] is library:
+        if binding and _library(binding, context) is library:
             tests = context.heat.guards.tests_before(node)
             tested = (name.value for test in tests for name in context.tree.within(test, cst.Name))
             return None if any(binding.name in each for each in tested) else binding
@@ -111,9 +118,8 @@ def given_generator(draw: Draw, context: Context) -> Binding | None:
 
 def in_scope(node: cst.CSTNode, library: Library, context: Context) -> Held | None:
     """The nearest generator of this library that is sure to exist when `node` runs."""
-    for text, binding in _visible(node, context):
-        value = generator_in(binding, context)
-        if value and catalogue.GENERATORS[value.maker or ""] is library:
+    for text, binding in _visible(node, library, context):
+        if (value := generator_in(binding, context)) and _library(binding, context) is library:
             defaults = [binding.site, binding.assigned]
             if binding.assigned:
                 defaults += context.flow.sources(binding.assigned)
@@ -122,32 +128,57 @@ def in_scope(node: cst.CSTNode, library: Library, context: Context) -> Held | No
     return None
 
 
-def _visible(node: cst.CSTNode, context: Context) -> Iterator[tuple[str, Binding]]:
+def _visible(
+    node: cst.CSTNode, library: Library, context: Context
+) -> Iterator[tuple[str, Binding]]:
     tree, bindings = context.tree, context.names.bindings
     function = tree.function_of(node)
     for scope in (bindings.scope_of(node), function, function and tree.function_of(function)):
-        yield from _bound_before(node, scope, context) if scope else ()
+        yield from _bound_before(node, scope, library, context) if scope else ()
     method = function and (function if tree.class_of(function) else tree.function_of(function))
     owner = method and tree.class_of(method)
-    if method and owner and method.name.value != "__init__" and parameters(method):
-        instance = parameters(method)[0].name.value
-        for each in context.names.ancestry(owner) if instance == "self" else ():
-            for name, assigned in context.names.instance_attributes.get(id(each), {}).items():
-                for binding in assigned:
-                    setter = tree.function_of(binding.site)
-                    if setter and setter.name.value == "__init__" and _is_sure(binding, context):
-                        yield f"{instance}.{name}", binding
-    yield from _bound_before(node, tree.module, context)
+    if method and owner and method.name.value != "__init__" and _takes_self(method):
+        yield from _set_by_constructor(owner, context)
+    yield from _bound_before(node, tree.module, library, context)
+
+
+def _takes_self(method: cst.FunctionDef) -> bool:
+    return [param.name.value for param in parameters(method)[:1]] == ["self"]
+
+
+@once_per_file
+def _set_by_constructor(owner: cst.ClassDef, context: Context) -> list[tuple[str, Binding]]:
+    return [
+        (f"self.{name}", binding)
+        for each in context.names.ancestry(owner)
+        for name, assigned in context.names.instance_attributes.get(id(each), {}).items()
+        for binding in assigned
+        if last_name(getattr(context.tree.function_of(binding.site), "name", None)) == "__init__"
+        and not any(context.tree.conditions_of(binding.site))
+        and generator_in(binding, context)
+    ]
+
+
+@once_per_file
+def _generator_names(scope: cst.CSTNode, library: Library, context: Context) -> list[str]:
+    bindings = context.names.bindings
+    return [
+        name
+        for name in bindings.names_in(scope)
+        if any(_library(each, context) is library for each in bindings.in_scope(scope, name))
+    ]
 
 
 def _bound_before(
-    node: cst.CSTNode, scope: cst.CSTNode, context: Context
+    node: cst.CSTNode, scope: cst.CSTNode, library: Library, context: Context
 ) -> Iterator[tuple[str, Binding]]:
     tree, bindings = context.tree, context.names.bindings
-    for name in bindings.names_in(scope):
+    for name in _generator_names(scope, library, context):
         if bindings.owner(name.partition(".")[0], node) is not scope:
             continue
-        for binding in reversed(bindings.in_scope(scope, name)):
+        given = bindings.in_scope(scope, name)
+        before = bisect_left(given, tree.order(node), key=BY_ORDER)
+        for binding in map(given.__getitem__, reversed(range(before))):
             block = tree.enclosing(binding.site, cst.IndentedBlock) or tree.module
             finished = tree.extent(binding.site)[1] <= tree.order(node)
             assigned = binding.origin is Origin.ASSIGNMENT and binding.value is not None
@@ -156,10 +187,6 @@ def _bound_before(
             ):
                 yield name, binding
                 break
-
-
-def _is_sure(binding: Binding, context: Context) -> bool:
-    return not any(context.tree.conditions_of(binding.site))
 
 
 def advice(draw: Draw, context: Context, otherwise: str) -> tuple[str, Fix | None]:

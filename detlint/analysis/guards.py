@@ -1,5 +1,6 @@
 """Recognises the tests that seldom pass: intervals, run-once set-up, debugging and failures."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 import libcst as cst
@@ -29,6 +30,7 @@ _COUNTER_WORDS = names("batch count epoch i idx index it iter istep iteration it
 _CACHE_WORDS = names("cache cached state")
 _ACCUMULATION_WORDS = names("acc accum accumulate accumulation")
 _COMPLAINTS = names("error exception warn warning warning_once")
+_MOST_EXITS = 100
 
 
 class Guards:
@@ -36,6 +38,7 @@ class Guards:
         self._tree = tree
         self._names = names
         self._gates: dict[int, cst.CSTNode | None] = {}
+        self._exits_by_block: dict[int, list[cst.If]] = {}
 
     def seldom_enters(self, child: cst.CSTNode, parent: cst.CSTNode) -> bool:
         """Whether control seldom passes from `parent` into its `child`."""
@@ -61,9 +64,15 @@ class Guards:
         yield from (test for test, _ in self._tree.conditions_of(node))
         for child, block in self._tree.local_lineage(node):
             if isinstance(block, cst.IndentedBlock):
-                for statement in block.body[: block.body.index(child)]:
-                    if isinstance(statement, cst.If) and leaves_block(statement.body):
-                        yield statement.test
+                exits = self._exits(block)
+                before = bisect_left(exits, self._tree.order(child), key=self._tree.order)
+                yield from (statement.test for statement in exits[: min(before, _MOST_EXITS)])
+
+    def _exits(self, block: cst.IndentedBlock) -> list[cst.If]:
+        if id(block) not in self._exits_by_block:
+            branches = (statement for statement in block.body if isinstance(statement, cst.If))
+            self._exits_by_block[id(block)] = [each for each in branches if leaves_block(each.body)]
+        return self._exits_by_block[id(block)]
 
     def is_rare(self, test: cst.BaseExpression, outcome: bool = True, depth: int = 0) -> bool:
         match test:

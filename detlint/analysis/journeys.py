@@ -22,6 +22,7 @@ _COMMUTING = names(
 _PURE = names("int len max min range", "builtins.")
 _SCALING = names("add clamp div mul sub")
 _LONGEST = 60
+_FARTHEST = 2_000  # nodes between a cast and its transfer
 
 
 @dataclass
@@ -53,12 +54,13 @@ def _is_undisturbed(route: list[cst.BaseExpression], transfer: Move, context: Co
     repeated = tree.enclosing(cast, cst.ListComp)
     start = tree.order(repeated) if repeated else tree.extent(cast)[1]
     end = tree.extent(transfer.source)[1]
-    region = tree.function_of(cast) or tree.module
-    for node in tree.within(region, cst.Call, cst.AugAssign, cst.AssignTarget, cst.Yield):
-        between = start <= tree.order(node) and tree.extent(node)[1] <= end
-        if between and node not in route and _may_write(node, context):
-            return False
-    return True
+    if end - start > _FARTHEST or tree.function_of(cast) is not tree.function_of(transfer.call):
+        return False
+    passed = tree.between(start, end, cst.Call, cst.AugAssign, cst.AssignTarget, cst.Yield)
+    return not any(
+        tree.extent(node)[1] <= end and node not in route and _may_write(node, context)
+        for node in passed
+    )
 
 
 def _may_write(node: cst.CSTNode, context: Context) -> bool:

@@ -9,6 +9,7 @@ import libcst as cst
 
 from detlint.analysis.catalogue import DATA_LOADER
 from detlint.analysis.loops import Unit
+from detlint.analysis.memo import once_per_file
 from detlint.analysis.syntax import argument, first_argument, has_unpacking, last_name
 
 if TYPE_CHECKING:
@@ -70,12 +71,18 @@ def loaders_taking(value: cst.BaseExpression, context: Context) -> list[cst.Call
 
 def epoch_loops(loader: cst.Call, context: Context) -> Iterator[cst.For | cst.While]:
     """The loops that train on all of this loader once in each round."""
-    carriers = {id(each) for each in context.flow.carriers(loader)}
-    for batches in context.tree.all(cst.For):
-        iterated = context.loops.iterated(batches.iter)
-        if any(id(each) in carriers for each in iterated) and context.loops.trains(batches):
-            for loop, _ in context.calls.loops_around(batches):
-                if context.loops.unit(loop) is Unit.EPOCH and not context.tree.contains(
-                    loop, loader
-                ):
-                    yield loop
+    iterating, tree = _loops_by_iterated(context), context.tree
+    loops = {loop for each in context.flow.carriers(loader) for loop in iterating.get(each, ())}
+    for batches in filter(context.loops.trains, sorted(loops, key=tree.order)):
+        for loop, _ in context.calls.loops_around(batches):
+            if context.loops.unit(loop) is Unit.EPOCH and not tree.contains(loop, loader):
+                yield loop
+
+
+@once_per_file
+def _loops_by_iterated(context: Context) -> dict[cst.CSTNode, list[cst.For]]:
+    found: dict[cst.CSTNode, list[cst.For]] = {}
+    for loop in context.tree.all(cst.For):
+        for each in context.loops.iterated(loop.iter):
+            found.setdefault(each, []).append(loop)
+    return found

@@ -48,6 +48,7 @@ class Loops:
         self._tree, self._names, self._calls = values.tree, values.names, values.calls
         self._units: dict[int, Unit] = {}
         self._stepping: dict[int, bool] = {}
+        self._training: dict[int, bool] = {}
 
     def unit(self, loop: Loop) -> Unit:
         if id(loop) not in self._units:
@@ -84,7 +85,9 @@ class Loops:
 
     def trains(self, root: cst.CSTNode) -> bool:
         """Whether training happens in this code, or in the file's functions that it calls."""
-        return any(map(self.is_training_call, self._calls.reachable(root)))
+        if id(root) not in self._training:
+            self._training[id(root)] = any(map(self.is_training_call, self._calls.reachable(root)))
+        return self._training[id(root)]
 
     def takes_one_step(self, function: cst.FunctionDef) -> bool:
         """Whether each call of the function trains once, outside any loop of its own."""

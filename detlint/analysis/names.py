@@ -8,7 +8,7 @@ import libcst as cst
 
 from detlint.analysis.bindings import COMPREHENSIONS, Binding, Bindings, Origin
 from detlint.analysis.catalogue import exported_by
-from detlint.analysis.reaching import Reach
+from detlint.analysis.reaching import MOST_BINDINGS, Reach
 from detlint.analysis.syntax import (
     dotted,
     is_decorated,
@@ -58,8 +58,7 @@ class Names:
         self.bindings = Bindings(tree)
         self._definitions: dict[int, list[Binding]] = {}
         self._qualified: dict[int, str | None] = {}
-        self._reads: dict[Binding, list[Reference]] = defaultdict(list)
-        self._reads_known: set[tuple[str, int]] = set()
+        self._reads_by_region: dict[tuple[str, int], dict[Binding, list[Reference]]] = {}
 
     @cached_property
     def imported_packages(self) -> frozenset[str]:
@@ -93,13 +92,12 @@ class Names:
         base, _, label = binding.name.rpartition(".")
         shared = base or type(binding.scope) is cst.ClassDef
         region = self._tree.module if shared else binding.scope
-        if (label, id(region)) not in self._reads_known:
-            self._reads_known.add((label, id(region)))
-            for reference in self._references(label, region):
+        if (label, id(region)) not in self._reads_by_region:
+            found = self._reads_by_region[label, id(region)] = defaultdict(list)
+            for reference in self._tree.slice(self._references_by_label.get(label, []), region):
                 for each in self.definitions(reference):
-                    if reference not in self._reads[each][-1:]:
-                        self._reads[each].append(reference)
-        return list(dict.fromkeys(self._reads[binding]))
+                    found[each].append(reference)
+        return self._reads_by_region[label, id(region)].get(binding, [])
 
     def binding_at(self, target: cst.CSTNode) -> Binding | None:
         return self.bindings.by_target.get(id(target))
@@ -140,7 +138,7 @@ class Names:
             for each in self.ancestry(definition)
             for binding in (
                 *self.bindings.in_scope(each, attribute),
-                *self.instance_attributes.get(id(each), {}).get(attribute, ()),
+                *self.instance_attributes.get(id(each), {}).get(attribute, [])[:MOST_BINDINGS],
             )
         ]
 
@@ -162,8 +160,25 @@ class Names:
                 found[last_name(node)].append(node)  # type: ignore[arg-type]
         return found
 
-    def _references(self, label: str, region: cst.CSTNode) -> list[Reference]:
-        return self._tree.slice(self._references_by_label.get(label, []), region)
+    def spelled(self, name: str, region: cst.CSTNode) -> list[cst.Name]:
+        """The reads and stores in `region` of any variable with this name."""
+        return self._tree.slice(self._variables.get(name, []), region)
+
+    @cached_property
+    def _variables(self) -> dict[str, list[cst.Name]]:
+        found = defaultdict(list)
+        for name in self._tree.all(cst.Name):
+            found[name.value].append(name)
+        return found
+
+    @cached_property
+    def from_outside(self) -> dict[str, list[cst.Attribute]]:
+        """By label, the attributes of anything but `self`, whose owner we cannot tell."""
+        found = defaultdict(list)
+        for attribute in self._tree.all(cst.Attribute):
+            if not self.instance_class(attribute.value):
+                found[attribute.attr.value].append(attribute)
+        return dict(found)
 
     def is_mentioned(self, label: str) -> bool:
         """Whether the file reads any name or attribute that is spelled so."""

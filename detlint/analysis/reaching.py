@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 import libcst as cst
 
-from detlint.analysis.bindings import Binding, Origin
+from detlint.analysis.bindings import BY_ORDER, Binding, Origin
 from detlint.analysis.syntax import final_statement
 from detlint.analysis.tree import Tree
 
@@ -14,7 +14,7 @@ _ALWAYS_BIND = (
     *(cst.Import, cst.ImportFrom, cst.FunctionDef, cst.ClassDef),
 )
 # Keeps a variable that is assigned under thousands of tests from costing their square.
-_MOST_BINDINGS = 32
+MOST_BINDINGS = 32
 
 
 class Reach:
@@ -37,16 +37,13 @@ class Reach:
         return bool(parameters)
 
     def _between(self, start: int, end: int) -> range:
-        def place(binding: Binding) -> int:
-            return self._tree.order(binding.site)
-
         return range(
-            bisect_left(self._bindings, start, key=place),
-            bisect_left(self._bindings, end, key=place),
+            bisect_left(self._bindings, start, key=BY_ORDER),
+            bisect_left(self._bindings, end, key=BY_ORDER),
         )
 
     def _add_all(self, start: int, end: int) -> bool:
-        chosen = self._between(start, end)[-_MOST_BINDINGS:]
+        chosen = self._between(start, end)[-MOST_BINDINGS:]
         self.found += [self._bindings[index] for index in chosen]
         return bool(chosen)
 
@@ -76,7 +73,7 @@ class Reach:
     def _through_block(self, block: cst.CSTNode, end: int) -> bool:
         start = self._tree.order(block) + 1
         while earlier := self._between(start, end):
-            if len(self.found) >= _MOST_BINDINGS:
+            if len(self.found) >= MOST_BINDINGS:
                 return True
             site = self._bindings[earlier[-1]].site
             statement = next(c for c, parent in self._tree.lineage(site) if parent is block)

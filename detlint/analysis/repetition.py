@@ -9,6 +9,7 @@ import libcst as cst
 from detlint.analysis.catalogue import DATA_LOADER, RANDOMLY_INITIALISED, Library
 from detlint.analysis.draws import Draw, Form
 from detlint.analysis.loaders import epoch_loops
+from detlint.analysis.memo import once_per_file
 from detlint.analysis.seedings import Seeding
 from detlint.analysis.syntax import argument, is_none, last_name, names, words
 from detlint.analysis.value import Kind
@@ -93,6 +94,7 @@ def restarting_method(seeding: Seeding, context: Context) -> str | None:
     return None
 
 
+@once_per_file
 def _unit_of_call(function: cst.FunctionDef, context: Context) -> str | None:
     name, owner = function.name.value, context.tree.class_of(function)
     if owner and words(owner.name.value) & {"eval", "test", "val", "validation"}:
@@ -108,6 +110,7 @@ def _unit_of_call(function: cst.FunctionDef, context: Context) -> str | None:
     return _PER_CALL.get(name)
 
 
+@once_per_file
 def _starts_afresh(loop: cst.For | cst.While, context: Context) -> bool:
     """Whether each round is an experiment of its own, which is meant to start alike."""
     for call in context.calls.reachable(loop.body):
@@ -214,11 +217,7 @@ _STATE_SETTERS = names(
 
 def _is_set_from_outside(attribute: cst.Attribute, context: Context) -> bool:
     """`info.dataset.rng = ...` or `loader.generator.manual_seed(...)`, which we cannot follow."""
-    for other in context.tree.all(cst.Attribute):
-        if other.attr.value == attribute.attr.value and not context.names.instance_class(
-            other.value
-        ):
-            parent = context.tree.parent(other)
-            if context.names.binding_at(other) or last_name(parent) in _STATE_SETTERS:
-                return True
-    return False
+    return any(
+        context.names.binding_at(other) or last_name(context.tree.parent(other)) in _STATE_SETTERS
+        for other in context.names.from_outside.get(attribute.attr.value, ())
+    )

@@ -10,6 +10,7 @@ import libcst as cst
 from detlint.analysis import loaders
 from detlint.analysis.catalogue import DATA_LOADER, DEVICE_SEEDERS, Library
 from detlint.analysis.draws import Draw, Form
+from detlint.analysis.memo import once_per_file
 from detlint.analysis.repetition import draws_from, feeds_training
 from detlint.analysis.seedings import Seeding
 from detlint.analysis.syntax import (
@@ -50,9 +51,8 @@ def repeats_in_workers(seeding: Seeding, context: Context) -> str | None:
     """Returns "worker" or "epoch's worker" if a `worker_init_fn` seeds each of those alike."""
     if not seeding.libraries or seeding.seed is None or is_none(seeding.seed):
         return None
-    for loader in context.calls.to(DATA_LOADER):
-        initialiser = loaders.worker_initialiser(loader, context)
-        if not (initialiser and context.tree.contains(initialiser, seeding.call)):
+    for loader, initialiser in _initialised_loaders(context):
+        if not context.tree.contains(initialiser, seeding.call):
             continue
         if not loaders.has_workers(loader, context) or not _workers_draw(loader, seeding, context):
             continue
@@ -64,6 +64,12 @@ def repeats_in_workers(seeding: Seeding, context: Context) -> str | None:
         if inputs == own and restarted and any(loaders.epoch_loops(loader, context)):
             return "epoch's worker"
     return None
+
+
+@once_per_file
+def _initialised_loaders(context: Context) -> list[tuple[cst.Call, cst.CSTNode]]:
+    made = context.calls.to(DATA_LOADER)
+    return [(each, hook) for each in made if (hook := loaders.worker_initialiser(each, context))]
 
 
 def _workers_draw(loader: cst.Call, seeding: Seeding, context: Context) -> bool:
@@ -125,7 +131,7 @@ def _is_per_sample_noise(draw: cst.Call, context: Context) -> bool:
     """A permutation or a batch that each rank then slices is meant to be the same on all."""
     if last_name(draw.func) in ("permutation", "randperm", "shuffle"):
         return False
-    for value in context.flow.influenced(draw)[:24]:
+    for value in context.flow.influenced(draw, most=24):
         if isinstance(value, cst.Subscript):
             labels = map(last_name, context.tree.within(value, cst.Name, cst.Attribute))
             if any("rank" in words(label) for label in labels):

@@ -107,7 +107,10 @@ class Tree:
 
     def within(self, root: cst.CSTNode, *types: type[Node]) -> list[Node]:
         """The nodes of exactly these types at or below `root`, in order."""
-        start, end = self.extent(root)
+        return self.between(*self.extent(root), *types)
+
+    def between(self, start: int, end: int, *types: type[Node]) -> list[Node]:
+        """The nodes of exactly these types that begin in a range of `order`."""
         found: list[int] = []
         for node_type in types:
             indices = self._by_type.get(node_type, ())

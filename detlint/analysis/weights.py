@@ -74,7 +74,7 @@ def _in_initialiser(call: cst.Call, context: Context) -> bool:
 
 def _becomes_parameter(call: cst.Call, context: Context) -> bool:
     statement = context.tree.enclosing(call, cst.SimpleStatementLine)
-    for value in context.flow.influenced(call)[:24]:
+    for value in context.flow.influenced(call, most=24):
         if context.tree.function_of(value) is not context.tree.function_of(call):
             continue
         if context.names.callee(value) in ("torch.nn.Parameter", "torch.nn.Buffer"):

@@ -73,7 +73,7 @@ def _holds_pixels(cast: Cast, context: Context) -> bool:
     dtypes = {context.values.of(each).dtype for each in forms} - {None}
     if dtypes - {"uint8"} or any(isinstance(each, cst.BinaryOperation) for each in forms):
         return False
-    later = context.flow.influenced(cast.call)[:_NEARBY]
+    later = context.flow.influenced(cast.call, most=_NEARBY)
     return bool(dtypes) or any(_scales_pixels(each, context) for each in later)
 
 

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.memo import once_per_file
 from detlint.analysis.memory import is_read_unfilled
 from detlint.analysis.syntax import argument, last_name, literal, method_name, names, positional
 from detlint.analysis.value import Kind
@@ -121,19 +122,25 @@ def _may_be_filled_elsewhere(allocation: cst.Call, context: Context) -> bool:
     owner = tree.class_of(function) if function else None
     if owner is None or not (attributes or is_parameter):
         return False
-    labels = {name.rpartition(".")[2] for name in attributes}
-    namesakes = (each for each in tree.all(cst.Attribute) if each.attr.value in labels)
-    if any(not context.names.instance_class(each.value) for each in namesakes):
+    if any(name.rpartition(".")[2] in context.names.from_outside for name in attributes):
         return True
-    fills = [call for call in tree.all(cst.Call) if last_name(call.func).endswith("_")]
-    if any(_fills_each_parameter(call, context) for call in fills):
+    if _fills_each_parameter(context):
         return True
     if context.timeline.runs(allocation):
-        return any(method_name(each.call) == "load_state_dict" for each in context.timeline.events)
-    return not any(tree.contains(owner, call) and context.draws.at(call) for call in fills)
+        return any(map(context.timeline.runs, context.calls.of_method("load_state_dict")))
+    return not context.draws.among(_fills(owner, context))
 
 
-def _fills_each_parameter(fill: cst.Call, context: Context) -> bool:
-    loops = (loop for loop in context.tree.loops_around(fill) if isinstance(loop, cst.For))
-    over_all = any(method_name(loop.iter).endswith("parameters") for loop in loops)
-    return over_all and last_name(fill.func) not in ("add_", "mul_", "sub_", "zero_")
+def _fills(region: cst.CSTNode, context: Context) -> list[cst.Call]:
+    calls = context.tree.within(region, cst.Call)
+    return [call for call in calls if last_name(call.func).endswith("_")]
+
+
+@once_per_file
+def _fills_each_parameter(context: Context) -> bool:
+    return any(
+        last_name(fill.func) not in ("add_", "mul_", "sub_", "zero_")
+        for loop in context.tree.all(cst.For)
+        if method_name(loop.iter).endswith("parameters")
+        for fill in _fills(loop.body, context)
+    )

@@ -212,7 +212,7 @@ def _is_consumed(draw: Draw, context: Context) -> bool:
         return True
     optional = draw.generator and len(context.flow.sources(draw.generator)) > 1
     returned = any(
-        tree.enclosing(each, cst.Return) for each in context.flow.influenced(draw.call)[:4]
+        tree.enclosing(each, cst.Return) for each in context.flow.influenced(draw.call, most=4)
     )
     return bool(optional or returned) or repetition.feeds_training(draw, context)
 

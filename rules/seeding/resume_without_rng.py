@@ -96,7 +96,7 @@ class ResumeWithoutRng(Rule):
 
 def _resumes(load: cst.Call, context: Context) -> bool:
     """Whether what is loaded goes into an optimiser, or says where the training loop starts."""
-    for use in context.flow.influenced(load)[:_NEARBY]:
+    for use in context.flow.influenced(load, most=_NEARBY):
         if isinstance(use, cst.Call) and method_name(use) == "load_state_dict":
             if words(last_name(receiver(use))) & _OPTIMISER_WORDS:
                 return True

@@ -4,6 +4,7 @@ import libcst as cst
 
 from detlint.analysis.catalogue import DEVICE_SEEDERS, GLOBAL_SEEDERS, Library
 from detlint.analysis.context import Context
+from detlint.analysis.memo import once_per_file
 from detlint.analysis.seedings import Seeding
 from detlint.analysis.timeline import Use
 from detlint.rule import Finding, Fix, Rule
@@ -166,11 +167,21 @@ def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
         return True
     if context.calls.to(*DEVICE_SEEDERS) and context.values.of(use.draw.call).on_device:
         return True
-    unseen = (call for call in context.tree.all(cst.Call) if context.seedings.may_seed(call))
     working = (
-        each.call for each in context.seedings.of(library) if not _futility(each, use, context)
+        each for each in _seedings_run(library, context) if not _futility(each, use, context)
     )
-    return any(_may_run(call, context) for call in (*working, *unseen))
+    return any(working) or _may_seed_unseen(context)
+
+
+@once_per_file
+def _seedings_run(library: Library, context: Context) -> list[Seeding]:
+    return [each for each in context.seedings.of(library) if _may_run(each.call, context)]
+
+
+@once_per_file
+def _may_seed_unseen(context: Context) -> bool:
+    unseen = filter(context.seedings.may_seed, context.tree.all(cst.Call))
+    return any(_may_run(call, context) for call in unseen)
 
 
 def _may_run(call: cst.Call, context: Context) -> bool:
