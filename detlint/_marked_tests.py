@@ -10,6 +10,7 @@ from _pytest.runner import call_and_report, runtestprotocol  # as every plugin t
 from detlint._trials import Trials
 from detlint.errors import DetlintError
 from detlint.runtime.compare.settings import Settings, checked_settings
+from detlint.runtime.launch.in_process import Block
 
 _KEYWORDS = ("compare", "rtol", "atol", "threshold")
 
@@ -18,21 +19,27 @@ def run_twice(item: pytest.Item, nextitem: pytest.Item | None, marker: pytest.Ma
     """One result is reported: the first run's if it did not pass, else the second's."""
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     with Trials() as trials:
-        recording = _Recording(trials, marker)
+        recording = _Recording(item, trials, marker)
         item.config.pluginmanager.register(recording)
         try:
-            if _first_run(item, nextitem, recording):
+            again = _first_run(item, nextitem, recording)
+            if again and recording.saw_wider_fixture:
+                trials.discard_latest()
+                recording.passed = 0
+                again = _first_run(item, nextitem, recording)
+            if again:
                 runtestprotocol(item, nextitem=nextitem)
         finally:
             item.config.pluginmanager.unregister(recording)
-            recording.end()
+            recording.remove_hooks()
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
 
 def _first_run(item: Any, nextitem: pytest.Item | None, recording: "_Recording") -> bool:
-    """Return whether there is to be a second."""
+    """Return whether there is to be another."""
     properties = list(item.user_properties)
-    _fresh_fixtures(item)
+    if hasattr(item, "_request") and not item._request:
+        item._initrequest()
     reports = [call_and_report(item, "setup", log=False)]
     if reports[0].passed:
         reports.append(call_and_report(item, "call", log=False))
@@ -54,29 +61,28 @@ def _first_run(item: Any, nextitem: pytest.Item | None, recording: "_Recording")
     return again
 
 
-def _fresh_fixtures(item: Any) -> None:
-    if hasattr(item, "_request") and not item._request:
-        item._initrequest()
-
-
 class _Recording:
     """A plugin for the length of one test. Wider fixtures are made once, and are not recorded."""
 
-    def __init__(self, trials: Trials, marker: pytest.Mark) -> None:
+    def __init__(self, item: pytest.Item, trials: Trials, marker: pytest.Mark) -> None:
         self.passed = 0
+        self.saw_wider_fixture = False  # through getfixturevalue(), so in the first run alone
+        self._item = item
         self._trials = trials
         self._marker = marker
-        self._block: contextlib.ExitStack | None = None
+        self._block: Block | None = None
+        self._hooks = contextlib.ExitStack()
 
-    def _begin(self) -> None:
+    def _begin(self) -> Block:
         if self._block is None:
-            self._block = contextlib.ExitStack()
-            self._block.enter_context(self._trials.record())
+            self._block = self._hooks.enter_context(self._trials.record())
+            # After the fixtures' teardown: one that patched over a hook puts that hook back.
+            self._item.addfinalizer(self.remove_hooks)
+        return self._block
 
-    def end(self) -> None:
-        if self._block is not None:
-            block, self._block = self._block, None
-            block.close()
+    def remove_hooks(self) -> None:
+        self._block = None
+        self._hooks.close()
 
     def _settings(self) -> Settings:
         if self._marker.args or not self._marker.kwargs.keys() <= set(_KEYWORDS):
@@ -87,11 +93,13 @@ class _Recording:
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> None:
         if request.scope == "function":
             self._begin()
+        elif self._block is not None:
+            self.saw_wider_fixture = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
-        if call.excinfo:  # a fixture failed, or skipped the test
-            self.end()
+        if call.excinfo and self._block is not None:  # a fixture failed, or skipped the test
+            self._block.finish()
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -100,11 +108,11 @@ class _Recording:
             settings = self._settings()
         except DetlintError as error:
             raise pytest.fail.Exception(f"@pytest.mark.reproducible: {error}", False) from None
-        self._begin()
+        block = self._begin()
         try:
             yield
         finally:
-            self.end()
+            block.finish()
         self.passed += not getattr(item, "_excinfo", None)  # where unittest's failures are kept
         if self.passed == 2 and (report := self._trials.compare(settings)).verdict != "identical":
             pytest.fail(str(self._trials.failure(report)), pytrace=False)

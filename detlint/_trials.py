@@ -8,7 +8,7 @@ from pathlib import Path
 from detlint._comparing import Report
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.verdict import compare_runs
-from detlint.runtime.launch.in_process import trace
+from detlint.runtime.launch.in_process import Block, recorded_block
 from detlint.runtime.store.reader import read_trace
 from detlint.runtime.store.trace import Trace
 
@@ -26,9 +26,13 @@ class Trials:
         if not self.kept:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def record(self) -> AbstractContextManager[Path]:
+    def record(self) -> AbstractContextManager[Block]:
         self._runs.append(self._folder / f"run{len(self._runs) + 1}")
-        return trace(self._runs[-1])
+        return recorded_block(self._runs[-1])
+
+    def discard_latest(self) -> None:
+        """The next recording takes its place."""
+        self._runs.pop()
 
     def traces(self) -> list[Trace]:
         return [read_trace(run) for run in self._runs]

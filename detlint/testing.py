@@ -3,14 +3,17 @@
 No generator is seeded or restored for you: a function that needs a seed must set it.
 """
 
+import inspect
+import warnings
 from collections.abc import Callable
 
+from detlint._comparing import Report
 from detlint._trials import Trials
 from detlint.output.runtime_summary import global_draw_lines
 from detlint.output.terminal import Painter
 from detlint.runtime.compare.settings import Scope, Settings, checked_settings
 from detlint.runtime.compare.summary import summarise
-from detlint.runtime.record.dumps import dump_returned
+from detlint.runtime.record.dumps import RETURNED, dump_returned
 
 __all__ = ["assert_different_draws", "assert_isolated", "assert_reproducible", "assert_same_draws"]
 
@@ -29,11 +32,13 @@ def assert_reproducible(
     with Trials() as trials:
         for _ in range(2):
             with trials.record():
-                returned = fn()  # held, so that a model's weights are recorded as the block ends
-                dump_returned(returned)
-            del returned
+                unsaved = dump_returned(_call(fn))
         if (report := trials.compare(settings)).verdict != "identical":
             raise trials.failure(report)
+        if lone := _returned_only_once(report):
+            raise trials.failure(f"Only one of the calls returns `{lone}`.{_runs(trials)}")
+    if unsaved and compare != "draws":
+        warnings.warn(f"detlint cannot compare {', '.join(unsaved)}", stacklevel=2)
 
 
 def assert_same_draws(f: Callable[[], object], g: Callable[[], object]) -> None:
@@ -52,9 +57,9 @@ def assert_different_draws(f: Callable[[], object], g: Callable[[], object]) -> 
         _record_each(trials, f, g)
         for which, trace in zip(("first", "second"), trials.traces(), strict=True):
             if not trace.draw_count:
-                raise trials.failure(f"The {which} function makes no draw.\nRun: {trace.path}")
+                raise trials.failure(f"The {which} function makes no draw.{_runs(trials)}")
         if (report := trials.compare(Settings("draws"))).verdict != "diverged":
-            raise trials.failure(f"The draws were expected to differ. {report}")
+            raise trials.failure(f"The draws were expected to differ.\n{report}")
 
 
 def assert_isolated(fn: Callable[[], object]) -> None:
@@ -71,4 +76,26 @@ def _record_each(trials: Trials, *functions: Callable[[], object]) -> None:
     __tracebackhide__ = True
     for function in functions:
         with trials.record():
-            function()
+            _call(function)
+
+
+def _call(function: Callable[[], object]) -> object:
+    __tracebackhide__ = True
+    result = function()
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+        kind, runner = (
+            type(result).__name__,
+            "asyncio.run" if inspect.iscoroutine(result) else "list",
+        )
+        raise TypeError(f"the function returns a {kind} that has not run; pass it to {runner}()")
+    return result
+
+
+def _returned_only_once(report: Report) -> str | None:
+    lone = (row.name for row in report.tensors if not all(row.dumps))
+    return next((name for name in lone if name.partition(".")[0] == RETURNED), None)
+
+
+def _runs(trials: Trials) -> str:
+    return "".join(f"\nRun {n}: {trace.path}" for n, trace in enumerate(trials.traces(), 1))

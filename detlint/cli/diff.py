@@ -31,5 +31,6 @@ def diff(
 
     selection = (filter, start_step, end_step)
     settings = checked_settings(compare.value, step_offset, *selection, rtol, atol, threshold)
+    shared.check_page_is_writable(html)
     report, traces = compare_stored(first, second, settings)
     shared.print_verdict(report, output_format, html, lambda: traces)

@@ -127,10 +127,20 @@ def program_words(program: list[str] | None, as_module: bool) -> list[str]:
     return ["-m"] * as_module + (program or [])
 
 
-def check_page_folder(html: Path | None) -> None:
-    """Before a job of hours has run, not after."""
-    if html and not html.parent.is_dir():
-        raise DetlintError(f"--html {html}: there is no folder {html.parent}")
+def check_page_is_writable(html: Path | None, made_later: Path | None = None) -> None:
+    """Before a job of hours has run, not after. An older page is left as it is."""
+    if html is None or (made_later and html.parent == made_later and not made_later.exists()):
+        return
+    try:
+        if not html.exists():
+            html.touch()
+            html.resolve().unlink()
+        elif html.is_file():  # not a pipe, whose reader would take the closing for the end
+            html.open("ab").close()
+    except FileNotFoundError:
+        raise DetlintError(f"--html {html}: there is no folder {html.parent}") from None
+    except OSError as error:
+        raise DetlintError(f"--html {html}: cannot write here: {error.strerror}") from None
 
 
 def print_verdict(

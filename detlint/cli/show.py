@@ -25,6 +25,7 @@ def show(
     from detlint.runtime.compare import summary
     from detlint.runtime.store.reader import read_trace
 
+    shared.check_page_is_writable(html)
     found = summary.summarise(read_trace(trace))
     listed = summary.events(found.trace) if events else iter(())
     if output_format is shared.Format.json:

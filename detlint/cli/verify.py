@@ -69,7 +69,7 @@ def verify(
     samples = -1 if values else SAMPLES_PER_SITE
     selection = (filter, start_step, end_step)
     settings = checked_settings(compare.value, step_offset, *selection, rtol, atol, threshold)
-    shared.check_page_folder(html)
+    shared.check_page_is_writable(html, made_later=output)
     plan = verification.Plan(
         command=command_for(shared.program_words(program, as_module)),
         against=None if against is None else command_for(_split(against)),

@@ -50,6 +50,7 @@ def compare_folders(paths: Sequence[Path], runs: Sequence[Stored], settings: Set
         divergence=divergence,
         compared={"dumps": compared} if compared else {},
         unobserved=tuple(unobserved),
+        notes=tuple(dump_verdict.selection_notes(settings)),
         tensors=tuple(rows),
         step_offset=settings.step_offset,
     )

@@ -23,7 +23,7 @@ class Placed:
     process: str
     group: Hashable  # with the name, what a partner must share
     content: int | None = None  # its hash, if scheduling decides the order within the group
-    evaluating: bool = False
+    phase: int = 0  # its NO_GRAD and BACKWARD flags
 
 
 _Pair = tuple[Placed | None, Placed | None]
@@ -60,7 +60,7 @@ def _place(process: Process, lanes: Lanes, owner: int | None) -> Iterator[tuple[
             process=process.name,
             group=(who, group) if in_order else None,
             content=None if in_order else event["value"],
-            evaluating=event.has(Flag.NO_GRAD),
+            phase=event["flags"] & (Flag.NO_GRAD | Flag.BACKWARD),
         )
         yield event["time"], placed
 
@@ -91,13 +91,19 @@ def compare_dumps(
 def _pair_up(a: list[Placed], b: list[Placed], settings: Settings) -> list[_Pair]:
     if (a or b)[0].content is not None:
         return _equal_ones_first(a, b)
-    if settings.scope == "results" and len(a) != len(b):
-        # A variant's extra evaluation calls the same modules, and must not stand for training.
-        if {x.evaluating for x in a} & {y.evaluating for y in b}:
-            training = zip_longest(*([p for p in side if not p.evaluating] for side in (a, b)))
-            evaluation = zip_longest(*([p for p in side if p.evaluating] for side in (a, b)))
-            return [(x, y) for x, y in (*training, *evaluation)]
-    return list(zip_longest(a, b))
+    # A checkpoint's recomputation, or a variant's extra evaluation, passes the same lines again,
+    # and must not stand for the other run's next forward pass.
+    telling = Flag.BACKWARD | (Flag.NO_GRAD if settings.scope == "results" else 0)
+    phases = [{placed.phase & telling for placed in side} for side in (a, b)]
+    if len(a) == len(b) or not phases[0] & phases[1]:
+        return list(zip_longest(a, b))
+    return [
+        (x, y)
+        for phase in sorted(phases[0] | phases[1])
+        for x, y in zip_longest(
+            *([p for p in side if p.phase & telling == phase] for side in (a, b))
+        )
+    ]
 
 
 def _equal_ones_first(a: list[Placed], b: list[Placed]) -> list[_Pair]:

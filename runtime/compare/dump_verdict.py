@@ -20,6 +20,10 @@ def wanted(settings: Settings) -> str:
     return "dump of those names and steps" if settings.selection.narrows else "dump"
 
 
+def selection_notes(settings: Settings) -> list[str]:
+    return [f"Only dumps {settings.selection} were compared."] if settings.selection.narrows else []
+
+
 def describe(row: TensorRow) -> str:
     if TEXT in row.dtypes:
         return f"`{row.name}` holds other text in each run."
@@ -39,7 +43,8 @@ def with_details(found: Divergence, rows: Sequence[TensorRow], settings: Setting
     if found.settled:
         return found
     if row := next((row for row in rows if row.differs and _shows_at(found, row)), None):
-        found = replace(found, message=f"{describe(row)} No draw explains it.")
+        action = "dump what it is computed from, or let `detlint verify` hash every operator"
+        found = replace(found, message=f"{describe(row)} No draw explains it.", help=action)
     if settings.tolerance is None:
         return found
     action = "dump tensors before this line, or whole modules with --dump, to see where it grows"

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, get_args
 
 from detlint.errors import DetlintError
@@ -35,6 +36,12 @@ class Selection:
     @property
     def narrows(self) -> bool:
         return self != Selection()
+
+    def __str__(self) -> str:
+        parts = [f"whose names match `{self.names.pattern}`"] if self.names else []
+        parts += [f"from step {self.start_step}"] if self.start_step else []
+        parts += [] if self.end_step is None else [f"through step {self.end_step}"]
+        return " ".join(parts)
 
     def includes(self, name: str, step: int) -> bool:
         too_late = self.end_step is not None and step > self.end_step
@@ -70,7 +77,7 @@ def checked_settings(
         raise DetlintError(f"the end step, {end_step}, is before the start step, {start_step}")
     try:
         names = None if filter is None else re.compile(filter)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise DetlintError(f"filter `{filter}`: not a regular expression: {error}") from None
     selection, tolerance = Selection(names, start_step, end_step), _tolerance(rtol, atol, threshold)
     if compare == "draws" and (selection.narrows or tolerance):
@@ -82,8 +89,8 @@ def _tolerance(rtol: float | None, atol: float | None, threshold: float | None) 
     named = {"rtol": rtol, "atol": atol, "threshold": threshold}
     given = {name: bound for name, bound in named.items() if bound is not None}
     for name, bound in given.items():
-        if not 0 <= bound < math.inf:
-            raise DetlintError(f"{name} {bound}: a tolerance is a finite number, zero or more")
+        if not isinstance(bound, Real) or not 0 <= bound < math.inf:
+            raise DetlintError(f"{name} {bound!r}: a tolerance is a finite number, zero or more")
     if threshold is not None and len(given) > 1:
         raise DetlintError("give either a threshold, or rtol and atol, not both")
     return Tolerance(**given) if given else None

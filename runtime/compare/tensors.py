@@ -42,13 +42,16 @@ def measure(row: TensorRow, settings: Settings) -> TensorRow:
         shapes=(a.shape if a else None, b.shape if b else None),
         dtypes=(a.dtype if a else None, b.dtype if b else None),
     )
-    if a and b and (shape := _common_shape(a.shape, b.shape)) is not None:
+    is_text = TEXT in row.dtypes
+    if a and b and is_text and a.shape == b.shape and a.dtype == b.dtype and _same_bytes(a, b):
+        return _identical(row)
+    if a and b and not is_text and (shape := _common_shape(a.shape, b.shape)) is not None:
         return _compare(row, a, b, shape, settings.tolerance)
     for values in filter(None, opened):
         for _ in values.pieces():
             pass
     if a and b:
-        return replace(row, status="shape-mismatch")
+        return replace(row, status="different" if is_text else "shape-mismatch")
     return replace(row, note=row.note or f"only run {settings.numbers[a is None]} has it")
 
 
@@ -61,14 +64,22 @@ def _piece_pairs(a: Values, b: Values) -> Iterator[tuple[Array, Array]]:
     return zip(a.pieces(), b.pieces(), strict=True)  # strict also drives both to their last check
 
 
+def _same_bytes(a: Values, b: Values) -> bool:
+    return all(x.tobytes() == y.tobytes() for x, y in _piece_pairs(a, b))
+
+
+def _identical(row: TensorRow) -> TensorRow:
+    return replace(row, status="identical", rel_diff=0.0, max_abs_diff=0.0, mean_abs_diff=0.0)
+
+
 def _compare(
     row: TensorRow, a: Values, b: Values, shape: Shape, tolerance: Tolerance | None
 ) -> TensorRow:
-    if a.dtype == b.dtype and all(x.tobytes() == y.tobytes() for x, y in _piece_pairs(a, b)):
-        return replace(row, status="identical", rel_diff=0.0, max_abs_diff=0.0, mean_abs_diff=0.0)
+    if a.dtype == b.dtype and _same_bytes(a, b):
+        return _identical(row)
     mixed = a.dtype != b.dtype and {a.dtype, b.dtype} <= set(_SMALLEST_FIRST)
     smaller = min(a.dtype, b.dtype, key=_SMALLEST_FIRST.index) if mixed else None
-    full, rounded = Distance(None if TEXT in (a.dtype, b.dtype) else tolerance), Distance()
+    full, rounded = Distance(tolerance), Distance()
     for x, y in _piece_pairs(a, b):
         full.add(x, y)
         if smaller:

@@ -204,7 +204,7 @@ def _outcome(findings: list[Findings], compared: dict[str, int]) -> str:
 def _notes(findings: list[Findings], traces: Sequence[Trace], settings: Settings) -> list[str]:
     if settings.scope == "draws":
         return []
-    notes = []
+    notes = dump_verdict.selection_notes(settings)
     if unpaired := sum(finding.unpaired for finding in findings):
         notes.append(f"Results that only one run has were not compared: {unpaired:,}.")
     if unhashed := sorted({str(name) for trace in traces for name in trace.facts("unhashed")}):

@@ -10,7 +10,7 @@ from pathlib import Path
 from detlint.errors import DetlintError
 from detlint.runtime.launch import program
 from detlint.runtime.record import options as recording
-from detlint.runtime.record import patching, session
+from detlint.runtime.record import patching, session, stragglers
 from detlint.runtime.record.options import Options
 from detlint.runtime.record.recorder import RECORDER, warn
 from detlint.runtime.store import folder
@@ -27,34 +27,77 @@ def trace(
     The trace replaces any other in the folder `path`, or goes beneath `.detlint/`; the block is
     given that folder. `dump` names modules whose outputs and gradients to save, as `--dump` does.
     """
+    __tracebackhide__ = True
     patterns = (dump,) if isinstance(dump, str) else tuple(dump)
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise TypeError("dump= takes patterns such as 'blocks.*', not the modules themselves")
+    with recorded_block(None if path is None else Path(path), patterns) as block:
+        yield block.path
+
+
+class Block:
+    def __init__(self, path: Path, launch: Path, variables: dict[str, str]) -> None:
+        self.path = path
+        self._launch: Path | None = launch
+        self._pid = os.getpid()
+        self._variables = variables
+        self._before = {name: os.environ.get(name) for name in variables}
+        os.environ.update(variables)
+
+    def finish(self, status: int = 0) -> None:
+        """Complete the trace, if that has not been done. The hooks stay until the block ends."""
+        self._restore_variables()
+        launch, self._launch = self._launch, None
+        if launch is None:
+            return
+        session.close()
+        stragglers.wait_for_their_records()
+        if os.getpid() != self._pid:  # a forked child may leave the block too
+            return
+        try:
+            folder.seal(launch, status)
+        except (OSError, ValueError) as error:
+            warn(f"{self.path}: the trace could not be finished: {error}")
+
+    def _restore_variables(self) -> None:
+        for name, old in self._before.items():
+            if os.environ.get(name) != self._variables[name]:
+                continue  # the block set it to something else
+            if old is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = old
+
+
+@contextlib.contextmanager
+def recorded_block(path: Path | None, patterns: tuple[str, ...] = ()) -> Iterator[Block]:
+    __tracebackhide__ = True
     if _open:
         raise DetlintError(f"traces cannot be nested: {_open[0]} is still being recorded")
-    place = folder.new_default_folder("trace") if path is None else Path(path)
+    path = path or folder.new_default_folder("trace")
     _take_over_from_the_command()
-    root, pid = os.getcwd(), os.getpid()
+    root = os.getcwd()
     details = {"command": sys.orig_argv, "root": root, "commit": _commit(root)}
     joins = session.rank_in_group() is not None or program.is_one_of_several_nodes([])
-    launch = folder.begin_launch(place, details, joins=joins)
+    launch = folder.begin_launch(path, details, joins=joins)
     samples = recording.SAMPLES_PER_SITE
     options = Options(folder=str(launch), root=root, samples=samples, dump=patterns)
-    status = 1
-    _open.append(place)
-    try:
-        with program.tracing_variables(options) as variables, _inherited(variables), _fork_server():
-            try:
-                session.start(options)
-                yield place
-                status = 0
-            except SystemExit as ending:
-                status = int(ending.code not in (0, None))
-                raise
-            finally:
-                session.stop()
-    finally:
-        _open.clear()
-        if os.getpid() == pid:  # a forked child may leave the block too
-            _seal(launch, status)
+    with contextlib.ExitStack() as undoing:
+        _open.append(path)
+        undoing.callback(_open.clear)
+        undoing.callback(session.stop)
+        undoing.enter_context(_fork_server())
+        block = Block(path, launch, undoing.enter_context(program.tracing_variables(options)))
+        status = 1
+        try:
+            session.start(options)
+            yield block
+            status = 0
+        except SystemExit as ending:
+            status = int(ending.code not in (0, None))
+            raise
+        finally:
+            block.finish(status)
 
 
 @functools.cache
@@ -68,29 +111,6 @@ def _take_over_from_the_command() -> None:
     reason = "the program began a detlint.trace() block, which ended this recording"
     patching.guarded(RECORDER.say_once, "unobserved", reason)
     session.stop()
-
-
-def _seal(launch: Path, status: int) -> None:
-    try:
-        folder.seal(launch, status)
-    except (OSError, ValueError) as error:
-        warn(f"{launch.parent}: the trace could not be finished: {error}")
-
-
-@contextlib.contextmanager
-def _inherited(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, old in before.items():
-            if os.environ.get(name) != variables[name]:
-                continue  # the block set it to something else
-            if old is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = old
 
 
 @contextlib.contextmanager

@@ -9,13 +9,15 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import patching, tensors, values
+from detlint.runtime.record import modules, patching, tensors, values
 from detlint.runtime.record.hashing import hash_bytes, memory
 from detlint.runtime.record.log import SizeLimitReached
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store import dump_layout
 from detlint.runtime.store.dump_layout import DTYPES, TEXT
 from detlint.runtime.store.layout import DUMPS_FOLDER, UNKNOWN, Form, Kind
+
+RETURNED = "returned"
 
 _DEEPEST = 8
 _NEVER_READ = ("lazy", "meta", "xla")
@@ -28,7 +30,8 @@ Contents = tuple[Form, Any, Any]  # a description, the bytes or None, and what k
 def dump(name: str, value: Any) -> None:
     """Save `value` in the current trace under `name`. Outside a trace it does nothing.
 
-    `value` is a tensor, array, number or string, or a list, tuple, mapping or dataclass of them.
+    `value` is a tensor, array, number, string or module, or a list, tuple, mapping or dataclass
+    of them.
     """
     if not isinstance(name, str):
         raise TypeError(f"dump() takes a name and then a value, not a {type(name).__name__} first")
@@ -55,29 +58,41 @@ def _save_parts(name: str, value: Any) -> None:
             save(path, part, at)
 
 
-def _save_returned(value: Any) -> None:
-    """Nobody asked for these by name, so what cannot be saved is only mentioned."""
+_save_named = patching.callback(_save_parts)
+
+
+def dump_returned(value: Any) -> list[str]:
+    """Save what a function returned, and describe the parts that cannot be saved."""
+    unsaved: list[str] = []
+    patching.guarded(_save_returned, value, unsaved)
+    return unsaved
+
+
+def _save_returned(value: Any, unsaved: list[str]) -> None:
     at = RECORDER.here()
-    for path, part in _parts("returned", value):
+    for path, part in _parts(RETURNED, value):
         if tensors.is_tensor(part) or _host_contents(part)[1] is not None:
             save(path, part, at)
         elif part is not None:
-            RECORDER.say_once("unhashed", type(part).__name__)
-
-
-_save_named = patching.callback(_save_parts)
-dump_returned = patching.callback(_save_returned)
+            unsaved.append(f"{path} ({type(part).__name__})")
 
 
 def _parts(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """What `value` is made of, down to tensors. A flat list is one part."""
-    members = [] if depth == _DEEPEST or _packed(value) else list(values.members(value))
+    members = [] if depth == _DEEPEST or _packed(value) else _members(value)
     if not members:
         yield name, value
     for key, member in members:
         if member is not None:
             label = key if type(key) in (str, int) else "?"
             yield from _parts(f"{name}.{label}", member, depth + 1)
+
+
+def _members(value: Any) -> list[tuple[Any, Any]]:
+    if tensors.torch is not None and issubclass(type(value), tensors.torch.nn.Module):
+        named = modules.named_weights([value])
+        return [(name, modules.weight(module, attribute)) for name, module, attribute in named]
+    return list(values.members(value))
 
 
 def save(name: str, value: Any, at: tuple[int, int]) -> None:
@@ -99,7 +114,7 @@ def _tensor_contents(tensor: Any) -> Contents:
         device = tensor.device.type
         try:
             host = _dense_on_host(tensor)
-        except RuntimeError:  # vmap's wrappers, and nested tensors, have no such form
+        except (RuntimeError, ValueError):  # vmap's wrappers and lazy parameters have no such form
             host = None
         if host is None:
             return Form("", device=f"{type(tensor).__name__} on {device}"), None, None
@@ -139,7 +154,11 @@ def _host_contents(value: Any) -> Contents:
 
 
 def _packed(value: Any) -> Contents | None:
-    """A Python number or string, or a flat list of either."""
+    """Bytes, a Python number or string, or a flat list of either."""
+    if type(value) in (bytes, bytearray):
+        return Form("", (len(value),), "uint8", "cpu"), value, None
+    if type(value) is dict and not value:
+        value = []
     is_list = type(value) in (list, tuple)
     items = value if is_list else [value]
     kinds = set(map(type, items))

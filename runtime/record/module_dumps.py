@@ -9,7 +9,7 @@ import weakref
 from fnmatch import fnmatchcase
 from typing import Any
 
-from detlint.runtime.record import dumps, modules, patching, tensors, values
+from detlint.runtime.record import dumps, frames, modules, patching, tensors, values
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Flag
@@ -64,7 +64,8 @@ def _finish(call: Call) -> None:
 
 def _leave(call: Call, args: Arguments, result: Any) -> None:
     module, name, _ = call
-    at = RECORDER.here(name)
+    # The library's line would only ever be the one that calls modules.
+    at = RECORDER.site(frames.locate(frames.caller())[0], None, name), RECORDER.here()[1]
     at_gradient = at[0], at[1] & ~Flag.NO_GRAD | Flag.BACKWARD
     for path, output in values.named_tensors(result, f"{name}.output"):
         if not at[1] & Flag.BACKWARD:  # where checkpointing only computes it again

@@ -16,6 +16,7 @@ from detlint.runtime.record import (
     modules,
     patching,
     results,
+    stragglers,
     tensors,
 )
 from detlint.runtime.record.hooks import (
@@ -44,9 +45,16 @@ def start(options: Options, *, at_boot: bool = False) -> None:
     patching.guarded(_install, at_boot)
 
 
+def close() -> None:
+    """End the recording. The hooks then only pass calls on."""
+    patching.guarded(_record_ending)
+    RECORDER.on = False
+
+
 def stop() -> None:
     """End the recording, and leave the process as `start` found it."""
-    _close()
+    close()
+    stragglers.hold_kernels()
     patching.undo_all()
     generators.forget()
     Steps.__init__(STEPS)
@@ -104,7 +112,7 @@ def _find_older_modules(base: type) -> None:
 
 @functools.cache
 def _register_once() -> None:
-    atexit.register(_close)
+    atexit.register(close)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
 
@@ -126,11 +134,6 @@ def _after_fork() -> None:
         generators.after_fork()
         operators.after_fork()
         patching.guarded(stdlib_random.after_fork)
-
-
-def _close() -> None:
-    patching.guarded(_record_ending)
-    RECORDER.on = False
 
 
 def _record_ending() -> None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +78,8 @@ class RecordedDump:
         remaining = math.prod(form.shape) * dtype.itemsize
         hasher = _hasher(self.event.process.hash_name)
         try:
+            if not stat.S_ISREG(self.file.stat().st_mode):  # to open a pipe would wait for ever
+                raise self._damaged("it is not a file")
             with self.file.open("rb") as stream:
                 self._check_header(stream, remaining)
                 while remaining:

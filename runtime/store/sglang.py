@@ -3,7 +3,7 @@
 import importlib
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from detlint.errors import DetlintError
-from detlint.runtime.store.dump_layout import DTYPES
+from detlint.runtime.store.dump_layout import DTYPES, TEXT
 from detlint.runtime.store.dumps import PIECE, NoValues, Values, numpy_dtype
-from detlint.runtime.store.layout import MARKER
+from detlint.runtime.store.trace import Array
+
+FILES = "*name=*.pt"
 
 _STEP_TAGS = ("step", "curr_step", "forward_pass_id")  # the newest spelling first
 _NEXT_TAG = re.compile(r"___(?=[^\W_]\w*=)")  # a name may hold underscores of its own
@@ -38,8 +40,11 @@ class SglangDump:
 
     def open(self) -> Values:
         torch = _safe_torch(self.file)
+        if not self.file.is_file():
+            raise Unreadable(f"cannot be read: {self.file} is not a file")
         try:
-            with warnings.catch_warnings():
+            # Unchecked, a sparse tensor's indices could point anywhere in memory.
+            with warnings.catch_warnings(), torch.sparse.check_sparse_tensor_invariants():
                 warnings.simplefilter("ignore")
                 content = torch.load(self.file, map_location="cpu", weights_only=True)
             if isinstance(content, dict) and "value" in content:
@@ -70,6 +75,9 @@ def _safe_torch(file: Path) -> Any:
 
 
 def _values(torch: Any, content: Any) -> Values:
+    if isinstance(content, str):
+        text = np.frombuffer(content.encode(errors="surrogatepass"), np.uint8)
+        return Values(TEXT, text.shape, lambda: _pieces(text))
     if isinstance(content, torch.Tensor):
         tensor = content.detach()
     else:
@@ -82,20 +90,21 @@ def _values(torch: Any, content: Any) -> Values:
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     tensor = tensor if str(tensor.dtype).removeprefix("torch.") in DTYPES else tensor.float()
     dtype = str(tensor.dtype).removeprefix("torch.")
-    size = tensor.numel()
-    raw = tensor.contiguous().as_strided((size,), (1,)).view(torch.uint8).numpy()
-    flat = raw.view(numpy_dtype(dtype))
-    return Values(
-        dtype, tuple(tensor.shape), lambda: (flat[at : at + PIECE] for at in range(0, size, PIECE))
-    )
+    integers = getattr(torch, f"int{8 * tensor.element_size()}")  # which NumPy has in every size
+    array = tensor.view(integers).numpy().view(numpy_dtype(dtype))
+    return Values(dtype, array.shape, lambda: _pieces(array))
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    """Never a whole copy: a transposed tensor is saved as it is, and an expanded one is tiny."""
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return (flat[at : at + PIECE] for at in range(0, array.size, PIECE))
 
 
 def read_folder(path: Path) -> list[SglangDump]:
     """In execution order. It is empty unless `path` is such a folder."""
-    if not path.is_dir() or (path / MARKER).exists():
-        return []
-    dumps = filter(None, map(_parse, sorted(path.glob("*=*.pt"))))
-    return sorted(dumps, key=lambda dump: (dump.step, dump.rank, dump.index))
+    dumps = filter(None, map(_parse, sorted(path.glob(FILES))))
+    return sorted(dumps, key=lambda dump: (dump.step, dump.index, dump.rank))
 
 
 def _parse(file: Path) -> SglangDump | None:
