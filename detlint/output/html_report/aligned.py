@@ -80,7 +80,10 @@ def _row(pairing: Pairing, runs: Sequence[ShownRun], mark: str | None) -> Markup
 
 def _cell(event: Event) -> Content:
     place, site, values = event.place, event.site, event.numbers
-    details = [_happening(event), event.form.name, site.module, site.thread]
+    beneath = site.module and f"module {site.module}"
+    if site.library and site.library != place and not beneath:
+        beneath = f"in {site.library}"
+    details = [_happening(event), event.form.name, beneath, site.thread]
     more = math.prod(event.form.shape) > len(values)
     return [
         tag("div.line", tag("b", str(place)), " ", shorten(place.text, 120)) if place else None,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from detlint.output.html_report.excerpts import excerpt
 from detlint.output.html_report.markup import Content, Markup, note, prose, section, tag
@@ -76,10 +77,13 @@ def _excerpts(
     for number, side in zip(pair, found.sides, strict=True):
         if side and side.place:
             roles.setdefault(side.place, f"where it shows in run {number}")
+    sides = found.sides
+    if sides[0] and sides[1] and sides[0].numbers == sides[1].numbers:  # they would prove nothing
+        sides = replace(sides[0], numbers=()), replace(sides[1], numbers=())
     for place, role in roles.items():
         details = [
             _side(f"run{index}", f"run {number}", side)
-            for index, (number, side) in enumerate(zip(pair, found.sides, strict=True))
+            for index, (number, side) in enumerate(zip(pair, sides, strict=True))
             if side and side.place == place
         ]
         if found.culprit and place == found.origin and found.culprit not in found.sides:

@@ -66,13 +66,31 @@ def around(runs: Sequence[ShownRun], parting: Parting, racing: bool) -> Neighbou
         rows = _listed(process, thread)
         start = event.row if event else _matching_row(process, rows, named, parting, lanes)
         earlier, later = rows[rows < start], rows[rows >= start + bool(event)]
-        before.append(_keyed(process, earlier[::-1][:_REACH_BACK], lanes))
-        after.append(_keyed(process, later[:_REACH_AHEAD], lanes))
+        before.append(_keyed(process.each(earlier[::-1][:_REACH_BACK]), lanes))
+        after.append(_keyed(process.each(later[:_REACH_AHEAD]), lanes))
     extra = parting.culprit
     leading = _walk(before[0], before[1], _REACH_BACK, extra)[::-1]
     middle = [Pairing(x, y)] if named else []
     pairings = [*leading, *middle, *_walk(after[0], after[1], _REACH_AHEAD, extra)]
-    return Neighbourhood((a, b), pairings, len(leading)) if pairings else None
+    centre = len(leading)
+    if middle and middle[0].status == "equal" and extra:
+        pairings, centre = _by_purpose(pairings, centre, lanes, extra)
+    return Neighbourhood((a, b), pairings, centre) if pairings else None
+
+
+def _by_purpose(
+    pairings: list[Pairing], centre: int, lanes: Lanes, extra: Event
+) -> tuple[list[Pairing], int]:
+    """After an extra draw, the verdict may name one number that the runs put to different uses.
+
+    Those two are no pair, so start again from the last that is. They part at the first difference.
+    """
+    start = next((at + 1 for at in reversed(range(centre)) if pairings[at].status == "equal"), 0)
+    first = _keyed([each.first for each in pairings[start:] if each.first], lanes)
+    second = _keyed([each.second for each in pairings[start:] if each.second], lanes)
+    again = _walk(first, second, _REACH_AHEAD, extra)
+    differing = (at for at, each in enumerate(again) if each.status == "different")
+    return [*pairings[:start], *again], start + next(differing, 0)
 
 
 def _counterpart(run: ShownRun, named: Event | None, parting: Parting) -> Process | None:
@@ -112,11 +130,15 @@ def _matching_row(
     return int(fallback[0]) if len(fallback) else len(process.events)
 
 
-def _keyed(process: Process, rows: Array, lanes: Lanes) -> _Keyed:
-    steps = lanes.steady_steps(process, rows).tolist()
+def _keyed(events: list[Event], lanes: Lanes) -> _Keyed:
+    """`events` are all of one process."""
+    if not events:
+        return []
+    rows = np.array([event.row for event in events])
+    steps = lanes.steady_steps(events[0].process, rows).tolist()
     return [
         ((event.kind, event.form[:3], event.form.name, lanes.site_token(event.site), step), event)
-        for event, step in zip(process.each(rows), steps, strict=True)
+        for event, step in zip(events, steps, strict=True)
     ]
 
 

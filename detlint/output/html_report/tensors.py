@@ -20,11 +20,20 @@ from detlint.output.terminal import plural
 from detlint.runtime.compare.report import Report, TensorRow
 from detlint.runtime.compare.tensors import load_pair
 
+_FEW_ROWS, _MOST_ROWS = 12, 300
+
 
 def tensor_section(report: Report) -> Content:
     if not report.tensors:
         return None
-    return section("tensors", "Dumped tensors", _picture(report), _table(report.tensors))
+    rows = report.tensors
+    longer = None
+    if len(rows) > _FEW_ROWS:
+        title = "All" if len(rows) <= _MOST_ROWS else f"{_MOST_ROWS} of"
+        longer = tag(
+            "details", tag("summary", f"{title} {len(rows):,} rows"), _table(rows, _MOST_ROWS)
+        )
+    return section("tensors", "Dumped tensors", _picture(report), _table(rows, _FEW_ROWS), longer)
 
 
 def _picture(report: Report) -> Content:
@@ -47,9 +56,11 @@ def _picture(report: Report) -> Content:
     ]
 
 
-def _table(rows: Sequence[TensorRow]) -> Content:
-    window = runtime_tensors.shown_rows(rows)
-    shown = rows[window.start : window.stop]
+def _table(rows: Sequence[TensorRow], most: int) -> Content:
+    """At most so many rows, with the first difference a quarter of the way down."""
+    parting = next((at for at, each in enumerate(rows) if each.differs), 0)
+    start = max(0, min(parting - most // 4, len(rows) - most))
+    shown = rows[start : start + most]
     several = len({each.process for each in rows}) > 1
     cells = [_cells(each, several) for each in shown]
     headings = [name for name in runtime_tensors.HEADINGS if any(own[name] for own in cells)]
@@ -58,8 +69,8 @@ def _table(rows: Sequence[TensorRow]) -> Content:
         row(*(own[name] for name in headings), style="marked" if each is first else "")
         for each, own in zip(shown, cells, strict=True)
     ]
-    before = _left_out(rows[: window.start], "earlier row", len(headings))
-    after = _left_out(rows[window.stop :], "later row", len(headings))
+    before = _left_out(rows[:start], "earlier row", len(headings))
+    after = _left_out(rows[start + most :], "later row", len(headings))
     return table(headings, [*before, *lines, *after], "named.figures")
 
 
