@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import matplotlib
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap, Normalize
-from matplotlib.image import AxesImage
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from detlint.output.html_report import plotting
@@ -16,7 +16,8 @@ from detlint.runtime.store.trace import Array
 
 _MOST_CELLS = 128  # along each side
 _CHUNK = 1 << 20  # values that are widened at a time
-_LARGEST = 1e300  # past this, the span of a colour scale overflows
+_EQUAL = -1.0  # below every distance, even that from 0.0 to -0.0
+_WHITE, _BLACK = (255, 255, 255, 255), (0, 0, 0, 255)
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,17 @@ def heat_map(
     grid = _grid(first, second)
     with plotting.new_figure(min(3.6, 1.6 + 0.25 * grid.size[0])) as figure:
         panels = figure.subplots(1, 3, sharex=True, sharey=True)
-        scale = _balanced(np.concatenate([sample.ravel() for sample in grid.samples]))
+        reach = _reach(np.stack(grid.samples))
         for axes, sample, name in zip(panels, grid.samples, names, strict=False):
-            image = _show(axes, grid, sample, name, _colours("BrBG"), scale)
-        figure.colorbar(image, ax=panels[:2], fraction=0.04, pad=0.02)
-        top = np.max(grid.differences, where=grid.differences < _LARGEST, initial=0)
-        colours = _colours("YlOrRd").with_extremes(under="white")
-        marked = np.where(grid.differences == 0, -(top or 1), grid.differences)
-        image = _show(panels[2], grid, marked, "difference", colours, Normalize(0, top or 1))
-        figure.colorbar(image, ax=panels[2], fraction=0.08, pad=0.04)
+            _show(axes, grid, _pixels(sample, "BrBG", -reach, reach), name)
+        scale = ScalarMappable(Normalize(-reach, reach), "BrBG")
+        figure.colorbar(scale, ax=panels[:2], fraction=0.04, pad=0.02)
+        reach = _reach(np.maximum(grid.differences, 0))
+        pixels = _pixels(grid.differences, "YlOrRd", 0, reach)
+        pixels[grid.differences == _EQUAL] = _WHITE
+        _show(panels[2], grid, pixels, "difference")
+        scale = ScalarMappable(Normalize(0, reach), "YlOrRd")
+        figure.colorbar(scale, ax=panels[2], fraction=0.08, pad=0.04)
         if largest_at:
             row, column = divmod(int(np.ravel_multi_index(largest_at, first.shape)), grid.size[1])
             panels[2].plot(column, row, "o", ms=12, mfc="none", mec="#1f6fb2", mew=2, clip_on=False)
@@ -52,7 +55,7 @@ def heat_map(
             axes.set_xlabel(f"dimension {max(first.ndim - 1, 0)}")
         chart = plotting.drawing(figure, "Both tensors, and where they differ")
     remarks = ["In the difference, white is equal and the ring marks the largest."]
-    if not all(np.all(np.abs(cells) < _LARGEST) for cells in (*grid.samples, grid.differences)):
+    if not plotting.drawable(np.stack([*grid.samples, grid.differences])).all():
         remarks.append("Black is NaN or infinite.")
     if grid.block != (1, 1):
         remarks.append(
@@ -68,7 +71,7 @@ def _grid(first: Array, second: Array) -> _Grid:
     )
     rows, columns = a.shape
     down, across = -(-rows // _MOST_CELLS), -(-columns // _MOST_CELLS)
-    differences = np.zeros(a[::down, ::across].shape)
+    differences = np.full(a[::down, ::across].shape, _EQUAL)
     height = max(1, _CHUNK // columns)
     for top in range(0, rows, height):
         for left in range(0, columns, _CHUNK):
@@ -82,48 +85,40 @@ def _grid(first: Array, second: Array) -> _Grid:
                 cells.append(own)
             place = np.ix_(*cells)
             differences[place] = np.maximum(differences[place], distance)
-    x, y = (matrix[::down, ::across].real.astype(np.float64) for matrix in (a, b))
+    x, y = (matrix[::down, ::across].astype(np.float64) for matrix in (a, b))
     return _Grid((rows, columns), (down, across), (x, y), differences)
 
 
 def _distance(a: Array, b: Array) -> Array:
-    wide = np.result_type(a, b, np.float64)
     with np.errstate(all="ignore"):
-        distance: Array = np.abs(a.astype(wide) - b.astype(wide))
+        x, y = a.astype(np.float64), b.astype(np.float64)
+        distance: Array = np.abs(x - y)
     distance[np.isnan(distance)] = np.inf
-    distance[distance == 0] = np.finfo(np.float64).tiny  # large integers round to one float
-    distance[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+    same = (a == b) & (np.signbit(x) == np.signbit(y))  # large integers round to one float
+    distance[same | (np.isnan(x) & np.isnan(y))] = _EQUAL
     return distance
 
 
-def _balanced(values: Array) -> Normalize:
-    sizes = np.abs(values)
-    reach = np.max(sizes, where=sizes < _LARGEST, initial=0) or 1
-    return Normalize(-reach, reach)
+def _reach(values: Array) -> float:
+    return float(np.max(np.abs(values), where=plotting.drawable(values), initial=0)) or 1.0
 
 
-def _colours(name: str) -> Colormap:
-    return matplotlib.colormaps[name].with_extremes(bad="black")
+def _pixels(cells: Array, palette: str, low: float, high: float) -> Array:
+    """Coloured here, since a colour bar widens a narrow scale until small values vanish."""
+    fractions = (np.clip(cells, low, high) - low) / (high - low)
+    pixels: Array = colormaps[palette](fractions, bytes=True)
+    pixels[~plotting.drawable(cells)] = _BLACK
+    return pixels
 
 
-def _show(
-    axes: Axes, grid: _Grid, cells: Array, title: str, colours: Colormap, scale: Normalize
-) -> AxesImage:
-    bottom, right = (n * size - 0.5 for n, size in zip(cells.shape, grid.block, strict=True))
-    image = axes.imshow(
-        np.ma.masked_where(~(np.abs(cells) < _LARGEST), cells),
-        colours,
-        scale,
-        aspect="auto",
-        interpolation="none",
-        extent=(-0.5, right, bottom, -0.5),
-    )
+def _show(axes: Axes, grid: _Grid, pixels: Array, title: str) -> None:
+    bottom, right = (n * size - 0.5 for n, size in zip(pixels.shape, grid.block, strict=False))
+    axes.imshow(pixels, aspect="auto", interpolation="none", extent=(-0.5, right, bottom, -0.5))
     axes.set_title(title)
     axes.spines[:].set_visible(True)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axis.set_major_formatter("{x:,.0f}")
-    return image
 
 
 def _row_meaning(dimensions: int) -> str:

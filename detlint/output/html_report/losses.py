@@ -101,8 +101,7 @@ def _gap(first: _Curve, second: _Curve) -> _Curve | None:
 
 def _thinned(curve: _Curve) -> tuple[Array, Array]:
     """The least and the greatest value of each stretch, so that no spike is lost."""
-    # Past this bound, the span of an axis overflows.
-    values = np.where(np.abs(curve.values) < 1e300, curve.values, np.nan)
+    values = np.where(plotting.drawable(curve.values), curve.values, np.nan)
     if len(values) <= 2 * _MOST_BUCKETS:
         return curve.steps, values
     starts = np.linspace(0, len(values), _MOST_BUCKETS, endpoint=False).astype(np.int64)

@@ -73,7 +73,7 @@ def around(runs: Sequence[ShownRun], parting: Parting, racing: bool) -> Neighbou
     middle = [Pairing(x, y)] if named else []
     pairings = [*leading, *middle, *_walk(after[0], after[1], _REACH_AHEAD, extra)]
     centre = len(leading)
-    if middle and middle[0].status == "equal" and extra:
+    if x and y and extra and (extra in (x, y) or Pairing(x, y).status == "equal"):
         pairings, centre = _by_purpose(pairings, centre, lanes, extra)
     return Neighbourhood((a, b), pairings, centre) if pairings else None
 
@@ -81,7 +81,7 @@ def around(runs: Sequence[ShownRun], parting: Parting, racing: bool) -> Neighbou
 def _by_purpose(
     pairings: list[Pairing], centre: int, lanes: Lanes, extra: Event
 ) -> tuple[list[Pairing], int]:
-    """After an extra draw, the verdict may name one number that the runs put to different uses.
+    """After an extra draw, the verdict may name one state that the runs put to different uses.
 
     Those two are no pair, so start again from the last that is. They part at the first difference.
     """

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from detlint.output.html_report.markup import Markup, shorten, tag
 from detlint.output.terminal import printable
+from detlint.runtime.store.trace import Array
 
 WIDTH = 10.5  # inches
 RUN_COLOURS = ("#1f6fb2", "#d9730d")  # told apart with any kind of colour blindness
@@ -59,6 +61,12 @@ def drawing(figure: Figure, description: str) -> Markup:
     svg = "<svg" + stream.getvalue().partition("<svg")[2]
     svg = re.sub(r'<g id="[^"]*"', "<g", svg)  # every figure would have the same ones
     return tag("figure", Markup(svg), role="img", aria_label=description)
+
+
+def drawable(values: Array) -> Array:
+    """Whether each is finite, and small enough for the span of an axis not to overflow."""
+    fits: Array = np.abs(values) < 1e300
+    return fits
 
 
 def label(text: str, limit: int = 60) -> str:
