@@ -59,8 +59,30 @@ class Timeline:
         is_training = self._context.loops.is_training_call
         return any(is_training(call) or method_name(call) == "fit" for call in calls)
 
+    @cached_property
+    def learns(self) -> bool:
+        """Whether it trains in earnest: one lone backward pass only tries a model out."""
+        tree, is_training = self._context.tree, self._context.loops.is_training_call
+        for event in self.events:
+            if method_name(event.call) == "fit":
+                return True
+            route = (*event.stack, event.call)
+            repeats = (tree.enclosing(call, cst.For, cst.While) for call in route)
+            if is_training(event.call) and (method_name(event.call) == "step" or any(repeats)):
+                return True
+        return False
+
     def runs(self, call: cst.Call) -> bool:
         return id(call) in self._calls_run
+
+    def may_run(self, call: cst.Call) -> bool:
+        """Frameworks call methods and decorated functions; a script's unused helper is dead."""
+        tree = self._context.tree
+        function = tree.function_of(call)
+        if function is None or not self.events or self.runs(call):
+            return True
+        reachable = tree.class_of(function) or function.decorators
+        return bool(reachable) or self._context.names.is_mentioned(function.name.value)
 
     @cached_property
     def _calls_run(self) -> frozenset[int]:
@@ -130,13 +152,18 @@ class Timeline:
             return not context.calls.to("unittest.main", "pytest.main")
         return any(
             context.loops.is_training_call(call)
-            or context.names.callee(call) in ("builtins.print", "torch.save")
+            or context.names.callee(call) == "torch.save"
+            or (context.names.callee(call) == "builtins.print" and not self._is_conditional(call))
             or context.seedings.at(call)
             or method_name(call) in ("fit", "parse_args")
             or (type(tree.parent(call)) is cst.Expr and context.calls.target(call))
             for call in self._own_calls(None)
             if not tree.enclosing(call, cst.ExceptHandler)
         )
+
+    def _is_conditional(self, call: cst.Call) -> bool:
+        """A library may print a warning as it is imported."""
+        return any(True for _ in self._context.tree.conditions_of(call))
 
     def _own_calls(self, function: cst.FunctionDef | None) -> list[cst.Call]:
         tree = self._context.tree

@@ -74,10 +74,19 @@ class ResumeWithoutRng(Rule):
         for step in range(100):
             model(torch.randn(8)).backward()
         """,
+        """
+        import torch
+        def never_called(optimizer):
+            optimizer.load_state_dict(torch.load("last.pt"))
+        torch.manual_seed(0)
+        for step in range(100):
+            model(torch.randn(8)).backward()
+        """,
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        loads = [call for call in context.calls.to("torch.load") if _resumes(call, context)]
+        resuming = (call for call in context.calls.to("torch.load") if _resumes(call, context))
+        loads = list(filter(context.timeline.may_run, resuming))
         if not loads or not context.seedings.all() or _calls_restoring_helper(context):
             return
         if lost := next(

@@ -52,6 +52,16 @@ class UnseededLibrary(Rule):
         if __name__ == "__main__":
             main()
         """,
+        """
+        import torch
+        class Net(torch.nn.Module):
+            def __init__(self):
+                self.layer = torch.nn.Linear(2, 2)
+        if __name__ == "__main__":
+            net = Net()  # here
+            for x in data:
+                net(x).sum().backward()
+        """,
         "import numpy as np\nnp.random.seed = 0  # here\nprint(np.random.rand())",
         """
         import numpy as np
@@ -104,6 +114,13 @@ class UnseededLibrary(Rule):
                 return x
         if __name__ == "__main__":
             print(Net()(torch.randn(1, 3)).shape)
+            Net()(torch.randn(1, 3)).sum().backward()
+        """,
+        """
+        import torch
+        TABLE = torch.randn(3)
+        if not has_extension:
+            print("falling back to the slow path")
         """,
         """
         import torch
@@ -157,7 +174,7 @@ def _means_to_be_reproducible(context: Context) -> bool:
     timeline = context.timeline
     if not timeline.events or any(context.seedings.may_seed(each.call) for each in timeline.events):
         return False
-    if timeline.trains or context.seedings.all():
+    if timeline.learns or context.seedings.all():
         return True
     return not (timeline.has_main_guard and context.tree.all(cst.ClassDef))
 
@@ -175,22 +192,13 @@ def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
 
 @once_per_file
 def _seedings_run(library: Library, context: Context) -> list[Seeding]:
-    return [each for each in context.seedings.of(library) if _may_run(each.call, context)]
+    return [each for each in context.seedings.of(library) if context.timeline.may_run(each.call)]
 
 
 @once_per_file
 def _may_seed_unseen(context: Context) -> bool:
     unseen = filter(context.seedings.may_seed, context.tree.all(cst.Call))
-    return any(_may_run(call, context) for call in unseen)
-
-
-def _may_run(call: cst.Call, context: Context) -> bool:
-    """Frameworks call methods and decorated functions; a helper that is never named is dead."""
-    function = context.tree.function_of(call)
-    if function is None or context.timeline.runs(call):
-        return True
-    reachable = context.tree.class_of(function) or function.decorators
-    return bool(reachable) or context.names.is_mentioned(function.name.value)
+    return any(map(context.timeline.may_run, unseen))
 
 
 def _futile_seeding(
