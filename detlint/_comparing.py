@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NoReturn
 
 from detlint.output.runtime_report import report_lines
 from detlint.output.terminal import Painter
@@ -24,6 +25,10 @@ class Report:
         return "\n".join(report_lines(self._found, Painter()))
 
     __repr__ = __str__  # which a notebook, and a failed assert, show
+
+    def __bool__(self) -> NoReturn:
+        # Or `assert detlint.diff(a, b)` could never fail.
+        raise TypeError("a report is neither true nor false; compare its .verdict")
 
 
 def diff(

@@ -13,6 +13,9 @@ from detlint.runtime.compare.settings import Settings, checked_settings
 from detlint.runtime.launch.in_process import Block
 
 _KEYWORDS = ("compare", "rtol", "atol", "threshold")
+_NOTHING_SEEN = (
+    "Pass what the test computes to detlint.dump(), or remove its `reproducible` mark.\n"
+)
 
 
 def run_twice(item: pytest.Item, nextitem: pytest.Item | None, marker: pytest.Mark) -> None:
@@ -115,4 +118,6 @@ class _Recording:
             block.finish()
         self.passed += not getattr(item, "_excinfo", None)  # where unittest's failures are kept
         if self.passed == 2 and (report := self._trials.compare(settings)).verdict != "identical":
-            pytest.fail(str(self._trials.failure(report)), pytrace=False)
+            saw_nothing = not (report.compared or report.divergence or report.unobserved)
+            lead = _NOTHING_SEEN if saw_nothing else ""
+            pytest.fail(str(self._trials.failure_from(report, lead=lead)), pytrace=False)

@@ -5,7 +5,8 @@ import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from detlint._comparing import Report
+from detlint import _comparing
+from detlint.runtime.compare.report import Report
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.verdict import compare_runs
 from detlint.runtime.launch.in_process import Block, recorded_block
@@ -17,13 +18,13 @@ class Trials:
     def __init__(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="detlint-"))
         self._runs: list[Path] = []
-        self.kept = False
+        self._kept = False
 
     def __enter__(self) -> "Trials":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self.kept:
+        if not self._kept:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def record(self) -> AbstractContextManager[Block]:
@@ -38,8 +39,14 @@ class Trials:
         return [read_trace(run) for run in self._runs]
 
     def compare(self, settings: Settings) -> Report:
-        return Report(compare_runs(self.traces(), settings))
+        return compare_runs(self.traces(), settings)
 
-    def failure(self, explanation: object) -> AssertionError:
-        self.kept = True
-        return AssertionError(str(explanation))
+    def failure(self, explanation: str) -> AssertionError:
+        self._kept = True
+        runs = (f"Run {number}: {run}" for number, run in enumerate(self._runs, 1))
+        return AssertionError("\n".join([explanation, *runs]))
+
+    def failure_from(self, report: Report, *, lead: str = "") -> AssertionError:
+        """With the text that `detlint diff` would print."""
+        self._kept = True
+        return AssertionError(lead + str(_comparing.Report(report)))

@@ -7,13 +7,15 @@ import inspect
 import warnings
 from collections.abc import Callable
 
-from detlint._comparing import Report
 from detlint._trials import Trials
 from detlint.output.runtime_summary import global_draw_lines
 from detlint.output.terminal import Painter
+from detlint.runtime.compare.dump_verdict import is_returned
+from detlint.runtime.compare.observation import blind_spots
+from detlint.runtime.compare.report import Report
 from detlint.runtime.compare.settings import Scope, Settings, checked_settings
 from detlint.runtime.compare.summary import summarise
-from detlint.runtime.record.dumps import RETURNED, dump_returned
+from detlint.runtime.record.dumps import dump_returned
 
 __all__ = ["assert_different_draws", "assert_isolated", "assert_reproducible", "assert_same_draws"]
 
@@ -34,9 +36,10 @@ def assert_reproducible(
             with trials.record():
                 unsaved = dump_returned(_call(fn))
         if (report := trials.compare(settings)).verdict != "identical":
-            raise trials.failure(report)
-        if lone := _returned_only_once(report):
-            raise trials.failure(f"Only one of the calls returns `{lone}`.{_runs(trials)}")
+            raise trials.failure_from(report)
+        for row in filter(is_returned, report.tensors):
+            if not all(row.dumps):
+                raise trials.failure(f"Only one of the calls returns `{row.name}`.")
     if unsaved and compare != "draws":
         warnings.warn(f"detlint cannot compare {', '.join(unsaved)}", stacklevel=2)
 
@@ -45,57 +48,48 @@ def assert_same_draws(f: Callable[[], object], g: Callable[[], object]) -> None:
     """Call `f` and then `g`. They must make the same draws, and at least one."""
     __tracebackhide__ = True
     with Trials() as trials:
-        _record_each(trials, f, g)
-        if (report := trials.compare(Settings("draws"))).verdict != "identical":
-            raise trials.failure(report)
+        if (report := _compare_draws(trials, f, g)).verdict != "identical":
+            raise trials.failure_from(report)
 
 
 def assert_different_draws(f: Callable[[], object], g: Callable[[], object]) -> None:
     """Call `f` and then `g`. Both must draw, and at least one draw must differ."""
     __tracebackhide__ = True
     with Trials() as trials:
-        _record_each(trials, f, g)
-        for which, trace in zip(("first", "second"), trials.traces(), strict=True):
-            if not trace.draw_count:
-                raise trials.failure(f"The {which} function makes no draw.{_runs(trials)}")
-        if (report := trials.compare(Settings("draws"))).verdict != "diverged":
-            raise trials.failure(f"The draws were expected to differ.\n{report}")
+        if (report := _compare_draws(trials, f, g)).verdict != "diverged":
+            raise trials.failure_from(report, lead="The draws were expected to differ.\n")
 
 
 def assert_isolated(fn: Callable[[], object]) -> None:
     """Call `fn`. It must not draw from a global generator of torch, NumPy or `random`."""
     __tracebackhide__ = True
     with Trials() as trials:
-        _record_each(trials, fn)
+        with trials.record():
+            _call(fn)
         (trace,) = trials.traces()
         if lines := list(global_draw_lines(summarise(trace), Painter())):
-            raise trials.failure("\n".join([*lines, "", f"Run: {trace.path}"]))
+            raise trials.failure("\n".join([*lines, ""]))
 
 
-def _record_each(trials: Trials, *functions: Callable[[], object]) -> None:
+def _compare_draws(trials: Trials, *functions: Callable[[], object]) -> Report:
     __tracebackhide__ = True
     for function in functions:
         with trials.record():
             _call(function)
+    for which, trace in zip(("first", "second"), trials.traces(), strict=True):
+        if not trace.draw_count and not blind_spots(trace):
+            raise trials.failure(f"The {which} function makes no draw.")
+    return trials.compare(Settings("draws"))
 
 
 def _call(function: Callable[[], object]) -> object:
     __tracebackhide__ = True
+    if not callable(function):
+        raise TypeError(f"pass a function, such as `lambda: f(x)`, not a {type(function).__name__}")
     result = function()
     if inspect.iscoroutine(result) or inspect.isgenerator(result):
         result.close()
-        kind, runner = (
-            type(result).__name__,
-            "asyncio.run" if inspect.iscoroutine(result) else "list",
-        )
+        kind = type(result).__name__
+        runner = "asyncio.run" if inspect.iscoroutine(result) else "list"
         raise TypeError(f"the function returns a {kind} that has not run; pass it to {runner}()")
     return result
-
-
-def _returned_only_once(report: Report) -> str | None:
-    lone = (row.name for row in report.tensors if not all(row.dumps))
-    return next((name for name in lone if name.partition(".")[0] == RETURNED), None)
-
-
-def _runs(trials: Trials) -> str:
-    return "".join(f"\nRun {n}: {trace.path}" for n, trace in enumerate(trials.traces(), 1))

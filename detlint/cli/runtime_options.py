@@ -38,7 +38,7 @@ class Compared(str, Enum):
 Program = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="PROGRAM...",
+        metavar="PROGRAM",
         help="`script.py ARGS`, `-m module ARGS`, or `-- any command`.",
         show_default=False,
     ),
@@ -73,11 +73,12 @@ Dump = Annotated[
     list[str] | None,
     typer.Option(
         metavar="PATTERN",
-        help="Save the outputs and gradients of these modules: 'blocks.*', '*', or a class's name.",
+        help="Save the outputs and gradients of these modules: 'blocks.*', '*', or a class's name. "
+        "May be repeated.",
     ),
 ]
 Filter = Annotated[
-    str | None, typer.Option(metavar="REGEX", help="Compare only the dumps with such a name.")
+    str | None, typer.Option(metavar="REGEX", help="Compare only the dumps whose names match.")
 ]
 StartStep = Annotated[int, typer.Option(min=0, metavar="N", help="Compare dumps from this step.")]
 EndStep = Annotated[
@@ -90,7 +91,7 @@ Atol = Annotated[
     float | None, typer.Option(metavar="X", help="Accept this absolute error in dumps and losses.")
 ]
 Threshold = Annotated[
-    float | None, typer.Option(metavar="X", help="Accept a rel_diff up to this instead. It is lax.")
+    float | None, typer.Option(metavar="X", help="Or accept a rel_diff up to this, which is lax.")
 ]
 
 DEFAULT_MAX_SIZE = "4GB"

@@ -33,7 +33,7 @@ def compare_folders(paths: Sequence[Path], runs: Sequence[Stored], settings: Set
     if first:
         verdict, outcome = "diverged", dump_verdict.DIFFERENT.format(step=first.step)
         message = f"{dump_verdict.describe(first)} It is the first dump that differs."
-        action = "look at what computes it from the dumps before it"
+        action = dump_verdict.advice(first, settings, "look at what computes it from earlier dumps")
         divergence = Divergence("other", message, action, first.process, first.step, None, None)
     elif unobserved:
         verdict, outcome = "inconclusive", "Not everything could be compared."

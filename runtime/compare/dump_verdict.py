@@ -1,11 +1,12 @@
 """What dumps and tolerances add to a verdict."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from detlint.runtime.compare.report import Divergence, TensorRow
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.store.dump_layout import TEXT
+from detlint.runtime.store.dump_layout import RETURNED, TEXT
 from detlint.runtime.store.dumps import RecordedDump
 from detlint.runtime.store.trace import Trace
 
@@ -24,6 +25,10 @@ def selection_notes(settings: Settings) -> list[str]:
     return [f"Only dumps {settings.selection} were compared."] if settings.selection.narrows else []
 
 
+def is_returned(row: TensorRow) -> bool:
+    return row.name.partition(".")[0] == RETURNED
+
+
 def describe(row: TensorRow) -> str:
     if TEXT in row.dtypes:
         return f"`{row.name}` holds other text in each run."
@@ -32,9 +37,22 @@ def describe(row: TensorRow) -> str:
         return f"`{row.name}` has the shape {first} in one run, and {second} in the other."
     if row.max_abs_diff == 0:
         return f"`{row.name}` holds 0.0 in one run where the other has -0.0."
-    if row.max_abs_diff == float("inf"):
+    if row.values and not all(map(math.isfinite, row.values)):
         return f"`{row.name}` holds a NaN or an infinity that the other run does not have."
-    return f"`{row.name}` differs by up to {row.max_abs_diff:.3g}."
+    dtypes = " between {} and {}".format(*row.dtypes) if row.smaller else ""
+    return f"`{row.name}` differs by up to {row.max_abs_diff:.3g}{dtypes}."
+
+
+def advice(row: TensorRow, settings: Settings, otherwise: str) -> str:
+    if row.status == "shape-mismatch":
+        return "dump it in one layout in both runs; only leading dimensions of size 1 may differ"
+    if row.smaller and settings.tolerance is None:
+        return "two dtypes round differently; accept that with --rtol and --atol"
+    if is_returned(row):
+        return (
+            "look for state that the first call leaves behind, or dump what the result comes from"
+        )
+    return otherwise
 
 
 def with_details(found: Divergence, rows: Sequence[TensorRow], settings: Settings) -> Divergence:
@@ -42,14 +60,15 @@ def with_details(found: Divergence, rows: Sequence[TensorRow], settings: Setting
     so under a tolerance they are not asked."""
     if found.settled:
         return found
-    if row := next((row for row in rows if row.differs and _shows_at(found, row)), None):
+    row = next((row for row in rows if row.differs and _shows_at(found, row)), None)
+    if row:
         action = "dump what it is computed from, or let `detlint verify` hash every operator"
         found = replace(found, message=f"{describe(row)} No draw explains it.", help=action)
-    if settings.tolerance is None:
-        return found
-    action = "dump tensors before this line, or whole modules with --dump, to see where it grows"
-    message = f"{found.message} The difference is beyond the tolerance ({settings.tolerance})."
-    return replace(found, message=message, help=action, settled=True)
+    if settings.tolerance:
+        action = "dump more before this line, or whole modules with --dump, to see where it grows"
+        message = f"{found.message} The difference is beyond the tolerance ({settings.tolerance})."
+        found = replace(found, message=message, help=action, settled=True)
+    return replace(found, help=advice(row, settings, found.help)) if row else found
 
 
 def _shows_at(found: Divergence, row: TensorRow) -> bool:

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Literal, get_args
 
 from detlint.errors import DetlintError
@@ -71,13 +71,15 @@ def checked_settings(
     """From the options of the command, or the keywords of the same names."""
     if compare not in get_args(Scope):
         raise DetlintError(f"compare {compare!r}: choose from {', '.join(get_args(Scope))}")
-    if min(step_offset, start_step) < 0:
-        raise DetlintError("a step cannot be negative")
+    steps = {"step_offset": step_offset, "start_step": start_step, "end_step": end_step or 0}
+    for name, step in steps.items():
+        if not isinstance(step, Integral) or step < 0:
+            raise DetlintError(f"{name} {step!r}: a step is a whole number, zero or more")
     if end_step is not None and end_step < start_step:
         raise DetlintError(f"the end step, {end_step}, is before the start step, {start_step}")
     try:
         names = None if filter is None else re.compile(filter)
-    except (re.error, OverflowError, RecursionError) as error:
+    except (re.error, TypeError, OverflowError, RecursionError) as error:
         raise DetlintError(f"filter `{filter}`: not a regular expression: {error}") from None
     selection, tolerance = Selection(names, start_step, end_step), _tolerance(rtol, atol, threshold)
     if compare == "draws" and (selection.narrows or tolerance):

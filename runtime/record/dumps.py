@@ -14,10 +14,8 @@ from detlint.runtime.record.hashing import hash_bytes, memory
 from detlint.runtime.record.log import SizeLimitReached
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store import dump_layout
-from detlint.runtime.store.dump_layout import DTYPES, TEXT
+from detlint.runtime.store.dump_layout import DTYPES, RETURNED, TEXT
 from detlint.runtime.store.layout import DUMPS_FOLDER, UNKNOWN, Form, Kind
-
-RETURNED = "returned"
 
 _DEEPEST = 8
 _NEVER_READ = ("lazy", "meta", "xla")

@@ -54,7 +54,6 @@ def close() -> None:
 def stop() -> None:
     """End the recording, and leave the process as `start` found it."""
     close()
-    stragglers.hold_kernels()
     patching.undo_all()
     generators.forget()
     Steps.__init__(STEPS)
@@ -84,6 +83,7 @@ def _install_torch(torch: Any, fresh: bool) -> None:
     torch_setup.install(torch, fresh)
     if tensors.torch is None:
         return
+    patching.on_undo(stragglers.hold_kernels)
     if RECORDER.options.dump:
         module_dumps.install(torch)
     if not fresh:

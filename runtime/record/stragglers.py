@@ -29,7 +29,7 @@ def wait_for_their_records() -> None:
 def hold_kernels() -> None:
     """torch frees a kernel as it is removed, even if a thread is about to enter it."""
     torch = tensors.torch
-    if torch is not None and _other_stacks():
+    if _other_stacks():
         with contextlib.suppress(AttributeError, RuntimeError):  # an older torch cannot lend them
             names = torch_random.hooked_operators(torch)
             _held_kernels.append([torch.library.get_kernel(n, "BackendSelect") for n in names])

@@ -10,6 +10,7 @@ DUMP_FORMAT = 1
 VERSION_KEY = "detlint_format"
 TENSOR_KEY = "value"
 TEXT = "text"  # in place of a dtype: UTF-8
+RETURNED = "returned"  # the name under which `assert_reproducible` dumps a function's result
 HEADER_LENGTH = struct.Struct("<Q")
 
 # torch's and NumPy's name for a dtype, and the name that safetensors has for it.
