@@ -91,7 +91,7 @@ class Heat:
         if self._is_step_method(function, owner):
             return Hot(Unit.STEP, f"in `{name}`")
         for call in self._calls.callers(function) if name != "__init__" else ():
-            if hot := self.of(call):
+            if (hot := self.of(call)) and not self._loops.denoises(function):
                 origin, indirect, _ = hot.why.partition(", which")
                 return Hot(
                     hot.unit, f"{origin}, which {'leads to' if indirect else 'calls'} `{name}`"

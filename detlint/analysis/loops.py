@@ -96,6 +96,11 @@ class Loops:
             self._stepping[id(function)] = any(map(self._trains_once, self._own_calls(function)))
         return self._stepping[id(function)]
 
+    def denoises(self, function: cst.FunctionDef) -> bool:
+        """Whether one call runs a whole schedule, so that the lines around the loop are set-up."""
+        loops = self._tree.within(function, cst.For)
+        return any("timesteps" in self._hints(list(self.iterated(each.iter))) for each in loops)
+
     def _trains_once(self, call: cst.Call) -> bool:
         function = self._calls.target(call)
         return self.is_training_call(call) or bool(function and self.takes_one_step(function))

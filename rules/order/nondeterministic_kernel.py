@@ -75,6 +75,7 @@ class NondeterministicKernel(Rule):
         "import torch\npool = torch.nn.AdaptiveAvgPool2d(1)",
         "import torch\ndef f(x, queue):\n    queue.put(torch.bincount(x))",
         "import torch\ndef f():\n    return torch.rand(9).cumsum(0)",
+        "import torch\nclass Load:\n    def gather():\n        pass\nLoad.gather()",
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
@@ -99,7 +100,7 @@ def _is_torch_on_device(call: cst.Call, context: Context) -> bool:
     if callee := context.names.callee(call):
         is_torch = callee.startswith("torch.") and not callee.startswith("torch.distributed.")
         return is_torch and not (callee[-1].islower() and _on_host(first_argument(call), context))
-    method = isinstance(call.func, cst.Attribute)
+    method = isinstance(call.func, cst.Attribute) and not context.calls.target(call)
     return method and context.values.of(receiver(call)).is_device_tensor
 
 

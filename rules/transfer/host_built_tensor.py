@@ -46,6 +46,15 @@ class HostBuiltTensor(Rule):
         "import torch\nstate = torch.zeros(8).to(device)",
         "import torch\nfor x in loader:\n    torch.zeros(8).to(x.dtype)",
         "import torch\nfor x in loader:\n    torch.randn(8, generator=g).to(device)",
+        """
+        import torch
+        def generate(prompt, timesteps):
+            x = torch.zeros(8).to(device)
+            for t in timesteps:
+                x = model(x, t, prompt)
+        for prompt in loader:
+            generate(prompt, range(50))
+        """,
     )
     fixed = (
         (
