@@ -7,6 +7,23 @@ from collections.abc import Iterable
 from detlint.output.terminal import Painter
 from detlint.rule import Rule
 
+_OPENING = """\
+# Rules
+
+<!-- Written by scripts/generate-docs from the files in rules/. -->
+
+An **error** means that the run is irreproducible or its randomness is wrong. A **warning** means
+fragile or slow. Each file is judged alone, and where its evidence runs out nothing is reported.
+`detlint explain CODE` prints a rule's page; in its examples, `# here` marks what is reported.
+
+Code **runs on every step** if it is in a loop over batches, steps or timesteps, in a per-step
+method such as `forward` or `training_step`, or in a function of the same file that those call.
+Interval guards, set-up, asserts, error paths and tests do not count. The setting `hot-functions`
+names more.
+
+| Code | Name | Level | Fix | Fires when |
+|---|---|---|---|---|"""
+
 
 def _example(source: str) -> str:
     return f"```python\n{textwrap.dedent(source).strip()}\n```"
@@ -61,11 +78,4 @@ def reference(rules: Iterable[Rule]) -> str:
         f"| {'yes' if rule.fixed else ''} | {headline(rule)} |"
         for rule in rules
     ]
-    opening = (
-        "# Rules\n\n"
-        "<!-- Written by scripts/generate-docs from the files in rules/. -->\n\n"
-        "An **error** means that the run is irreproducible or its randomness is wrong. A\n"
-        "**warning** means fragile or slow. `detlint explain CODE` prints each page.\n\n"
-        "| Code | Name | Level | Fix | Fires when |\n|---|---|---|---|---|"
-    )
-    return "\n\n".join(["\n".join([opening, *rows]), *map(page, rules)]) + "\n"
+    return "\n\n".join(["\n".join([_OPENING, *rows]), *map(page, rules)]) + "\n"
