@@ -1,7 +1,7 @@
 """Running a test twice, with its function-scoped fixtures made anew for the second run."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
@@ -64,6 +64,14 @@ def _first_run(item: Any, nextitem: pytest.Item | None, recording: "_Recording")
     return again
 
 
+@contextlib.contextmanager
+def _as_failure() -> Iterator[None]:
+    try:
+        yield
+    except DetlintError as error:
+        raise pytest.fail.Exception(f"@pytest.mark.reproducible: {error}", pytrace=False) from None
+
+
 class _Recording:
     """A plugin for the length of one test. Wider fixtures are made once, and are not recorded."""
 
@@ -106,18 +114,19 @@ class _Recording:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        __tracebackhide__ = True
-        try:
+        with _as_failure():
             settings = self._settings()
-        except DetlintError as error:
-            raise pytest.fail.Exception(f"@pytest.mark.reproducible: {error}", False) from None
-        block = self._begin()
+            block = self._begin()
         try:
             yield
         finally:
             block.finish()
         self.passed += not getattr(item, "_excinfo", None)  # where unittest's failures are kept
-        if self.passed == 2 and (report := self._trials.compare(settings)).verdict != "identical":
+        if self.passed < 2:
+            return
+        with _as_failure():
+            report = self._trials.compare(settings)
+        if report.verdict != "identical":
             saw_nothing = not (report.compared or report.divergence or report.unobserved)
             lead = _NOTHING_SEEN if saw_nothing else ""
             pytest.fail(str(self._trials.failure_from(report, lead=lead)), pytrace=False)

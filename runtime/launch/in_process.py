@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from detlint.errors import DetlintError
@@ -28,7 +28,7 @@ def trace(
     given that folder. `dump` names modules whose outputs and gradients to save, as `--dump` does.
     """
     __tracebackhide__ = True
-    patterns = (dump,) if isinstance(dump, str) else tuple(dump)
+    patterns = tuple(dump) if isinstance(dump, Iterable) and not isinstance(dump, str) else (dump,)
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise TypeError("dump= takes patterns such as 'blocks.*', not the modules themselves")
     with recorded_block(None if path is None else Path(path), patterns) as block:

@@ -3,6 +3,7 @@
 import importlib
 import re
 import warnings
+import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,7 @@ class SglangDump:
         if not self.file.is_file():
             raise Unreadable(f"cannot be read: {self.file} is not a file")
         try:
+            _check_sums(self.file)
             # Unchecked, a sparse tensor's indices could point anywhere in memory.
             with warnings.catch_warnings(), torch.sparse.check_sparse_tensor_invariants():
                 warnings.simplefilter("ignore")
@@ -54,6 +56,18 @@ class SglangDump:
             raise
         except Exception as error:  # an unpickler raises whatever the bytes lead it to
             raise Unreadable(f"cannot be read: {self.file} {_why(error)}") from None
+
+
+def _check_sums(file: Path) -> None:
+    """torch writes a checksum for each part of the archive, and never looks at it again."""
+    if not zipfile.is_zipfile(file):  # the format of before torch 1.6, or one that it will refuse
+        return
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if member.CRC:  # torch can be told to leave them out
+                with archive.open(member) as stream:
+                    while stream.read(1 << 20):
+                        pass
 
 
 def _why(error: Exception) -> str:
