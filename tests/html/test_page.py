@@ -56,7 +56,7 @@ def test_a_divergence_with_all_of_its_evidence(project):
     assert aligned[at][1] == "" and "list(val)" in aligned[at][2]
 
     tensors = section(page, "tensors")
-    assert "0.output [4, 8] at step 6 in main is the first to differ." in words(tensors)
+    assert "0.output [4, 8] at step 6 in main is the first whose numbers differ." in words(tensors)
     assert [status for _, _, status, *_ in rows(tensors)[1:5]] == ["identical"] * 3 + ["different"]
     assert len(rows(tensors.find("details"))) == 18 * 4
 
@@ -175,6 +175,67 @@ def test_white_in_the_heat_map_means_equal(project, first, second, equal):
     page = compare_dumps(project, first, second)
 
     assert (difference_image(page) == 1).all(axis=2).tolist() == [equal]
+
+
+def test_dumps_that_cannot_be_drawn_are_passed_over(project):
+    project.write("""
+        import sys, detlint, numpy as np
+        size = len(sys.argv)
+        detlint.dump("prompt", "a" * size)
+        detlint.dump("other shape", np.zeros(size + 1))
+        detlint.dump("empty", np.zeros((0, 3)))
+        detlint.dump("x", np.arange(2) * size)
+    """)
+
+    page = page_of(project, "verify", "--no-rerun", "--against", "train.py b", "train.py", status=1)
+
+    tensors = section(page, "tensors")
+    assert [row[2] for row in rows(tensors)][:3] == ["different", "shape-mismatch", "identical"]
+    assert words(tensors.find("p")).startswith("x [2] at step 0")
+    assert (difference_image(page) == 1).all(axis=2).tolist() == [[1, 0]]
+
+
+def test_an_extra_draw_of_another_shape_has_a_row_to_itself(project):
+    project.write("""
+        import sys, numpy as np
+        rng = np.random.default_rng(0)
+        for turn in range(5):
+            if turn == 2 and sys.argv[1:]:
+                rng.random(3)  # extra
+            rng.random(2)
+    """)
+
+    page = page_of(project, "verify", "--no-rerun", "--against", "train.py b", "train.py", status=1)
+
+    aligned = rows(section(page, "aligned"))
+    assert [row[3] for row in aligned][-6:] == [
+        *["equal"] * 2,
+        "only run 2 the cause",
+        "different the runs part",
+        *["different"] * 2,
+    ]
+    assert aligned[-4][1] == "" and "# extra" in aligned[-4][2]
+
+
+def test_many_processes_share_a_lane_but_not_the_one_where_the_runs_part(project):
+    project.write("""
+        import multiprocessing, numpy as np
+        def work(number):
+            rng = np.random.default_rng(number or None)
+            for _ in range(number + 1):
+                rng.random(2)
+        for number in range(20):
+            child = multiprocessing.get_context("fork").Process(target=work, args=(number,))
+            child.start()
+            child.join()
+    """)
+
+    page = page_of(project, "verify", "--no-rerun", "train.py", status=1)
+
+    lanes = texts(section(page, "timeline"))
+    assert page.find(".//header//b").text in lanes
+    assert "5 other lanes" in lanes and lanes.count("numpy generator") == 15
+    assert "random global" not in words(section(page, "aligned"))
 
 
 def test_a_resumed_curve_starts_at_its_step_and_a_nan_is_marked(project):

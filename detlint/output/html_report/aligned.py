@@ -36,11 +36,14 @@ def aligned_section(runs: Sequence[ShownRun], parting: Parting | None, racing: b
         return None
     headings: list[Content] = ["step", *(tag(f"span.run{run.side}", run.name) for run in runs), ""]
     names = " and ".join(dict.fromkeys(process.name for process in near.processes))
+    remarks = [f"What {names} did, in order. Equal rows have the same generator state and values."]
+    if all(pairing.status == "equal" for pairing in near.pairings) and not any(parting.events):
+        remarks.append("The runs part in a result, not in these draws.")
     return section(
         "aligned",
         "Draws around the divergence",
         table(headings, _rows(near, runs, parting), "aligned"),
-        note(f"What {names} did, in order. Equal rows have the same generator state and values."),
+        note(" ".join(remarks)),
     )
 
 
@@ -69,7 +72,10 @@ def _row(pairing: Pairing, runs: Sequence[ShownRun], mark: str | None) -> Markup
     events = pairing.first, pairing.second
     run, event = next((run, event) for run, event in zip(runs, events, strict=True) if event)
     status = pairing.status
-    verdict = tag(f"span.badge.{status}", f"only {run.name}" if status == "one-sided" else status)
+    word: str = f"only {run.name}" if status == "one-sided" else status
+    if mark and status == "equal" and event.kind == Kind.DRAW:  # two layers swap their weights
+        status, word = "different", "other use"
+    verdict = tag(f"span.badge.{status}", word)
     return row(
         f"{event.step + run.offset:,}",
         *(_cell(event) if event else None for event in events),

@@ -58,6 +58,8 @@ def loss_section(runs: Sequence[ShownRun], parting: Parting | None) -> Content:
     remarks = [f"The value given to each backward pass in {names}, averaged over its step."]
     if any(len(panel) == 2 for panel in panels) and not any(gaps):
         remarks.append("The curves are equal wherever both have a number.")
+    if any(gap and not np.isfinite(gap.values).all() for gap in gaps):
+        remarks.append("The difference is not drawn where it is zero.")
     if count > _MOST_CURVES:
         remarks.append(f"Not drawn: the losses of {plural(count - _MOST_CURVES, 'more line')}.")
     return section("losses", "Loss", chart, note(" ".join(remarks)))

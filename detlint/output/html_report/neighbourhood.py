@@ -101,7 +101,11 @@ def _counterpart(run: ShownRun, named: Event | None, parting: Parting) -> Proces
 
 
 def _listed(process: Process, thread: str | None) -> Array:
+    """Without the seedings of generators that it never draws from: a fork makes those differ."""
+    forms = np.unique(process.events["form"][process.rows(Kind.DRAW, Kind.GAP)])
+    used = {process.forms[number].name for number in forms}
     rows = process.rows(*_LISTED)
+    rows = rows.compress(process.by_form(rows, lambda form: form.name in used))
     if thread is None:
         return rows
     return rows.compress(process.by_site(rows, lambda site: site.thread == thread))

@@ -38,7 +38,8 @@ def tensor_section(report: Report) -> Content:
 
 def _picture(report: Report) -> Content:
     """The first that differs; failing that, the first that is only within the tolerance."""
-    rows = (r for status in ("different", "close") for r in report.tensors if r.status == status)
+    measured = [each for each in report.tensors if each.max_abs_diff is not None]  # not texts
+    rows = (each for status in ("different", "close") for each in measured if each.status == status)
     found = next(rows, None)
     if found is None:
         return None
@@ -49,9 +50,9 @@ def _picture(report: Report) -> Content:
     if not first.size:
         return None
     where = f" {list(first.shape)} at step {found.step:,} in {found.process}"
-    lead = "first to differ" if found.differs else "first to be only within the tolerance"
+    lead = "differ" if found.differs else "are only within the tolerance"
     return [
-        tag("p", tag("code", found.name), f"{where} is the {lead}."),
+        tag("p", tag("code", found.name), f"{where} is the first whose numbers {lead}."),
         heat_map(first, second, [f"run {number}" for number in report.pair], found.max_at),
     ]
 
@@ -81,7 +82,12 @@ def _cells(tensor: TensorRow, with_process: bool) -> dict[str, Content]:
         rounded = f"max_abs {smaller.max_abs_diff:.2e}" if smaller.max_abs_diff else "equal"
         details.append(f"in {smaller.dtype}: {rounded}")
     name = [tag("div.line", texts["name"]), *(tag("div.detail", d) for d in details if d)]
-    return {**texts, "name": name, "status": tag(f"span.badge.{tensor.status}", tensor.status)}
+    status = tag(f"span.badge.{tensor.status}", tensor.status)
+    pairs = {
+        key: [tag("span.half", half) for half in texts[key].split(" / ") if half]
+        for key in ("shape", "dtype", "values")
+    }
+    return {**texts, **pairs, "name": name, "status": status}
 
 
 def _left_out(rows: Sequence[TensorRow], noun: str, columns: int) -> list[Markup]:
