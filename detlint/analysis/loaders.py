@@ -69,11 +69,17 @@ def loaders_taking(value: cst.BaseExpression, context: Context) -> list[cst.Call
     return found
 
 
+def training_loops(loader: cst.Call, context: Context) -> list[cst.For]:
+    """The loops that train on this loader's batches."""
+    iterating = _loops_by_iterated(context)
+    loops = {loop for each in context.flow.carriers(loader) for loop in iterating.get(each, ())}
+    return sorted(filter(context.loops.trains, loops), key=context.tree.order)
+
+
 def epoch_loops(loader: cst.Call, context: Context) -> Iterator[cst.For | cst.While]:
     """The loops that train on all of this loader once in each round."""
-    iterating, tree = _loops_by_iterated(context), context.tree
-    loops = {loop for each in context.flow.carriers(loader) for loop in iterating.get(each, ())}
-    for batches in filter(context.loops.trains, sorted(loops, key=tree.order)):
+    tree = context.tree
+    for batches in training_loops(loader, context):
         for loop, _ in context.calls.loops_around(batches):
             if context.loops.unit(loop) is Unit.EPOCH and not tree.contains(loop, loader):
                 yield loop

@@ -38,6 +38,7 @@ _MAKE_DATA = (
 )
 _SORTS = names("builtins.sorted natsort.natsorted numpy.sort numpy.unique")
 _ORDERLESS = names("max min sort sort_values unique")
+_PICKS = names("choice choices permutation sample shuffle")
 _LONGEST = 200
 
 DRAWS = "which item gets which random numbers"
@@ -45,6 +46,7 @@ DATA = "the order of the data"
 IDS = "which id each item gets"
 ROUNDING = "how a sum is rounded"
 KEPT = "which items are kept"
+LAST = "which item is taken for the last"
 
 
 def consequence_of_order(collection: cst.BaseExpression, context: Context) -> str | None:
@@ -103,7 +105,7 @@ def _as_argument(
     value: cst.CSTNode, call: cst.Call, context: Context
 ) -> Iterator[str | cst.CSTNode]:
     callee, label = context.names.callee(call), last_name(call.func)
-    if context.draws.at(call):
+    if context.draws.at(call) or _is_pick_by_unseen_generator(call):
         yield DRAWS
     elif callee in _MAKE_DATA:
         # Without torch or a draw in the file, it is as likely an index or a report.
@@ -120,6 +122,10 @@ def _as_argument(
         yield from context.flow.other_reads(receiver(call))
     elif callee and label.endswith("Dataset") and context.tree.parent(value) in call.args[:1]:
         yield DATA
+
+
+def _is_pick_by_unseen_generator(call: cst.Call) -> bool:
+    return method_name(call) in _PICKS and "rng" in words(last_name(receiver(call)))
 
 
 def _becomes_data(value: cst.CSTNode, context: Context) -> bool:
@@ -155,6 +161,8 @@ def _as_indexed(subscript: cst.Subscript, context: Context) -> Iterator[str | cs
         if any(words(each.name) & {"test", "train", "val", "valid"} for each in stored):
             yield KEPT
         yield subscript
+    elif literal(index_of(subscript)) == -1 and _is_loaded(subscript, context):
+        yield LAST
     elif isinstance(literal(index_of(subscript)), (int, str)):
         return  # the only match, or a key
     elif function and function.name.value == "__getitem__" and _is_positional(subscript, context):
@@ -163,6 +171,11 @@ def _as_indexed(subscript: cst.Subscript, context: Context) -> Iterator[str | cs
         map(context.draws.at, context.flow.ingredients(index))
     ):
         yield DRAWS
+
+
+def _is_loaded(path: cst.CSTNode, context: Context) -> bool:
+    """As the newest checkpoint is."""
+    return "torch.load" in map(context.names.callee, context.flow.influenced(path))
 
 
 def _is_positional(subscript: cst.Subscript, context: Context) -> bool:

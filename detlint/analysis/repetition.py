@@ -8,7 +8,7 @@ import libcst as cst
 
 from detlint.analysis.catalogue import DATA_LOADER, RANDOMLY_INITIALISED, Library
 from detlint.analysis.draws import Draw, Form
-from detlint.analysis.loaders import epoch_loops
+from detlint.analysis.loaders import epoch_loops, training_loops
 from detlint.analysis.memo import once_per_file
 from detlint.analysis.seedings import Seeding
 from detlint.analysis.syntax import argument, is_none, last_name, names, words
@@ -56,7 +56,8 @@ def _is_steady_step(part: cst.CSTNode, context: Context) -> bool:
         case cst.Call():
             return context.names.callee(part) in _PURE
         case cst.Attribute() | cst.Subscript() if not context.names.definitions(part):
-            setting = last_name(part.value) in _SETTINGS or "seed" in words(last_name(part))
+            is_settings = bool(_SETTINGS & {last_name(part), last_name(part.value)})
+            setting = is_settings or "seed" in words(last_name(part))
             return setting or context.names.qualified(part) is not None
     return True
 
@@ -103,10 +104,10 @@ def _unit_of_call(function: cst.FunctionDef, context: Context) -> str | None:
         collate = argument(loader, "collate_fn")
         collates = collate and context.calls.function(collate) is function
         parts = (context.calls.class_of(arg.value) for arg in loader.args)
-        if collates or (name == "__iter__" and owner and owner in parts):
-            trained_on = any(epoch_loops(loader, context))
-            if trained_on:
-                return "batch" if collates else "epoch"
+        if collates and training_loops(loader, context):
+            return "batch"
+        if name == "__iter__" and owner and owner in parts and any(epoch_loops(loader, context)):
+            return "epoch"
     return _PER_CALL.get(name)
 
 

@@ -46,6 +46,12 @@ class ListingOrder(Rule):
                 rows.append(torch.load(path))
             return torch.stack(rows)
         """,
+        """
+        import torch
+        def newest(folder):
+            saved = list(folder.glob("*.pt"))  # here
+            return torch.load(saved[-1])
+        """,
     )
     clean = (
         """

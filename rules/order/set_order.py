@@ -9,7 +9,8 @@ from detlint.analysis.value import Kind
 from detlint.rule import Finding, Fix, Rule
 
 _TEXT_WORDS = names(
-    "categories chars corpus filenames files names paths speakers tags text vocabulary word words"
+    """categories chars corpus filenames files names paths sentences speakers tags text texts
+    vocabulary word words"""
 )
 _UNSTABLE = (Kind.STRING, Kind.TENSOR, Kind.MODULE)
 
@@ -61,6 +62,18 @@ class SetOrder(Rule):
         def ids(path):
             letters = set(open(path).read())
             return dict(zip(letters, range(999)))  # here
+        """,
+        """
+        def ids(lines):
+            chars = set()
+            for line in lines:
+                chars.update(line)
+            return {char: i for i, char in enumerate(chars)}  # here
+        """,
+        """
+        def split(rows, rng):
+            users = list({row.user.lower() for row in rows})  # here
+            rng.shuffle(users)
         """,
     )
     clean = (
@@ -129,7 +142,7 @@ def _unstable_items(value: cst.BaseExpression, context: Context) -> Kind | None:
         return kinds[0] if kinds else None
     parts = (
         each
-        for source in context.flow.sources(value)
+        for source in (value, *context.flow.sources(value))
         for each in context.tree.within(source, cst.Name, cst.Attribute)
     )
     return Kind.STRING if any(words(last_name(each)) & _TEXT_WORDS for each in parts) else None

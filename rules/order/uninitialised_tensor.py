@@ -55,6 +55,12 @@ class UninitialisedTensor(Rule):
                 return x - self.mean
         print(Centre()(x))
         """,
+        """
+        import torch
+        def affine(x, n):
+            weight = torch.Tensor(n, n).normal_()
+            return x @ weight + torch.Tensor(n)  # here
+        """,
     )
     clean = (
         """
@@ -98,11 +104,21 @@ def _allocations(context: Context) -> Iterator[cst.Call]:
     for call in context.calls.to(*_ALLOCATORS, *_SIZED_CONSTRUCTORS):
         given = positional(call)
         if context.names.callee(call) in _SIZED_CONSTRUCTORS:
-            is_size = len(given) == 1 and context.values.of(given[0]).kind is Kind.NUMBER
-            if len(given) < 2 and not is_size:
+            if not given or (len(given) == 1 and not _is_size(given[0], context)):
                 continue  # it holds the data that it was given
         if not any(map(_has_no_elements, given)) and literal(argument(call, "device")) != "meta":
             yield call
+
+
+def _is_size(given: cst.BaseExpression, context: Context) -> bool:
+    """A number, or what another allocation takes as one of several dimensions."""
+    if context.values.of(given).kind is Kind.NUMBER:
+        return True
+    takers = filter(None, map(context.tree.call_taking, context.flow.other_reads(given)))
+    return any(
+        context.names.callee(call) in _SIZED_CONSTRUCTORS and len(positional(call)) > 1
+        for call in takers
+    )
 
 
 def _has_no_elements(size: cst.BaseExpression) -> bool:

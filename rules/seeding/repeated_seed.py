@@ -106,6 +106,20 @@ class RepeatedSeed(Rule):
         for x in loader:
             model(x + torch.randn(8, generator=generator)).sum().backward()
         """,
+        """
+        import torch
+        class Denoiser:
+            def training_step(self, x):
+                generator = torch.Generator().manual_seed(self.hparams.seed)  # here
+                return self(x + torch.randn(8, generator=generator))
+        """,
+        """
+        import numpy as np, torch
+        def mask(rows):
+            return rows * (np.random.default_rng(0).random(8) > 0.15)  # here
+        for x in torch.utils.data.DataLoader(data, collate_fn=mask):
+            model(x).backward()
+        """,
     )
     clean = (
         """
