@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -117,6 +118,14 @@ def client(name, program=None):
         return Path(found)
     stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     return stop(f"{name} is missing; run scripts/install-clients")
+
+
+def manual_page(name):
+    return (REPOSITORY / "docs" / name).read_text(encoding="utf-8")
+
+
+def first_example(name, language):
+    return re.search(rf"```{language}\n(.*?)```", manual_page(name), re.DOTALL)[1]
 
 
 def code_cell(source, **extra):

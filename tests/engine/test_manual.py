@@ -2,24 +2,16 @@
 
 import re
 
-from tests.engine.helpers import refusal
+from tests.engine.helpers import first_example, manual_page, refusal
 from tests.static.helpers import CAST, CAST_FIXED, DRAW, check, reported, write
-from tests.support import REPOSITORY, run
-
-
-def page(name):
-    return (REPOSITORY / "docs" / name).read_text()
-
-
-def first_example(name, language):
-    return re.search(rf"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
+from tests.support import run
 
 
 def test_every_option_and_setting_is_listed(tmp_path):
     options = set(re.findall(r"^  (--[\w-]+)", check(tmp_path, "--help").stdout, re.MULTILINE))
     write(tmp_path, {"detlint.toml": "zzz = 1"})
     settings = refusal(check(tmp_path)).partition("the settings are ")[2].split(", ")
-    rows = re.findall(r"^\| (`.*?) \|", page("settings.md"), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", manual_page("settings.md"), re.MULTILINE)
     listed = set(re.findall(r"`([\w-]+)", " ".join(rows)))
 
     assert {each for each in listed if each.startswith("--")} == options

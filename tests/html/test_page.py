@@ -4,14 +4,16 @@ import base64
 import io
 import os
 import re
+import shutil
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from tests.engine.helpers import refusal
+from tests.engine.helpers import first_example, refusal
 from tests.html import pages
 from tests.html.pages import MARKUP, page_of, rows, section, texts, words
+from tests.support import REPOSITORY
 
 BLUE, ORANGE, RED = "#1f6fb2", "#d9730d", "#c2255c"
 
@@ -65,6 +67,20 @@ def test_a_divergence_with_all_of_its_evidence(project):
     written = (project.folder / "page.html").read_bytes()
     page_of(project, "diff", "runs/run1", "runs/run2", status=1)
     assert (project.folder / "page.html").read_bytes() == written
+
+
+def test_the_commands_in_the_manual(project):
+    shutil.copytree(REPOSITORY / "examples", project.folder / "examples")
+
+    result = project.run("sh", "-c", first_example("html-report.md", "sh"))
+
+    assert "error" not in result.stderr
+    verified, compared, shown = (
+        pages.read_page(project.folder / f"{name}.html") for name in ("verify", "diff", "show")
+    )
+    for element in (section(verified, "cause"), section(compared, "cause"), shown):
+        assert excerpts(element)[0][1] == "rng = np.random.default_rng()"
+    assert difference_image(verified).size
 
 
 def test_names_and_source_stay_text(project):
@@ -275,8 +291,9 @@ def test_a_million_draws_make_a_small_page(project):
                 rng.random(2)
             detlint.step()
     """)
+    against = ("--against", "train.py extra")
 
-    page = page_of(project, "verify", "--against", "train.py extra", "train.py", status=1)
+    page = page_of(project, "verify", "--no-rerun", *against, "train.py", status=1)
 
     assert (project.folder / "page.html").stat().st_size < 100_000
     assert {"1,000,000", "1,000,001"} <= set(texts(section(page, "timeline")))

@@ -1,14 +1,13 @@
 """A real Neovim, set up as the manual says."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
 
-from tests.engine.helpers import client
+from tests.engine.helpers import client, first_example
 from tests.static.helpers import CAST, CAST_FIXED, write
-from tests.support import REPOSITORY, run
+from tests.support import run
 
 
 def on_windows(source):
@@ -18,8 +17,7 @@ def on_windows(source):
 @pytest.mark.slow
 def test_neovim_opens_a_file_applies_the_quick_fix_and_saves(tmp_path):
     neovim = client("neovim/bin/nvim", "nvim")
-    manual = (REPOSITORY / "docs" / "editors.md").read_text()
-    set_up = re.search(r"```lua\n(.*?)```", manual, re.DOTALL)[1]
+    set_up = first_example("editors.md", "lua")
     write(tmp_path, {"init.lua": set_up, "pyproject.toml": "", "a b.py": on_windows(CAST)})
     homes = {f"XDG_{kind}_HOME": tmp_path / kind for kind in ("CONFIG", "DATA", "STATE", "CACHE")}
     steps = Path(__file__).with_name("quick_fix.lua")

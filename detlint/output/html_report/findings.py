@@ -15,14 +15,16 @@ from detlint.runtime.store.trace import Trace
 _MOST_LISTED = 20
 
 
-def banner(kind: str, title: str, subtitle: Content, counts: dict[str, int]) -> Markup:
+def banner(
+    kind: str, title: str, subtitle: Content, counts: dict[str, int], caption: str
+) -> Markup:
     figures = (tag("div", tag("dt", name), tag("dd", f"{n:,}")) for name, n in counts.items())
     return tag(
         f"header.{kind}",
         tag("p.kind", kind),
         tag("h1", prose(title)),
         tag("p", subtitle) if subtitle else None,
-        tag("dl", figures) if counts else None,
+        tag("div.counts", note(caption), tag("dl", figures)) if counts else None,
     )
 
 
@@ -32,8 +34,7 @@ def verdict_banner(report: Report) -> Markup:
     if found:
         step = "" if found.step is None else f" at step {found.step:,}"
         where = ["The runs part in ", tag("b", found.process), f"{step}."]
-    counts = {f"{name} compared": count for name, count in report.compared.items()}
-    return banner(report.verdict, report.outcome, where, counts)
+    return banner(report.verdict, report.outcome, where, report.compared, "Compared")
 
 
 def warnings(sentences: Sequence[str]) -> Content:

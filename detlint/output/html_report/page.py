@@ -67,7 +67,9 @@ def summary_page(trace: Trace) -> str:
     }
     return _document(
         title,
-        findings.banner(kind, title, [tables.command(trace), f" · {trace.path}"], counts),
+        findings.banner(
+            kind, title, [tables.command(trace), f" · {trace.path}"], counts, "Recorded"
+        ),
         findings.warnings(gaps),
         findings.hazard_section(summary.hazards, [trace]),
         loss_section(runs, None),
