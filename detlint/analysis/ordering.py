@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import libcst as cst
@@ -53,10 +53,7 @@ def consequence_of_order(collection: cst.BaseExpression, context: Context) -> st
     """What depends on the order of `collection`, if anything does."""
     pending: list[cst.CSTNode] = [collection]
     for value in pending:
-        carriers = context.flow.carriers(value)
-        if any(_is_sorted_in_place(each, context) for each in carriers):
-            continue
-        for carrier in carriers:
+        for carrier in _unless_sorted(context.flow.carriers(value), context):
             for outcome in _outcomes(carrier, context):
                 if isinstance(outcome, str):
                     return outcome
@@ -65,13 +62,22 @@ def consequence_of_order(collection: cst.BaseExpression, context: Context) -> st
     return None
 
 
-def _is_sorted_in_place(value: cst.CSTNode, context: Context) -> bool:
-    """`files.sort()`, or `files = sorted(files)`."""
+def _unless_sorted(reads: Iterable[cst.CSTNode], context: Context) -> list[cst.CSTNode]:
+    """All the reads of one list, or none if one of them sorts it for the others."""
+    reads = list(reads)
+    return [] if any(is_sorted_in_place(each, context) for each in reads) else reads
+
+
+def is_sorted_in_place(value: cst.CSTNode, context: Context) -> bool:
+    """`files.sort()`, `files = sorted(files)` or `files[:] = sorted(files)`."""
     if method_name(context.tree.call_on(value)) == "sort":
         return True
     taker = context.tree.call_taking(value)
     if taker is None or context.names.callee(taker) not in _SORTS:
         return False
+    match context.tree.parent(taker):
+        case cst.Assign(targets=[cst.AssignTarget(target=cst.Subscript(value=whole))]):
+            return context.tree.same_code(whole, value)
     return any(each.name == dotted(value) for each in context.flow.stored_in(taker))
 
 
@@ -96,7 +102,7 @@ def _outcomes(value: cst.CSTNode, context: Context) -> Iterator[str | cst.CSTNod
         yield parent
     elif isinstance(parent, cst.AugAssign) and isinstance(parent.operator, cst.AddAssign):
         binding = context.names.binding_at(parent.target)
-        yield from context.names.reads(binding) if binding else ()
+        yield from _unless_sorted(context.names.reads(binding) if binding else (), context)
     elif isinstance(parent, cst.StarredElement) and type(tree.parent(parent)) is not cst.Set:
         yield tree.parent(parent)
 
@@ -119,7 +125,7 @@ def _as_argument(
     elif callee in _KEEP_ORDER or label in PROGRESS_BARS:
         yield call
     elif method_name(call) == "extend":
-        yield from context.flow.other_reads(receiver(call))
+        yield from _unless_sorted(context.flow.other_reads(receiver(call)), context)
     elif callee and label.endswith("Dataset") and context.tree.parent(value) in call.args[:1]:
         yield DATA
 
@@ -244,7 +250,7 @@ def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
         if method_name(call) in ("append", "extend"):
             lists = context.names.definitions(receiver(call))
             if not any(tree.contains(loop, each.site) for each in lists):
-                yield from context.flow.other_reads(receiver(call))
+                yield from _unless_sorted(context.flow.other_reads(receiver(call)), context)
     function = tree.function_of(loop)
     if function and tree.within(loop.body, cst.Yield):
         if context.roles.is_dataset(tree.class_of(function)):

@@ -22,6 +22,8 @@ _PURE = names("abs int len max min", "builtins.") | names(
     "torch.distributed.get_rank torch.initial_seed"
 )
 _PER_CALL = {"__getitem__": "sample", "compute_loss": "step", "training_step": "step"}
+_MODELS = names("model net network")
+_MAKING = names("build create get init make new")
 _SETTINGS = names("args cfg config hparams opt")
 
 
@@ -119,9 +121,17 @@ def _starts_afresh(loop: cst.For | cst.While, context: Context) -> bool:
         if callee.startswith("torch.optim.") or callee in RANDOMLY_INITIALISED:
             return True
         made = context.calls.target(call) is None and not callee.startswith("torch.")
-        if made and words(last_name(call.func)) >= {"optimizer"}:
+        if made and (words(last_name(call.func)) >= {"optimizer"} or _makes_model(call, context)):
             return True
     return False
+
+
+def _makes_model(call: cst.Call, context: Context) -> bool:
+    """`make_model()`, or `model = Net()`."""
+    label = last_name(call.func)
+    if label[:1].isupper():
+        return any(words(each.name) & _MODELS for each in context.flow.stored_in(call))
+    return bool(words(label) & _MODELS and words(label) & _MAKING)
 
 
 def _runs_once(node: cst.CSTNode, loop: cst.CSTNode, context: Context) -> bool:

@@ -10,7 +10,12 @@ _MODULE_BASES = ("Module", "PreTrainedModel", "ModelMixin", "torch.nn.Sequential
 _DATA_METHODS = names("__getitem__ __getitems__ __iter__")
 _CONSTRUCTORS = names("__init__ __new__ __post_init__ configure_optimizers")
 _SET_UP_WORDS = names("convert export init initialize load prepare reset save setup")
-_INCIDENTAL_WORDS = names("backoff colors colours delay dummy example name port sleep suffix wait")
+_INCIDENTAL_WORDS = names(
+    "backoff colors colours delay dummy example name nonce port sleep suffix tag uid wait"
+)
+_INCIDENTAL_ENDINGS = tuple(
+    names("exp_id job_id log_dir out_dir output_dir run run_id save_dir session_id tmp_dir")
+)
 
 
 class Roles:
@@ -76,4 +81,4 @@ class Roles:
                 label = str(literal(holder.key))
             case _:
                 return self._names.callee(getattr(holder, "value", None)) == "time.sleep"
-        return bool(words(label) & _INCIDENTAL_WORDS) or label.endswith(("run_id", "session_id"))
+        return bool(words(label) & _INCIDENTAL_WORDS) or label.endswith(_INCIDENTAL_ENDINGS)

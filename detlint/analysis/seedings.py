@@ -70,6 +70,16 @@ class Seedings:
         forks = ["torch.fork_rng"] if library is Library.TORCH else []
         return bool(self._calls.to(*restorers, *forks))
 
+    def hands_on(self, library: Library) -> bool:
+        """Whether a seeding function is used as a value, so that its call is out of sight."""
+        return library in self._handed_on
+
+    @cached_property
+    def _handed_on(self) -> set[Library | None]:
+        holders = self._tree.all(cst.Arg) + self._tree.all(cst.Element)
+        named = (each.value for each in holders if last_name(each.value).endswith("seed"))
+        return {catalogue.GLOBAL_SEEDERS.get(self._names.qualified(each) or "") for each in named}
+
     def may_seed(self, call: cst.Call) -> bool:
         """Whether code that we cannot see might seed the global generators here."""
         callee, label = self._names.callee(call), last_name(call.func)

@@ -65,6 +65,15 @@ class CompletionOrder(Rule):
                 rows[futures[each]] = each.result()
             return torch.stack(rows)
         """,
+        """
+        import torch
+        def gather(pool, tasks):
+            rows = []
+            for row in pool.imap_unordered(load, tasks):
+                rows += [row]
+            rows.sort()
+            return torch.stack([row for _, row in rows])
+        """,
         "from torch.utils.data import DataLoader\nDataLoader(data, in_order=False)",
     )
 

@@ -4,7 +4,7 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.operations import LISTING_FUNCTIONS, LISTING_METHODS
-from detlint.analysis.ordering import consequence_of_order
+from detlint.analysis.ordering import consequence_of_order, is_sorted_in_place
 from detlint.analysis.syntax import last_name
 from detlint.rule import Finding, Fix, Rule
 
@@ -52,6 +52,15 @@ class ListingOrder(Rule):
             saved = list(folder.glob("*.pt"))  # here
             return torch.load(saved[-1])
         """,
+        """
+        import os, torch
+        rows = []
+        for root, folders, files in os.walk("."):  # here
+            folders.sort()
+            for name in files:
+                rows.append(torch.load(name))
+        torch.stack(rows)
+        """,
     )
     clean = (
         """
@@ -63,6 +72,23 @@ class ListingOrder(Rule):
                 return load(self.files[i])
         """,
         "import os\nfor name in os.listdir('.'):\n    os.remove(name)",
+        """
+        import os, torch
+        paths = []
+        for name in os.listdir("."):
+            paths.append(name)
+        paths.sort()
+        torch.stack([torch.load(path) for path in paths])
+        """,
+        """
+        import os, torch
+        rows = []
+        for root, folders, files in os.walk("."):
+            folders[:] = sorted(folders)
+            for name in sorted(files):
+                rows.append(torch.load(name))
+        torch.stack(rows)
+        """,
         "import glob, torch\ntorch.tensor(len(glob.glob('*')))",
         "import glob, torch\ntorch.stack(torch.load(glob.glob('*.pt')[0]))",
         """
@@ -86,7 +112,8 @@ class ListingOrder(Rule):
         methods = context.calls.of_method(*LISTING_METHODS)
         of_paths = (call for call in methods if not _is_defined_elsewhere(call, context))
         for listing in (*context.calls.to(*LISTING_FUNCTIONS), *of_paths):
-            if consequence := consequence_of_order(listing, context):
+            consequence = consequence_of_order(listing, context)
+            if consequence and not _walks_in_order(listing, context):
                 name = last_name(listing.func)
                 yield Finding(
                     listing,
@@ -98,6 +125,19 @@ class ListingOrder(Rule):
 
 def _is_defined_elsewhere(call: cst.Call, context: Context) -> bool:
     return bool(context.names.callee(call) or context.calls.target(call))
+
+
+def _walks_in_order(listing: cst.Call, context: Context) -> bool:
+    """`walk` visits the folders as the loop leaves them, so sorting those fixes its order."""
+    match context.tree.parent(listing):
+        case cst.For(target=cst.Tuple(elements=[_, folders, files])):
+            bindings = (context.names.binding_at(each.value) for each in (folders, files))
+            of_folders, of_files = (context.names.reads(b) if b else [] for b in bindings)
+            return any(is_sorted_in_place(each, context) for each in of_folders) and (
+                any(is_sorted_in_place(each, context) for each in of_files)
+                or not any(consequence_of_order(each, context) for each in of_files)
+            )
+    return False
 
 
 def _fix(listing: cst.Call, context: Context) -> Fix | None:

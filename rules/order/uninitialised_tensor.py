@@ -103,9 +103,9 @@ class UninitialisedTensor(Rule):
 def _allocations(context: Context) -> Iterator[cst.Call]:
     for call in context.calls.to(*_ALLOCATORS, *_SIZED_CONSTRUCTORS):
         given = positional(call)
-        if context.names.callee(call) in _SIZED_CONSTRUCTORS:
-            if not given or (len(given) == 1 and not _is_size(given[0], context)):
-                continue  # it holds the data that it was given
+        is_ambiguous = context.names.callee(call) in _SIZED_CONSTRUCTORS and len(given) < 2
+        if is_ambiguous and not (given and _is_size(given[0], context)):
+            continue  # it holds the data that it was given
         if not any(map(_has_no_elements, given)) and literal(argument(call, "device")) != "meta":
             yield call
 

@@ -148,6 +148,16 @@ class RepeatedSeed(Rule):
         """,
         """
         import torch
+        for trial in range(2):
+            torch.manual_seed(0)
+            make_model()(torch.randn(8)).backward()
+        for trial in range(2):
+            torch.manual_seed(0)
+            net = Classifier()
+            net(torch.randn(8)).backward()
+        """,
+        """
+        import torch
         for x in loader:
             model(x + torch.randn_like(x)).sum().backward()
             with torch.random.fork_rng():

@@ -95,6 +95,8 @@ class UnseededLibrary(Rule):
         random.shuffle(examples)
         """,
         "import torch\nTABLE = torch.randn(3)",
+        "import random\nfor seed in [random.seed]:\n    seed(0)\nprint(random.random())",
+        "import random\nout_dir = f'runs/{random.randrange(999)}'\nprint(out_dir)",
         "import torch, lightning as L\nL.seed_everything(0)\nprint(torch.rand(1))",
         "import torch, utils\nutils.prepare(args)\nprint(torch.rand(1))",
         "import torch\nm = torch.nn.Linear(2, 2)\nm.load_state_dict(saved)\nprint(m(x))",
@@ -180,7 +182,7 @@ def _means_to_be_reproducible(context: Context) -> bool:
 
 
 def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
-    if context.seedings.restores(library):
+    if context.seedings.restores(library) or context.seedings.hands_on(library):
         return True
     if context.calls.to(*DEVICE_SEEDERS) and context.values.of(use.draw.call).on_device:
         return True
