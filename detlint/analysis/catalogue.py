@@ -124,6 +124,7 @@ GLOBAL_SEEDERS = {
 }
 DEVICE_SEEDERS = names("manual_seed manual_seed_all seed seed_all", "torch.cuda.")
 GLOBAL_RESTORERS = {
+    "torch.default_generator.set_state": Library.TORCH,
     "torch.set_rng_state": Library.TORCH,
     "numpy.random.set_state": Library.NUMPY,
     "random.setstate": Library.STDLIB,

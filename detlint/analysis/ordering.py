@@ -116,7 +116,10 @@ def _as_argument(
     elif callee in _MAKE_DATA:
         # Without torch or a draw in the file, it is as likely an index or a report.
         for_training = "torch" in context.names.imported_packages or context.draws.all()
-        if for_training and last_name(context.tree.operation_on(call)) not in _ORDERLESS:
+        then = context.tree.call_on(call)
+        if then and method_name(then) in ("mean", "sum") and not then.args:
+            yield from [ROUNDING] if _is_differentiated(then, context) else []
+        elif for_training and last_name(context.tree.operation_on(call)) not in _ORDERLESS:
             yield DATA
     elif _numbers_items(call, context):
         yield IDS

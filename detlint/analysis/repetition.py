@@ -60,8 +60,15 @@ def _is_steady_step(part: cst.CSTNode, context: Context) -> bool:
         case cst.Attribute() | cst.Subscript() if not context.names.definitions(part):
             is_settings = bool(_SETTINGS & {last_name(part), last_name(part.value)})
             setting = is_settings or "seed" in words(last_name(part))
-            return setting or context.names.qualified(part) is not None
+            is_fixed = setting or context.names.qualified(part) is not None
+            return is_fixed and not _is_advanced(part, context)
     return True
+
+
+def _is_advanced(place: cst.CSTNode, context: Context) -> bool:
+    """As in `state["seed"] += 1`, which binds no name."""
+    updates = context.tree.all(cst.AugAssign)
+    return any(context.tree.same_code(update.target, place) for update in updates)
 
 
 def restarting_loop(seeding: Seeding, context: Context) -> cst.For | cst.While | None:

@@ -75,6 +75,10 @@ class SetOrder(Rule):
             users = list({row.user.lower() for row in rows})  # here
             rng.shuffle(users)
         """,
+        """
+        import torch
+        torch.stack([losses[task] for task in {"depth", "edges"}]).sum().backward()  # here
+        """,
     )
     clean = (
         """
@@ -82,6 +86,7 @@ class SetOrder(Rule):
             return {name: i for i, name in enumerate(sorted(set(names)))}
         """,
         "def f(labels: list[int]):\n    return {n: i for i, n in enumerate(set(labels))}",
+        "import torch\ndef f(names):\n    return torch.tensor([len(n) for n in set(names)]).sum()",
         "def f(things):\n    return {n: i for i, n in enumerate(set(things))}",
         "def f(names: list[str]):\n    for name in set(names):\n        print(name)",
         """

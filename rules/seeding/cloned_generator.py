@@ -81,6 +81,17 @@ class ClonedGenerator(Rule):
                 return np.random.default_rng(i).normal()
         torch.utils.data.DataLoader(Noisy(), num_workers=2)
         """,
+        """
+        import random, torch
+        class Shards(torch.utils.data.IterableDataset):
+            def __init__(self):
+                self.rng = random.Random(0)
+            def __iter__(self):
+                worker = torch.utils.data.get_worker_info()
+                self.rng.shuffle(self.paths)
+                yield from self.paths[worker.id :: worker.num_workers]
+        torch.utils.data.DataLoader(Shards(), num_workers=2)
+        """,
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
@@ -92,12 +103,20 @@ class ClonedGenerator(Rule):
             if any(seeding.generator for seeding in filter(None, map(context.seedings.at, calls))):
                 continue
             for draw in context.draws.among(calls):
+                if _is_shared_order(draw.call, calls, context):
+                    continue
                 for made in _made_once(draw.generator, context):
                     yield Finding(
                         made,
                         "every worker gets a copy of this generator, so all draw the same values",
                         help="reseed it in `worker_init_fn` from `get_worker_info().seed`",
                     )
+
+
+def _is_shared_order(draw: cst.Call, calls: list[cst.Call], context: Context) -> bool:
+    """Workers that each take their own share of a shuffle need the same shuffle."""
+    shuffles = last_name(draw.func) in ("permutation", "randperm", "shuffle")
+    return shuffles and "torch.utils.data.get_worker_info" in map(context.names.callee, calls)
 
 
 def _may_reseed(loader: cst.Call, context: Context) -> bool:

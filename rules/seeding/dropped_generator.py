@@ -6,7 +6,7 @@ from detlint.analysis.catalogue import GENERATORS, Library
 from detlint.analysis.context import Context
 from detlint.analysis.draws import Form
 from detlint.analysis.generators import advice, generator_in, generator_parameter, given_generator
-from detlint.analysis.syntax import argument, has_unpacking, parameters
+from detlint.analysis.syntax import argument, has_unpacking, is_none, parameters
 from detlint.rule import Finding, Fix, Rule
 
 _KNOWN_TAKERS = ("diffusers.utils.randn_tensor", "diffusers.utils.torch_utils.randn_tensor")
@@ -51,6 +51,13 @@ class DroppedGenerator(Rule):
         def sample(shape, generator=None):
             x = torch.randn(shape, generator=generator)
             return x + torch.rand(shape, generator=generator)
+        """,
+        """
+        import torch
+        def corrupt(x, noise=None, generator=None):
+            return x + (torch.randn(3, generator=generator) if noise is None else noise)
+        def sample(x, generator=None):
+            return corrupt(x, torch.randn(3, generator=generator))
         """,
         "import torch\ndef fake(generator):\n    return generator(torch.randn(8))",
         """
@@ -120,8 +127,27 @@ def _calls_without_generator(context: Context) -> Iterator[tuple[cst.Call, str, 
         for param in optional if id(function) in drawing else ():
             binding = context.names.binding_at(param)
             value = binding and generator_in(binding, context)
+            reads = context.names.reads(binding) if binding else []
             if not value or not value.maker or param in function.params.posonly_params:
                 continue
             for call in context.calls.callers(function):
-                if not context.calls.passed(call, param) and not has_unpacking(call):
+                if context.calls.passed(call, param) or has_unpacking(call):
+                    continue
+                if not reads or not all(_is_skipped_by(call, read, context) for read in reads):
                     yield call, param.name.value, GENERATORS[value.maker]
+
+
+def _is_skipped_by(call: cst.Call, node: cst.CSTNode, context: Context) -> bool:
+    """Whether `node` lies under `if noise is None`, and `call` passes `noise`."""
+    for test, outcome in context.tree.conditions_of(node):
+        match test:
+            case cst.Comparison(left=left, comparisons=[only]) if is_none(only.comparator):
+                given = (
+                    context.calls.passed(call, each.site)
+                    for each in context.names.definitions(left)
+                    if isinstance(each.site, cst.Param)
+                )
+                needs_none = outcome == isinstance(only.operator, cst.Is)
+                if needs_none and any(each and not is_none(each) for each in given):
+                    return True
+    return False

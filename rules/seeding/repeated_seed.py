@@ -148,6 +148,13 @@ class RepeatedSeed(Rule):
         """,
         """
         import torch
+        for x in loader:
+            state["seed"] += 1
+            torch.manual_seed(state["seed"])
+            model(x + torch.randn(8)).backward()
+        """,
+        """
+        import torch
         for trial in range(2):
             torch.manual_seed(0)
             make_model()(torch.randn(8)).backward()

@@ -76,6 +76,21 @@ class ResumeWithoutRng(Rule):
         """,
         """
         import torch
+        state = torch.load("last.pt")
+        torch.manual_seed(seed + state["step"])
+        for step in range(state["step"], 100):
+            model(torch.randn(8)).backward()
+        """,
+        """
+        import torch
+        torch.manual_seed(0)
+        state = torch.load("last.pt")
+        torch.default_generator.set_state(state["rng"])
+        for step in range(state["step"], 100):
+            model(torch.randn(8)).backward()
+        """,
+        """
+        import torch
         def never_called(optimizer):
             optimizer.load_state_dict(torch.load("last.pt"))
         torch.manual_seed(0)
@@ -88,6 +103,8 @@ class ResumeWithoutRng(Rule):
         resuming = (call for call in context.calls.to("torch.load") if _resumes(call, context))
         loads = list(filter(context.timeline.may_run, resuming))
         if not loads or not context.seedings.all() or _calls_restoring_helper(context):
+            return
+        if any(_is_reseeded_from(load, context) for load in loads):
             return
         if lost := next(
             (d for d in _training_draws(context) if not _is_restored(d, context)), None
@@ -114,6 +131,17 @@ def _resumes(load: cst.Call, context: Context) -> bool:
             if counted and starts and context.loops.trains(context.tree.parent(counted)):
                 return True
     return False
+
+
+def _is_reseeded_from(load: cst.Call, context: Context) -> bool:
+    """A seed made from the checkpoint's step starts a new stream, on purpose."""
+    parts = (
+        part
+        for seeding in context.seedings.all()
+        if seeding.seed and context.tree.within(seeding.seed, cst.BinaryOperation)
+        for part in context.flow.ingredients(seeding.seed)
+    )
+    return load in parts
 
 
 def _calls_restoring_helper(context: Context) -> bool:
