@@ -13,7 +13,9 @@ from detlint.analysis.syntax import (
     last_name,
     leaves_block,
     literal,
+    method_name,
     names,
+    receiver,
     words,
 )
 from detlint.analysis.tree import Tree
@@ -94,6 +96,8 @@ class Guards:
         ):
             return True
         hints = self._flag_words(test)
+        if method_name(test) == "isEnabledFor":  # a logger's level
+            return outcome
         if outcome:
             return bool(
                 hints & _RARE_FLAG_WORDS or (hints & _CHORE_WORDS and hints & _TIMING_WORDS)
@@ -116,6 +120,8 @@ class Guards:
         if isinstance(getattr(left, "operator", None), cst.Modulo):
             on_time = outcome == isinstance(operator, (cst.Equal, cst.LessThan))
             return on_time and self._is_interval(left)
+        if outcome and self._is_flushed(left):
+            return True
         if is_none(right):
             return holds and self._is_filled_in(left)
         if isinstance(operator, (cst.In, cst.NotIn)):
@@ -138,6 +144,18 @@ class Guards:
         if not (isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Modulo)):
             return False
         return literal(node.right) != 1 and not self._words_in(node.right) & _ACCUMULATION_WORDS
+
+    def _is_flushed(self, size: cst.BaseExpression) -> bool:
+        """`if len(buffer) == n:`, where the branch empties the buffer."""
+        branch = self._tree.enclosing(size, cst.If)
+        if not branch or self._names.callee(size) != "builtins.len":
+            return False
+        calls = self._tree.within(branch.body, cst.Call)
+        cleared = [receiver(c) for c in calls if method_name(c) == "clear"]
+        for assign in self._tree.within(branch.body, cst.Assign):
+            if isinstance(assign.value, cst.List) and not assign.value.elements:
+                cleared.append(assign.targets[0].target)
+        return any(self._tree.same_code(a, b) for a in cleared for b in self._tree.operands(size))
 
     def _is_filled_in(self, subject: cst.BaseExpression) -> bool:
         """Whether an attribute that is tested against `None` is then given its value."""

@@ -52,6 +52,9 @@ def readbacks(context: Context) -> Iterator[Readback]:
     for value in _formatted(context):
         if is_device_tensor(value, context):
             yield Readback(value, "formatting a tensor")
+    for bound in _bounds(context):
+        if is_device_tensor(bound, context) and context.values.of(bound).on_device:
+            yield Readback(bound, "using a tensor as a bound")
     for call in context.calls.of_method(*_SCALAR_LOGGERS):
         if (scalar := argument(call, "scalar_value", 1)) and is_device_tensor(scalar, context):
             yield Readback(scalar, "logging a tensor")
@@ -106,6 +109,13 @@ def _blocks_on_copy_to_host(call: cst.Call, context: Context) -> bool:
     if move is None or move.place is not Place.HOST or argument(call, "non_blocking"):
         return False
     return literal(move.device) == "cpu" and is_device_tensor(move.source, context)
+
+
+def _bounds(context: Context) -> Iterator[cst.BaseExpression]:
+    """Python turns the ends of a range or a slice into integers."""
+    yield from (arg.value for call in context.calls.to("builtins.range") for arg in call.args)
+    for part in context.tree.all(cst.Slice):
+        yield from (end for end in (part.lower, part.upper) if end and type(end) is not cst.Integer)
 
 
 def _formatted(context: Context) -> Iterator[cst.BaseExpression]:

@@ -59,6 +59,8 @@ def _cannot_narrow(cast: Cast, journey: Journey, context: Context) -> bool:
         return False
     if source.maker or not (source.is_tensor or method_name(cast.call) == "long"):
         return False  # made here in its natural dtype, or perhaps a module
+    if context.names.callee(cast.source) in ("torch.as_tensor", "torch.tensor"):
+        return False  # Python's integers are already int64
     follows_other = isinstance(transfer.device, cst.Attribute) and not (
         context.names.instance_class(transfer.device.value)
         or words(last_name(transfer.device.value)) & _SETTINGS_WORDS

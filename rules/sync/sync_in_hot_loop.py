@@ -66,6 +66,12 @@ class SyncInHotLoop(Rule):
                 if (i + 1) % accumulate == 0:
                     log(x.item())  # here
         """,
+        """
+        import torch
+        for x, mask in loader:
+            longest = mask.to(device).sum(dim=1).max()
+            model(x[:, :longest]).backward()  # here
+        """,
     )
     clean = (
         """
@@ -76,6 +82,16 @@ class SyncInHotLoop(Rule):
                 loss.backward()
                 if step % 100 == 0:
                     print(loss.item())
+        """,
+        """
+        import torch
+        for x in loader:
+            recent.append(model(x))
+            if len(recent) == 50:
+                print(torch.stack(recent).mean().item())
+                recent.clear()
+            if logger.isEnabledFor(DEBUG):
+                print(model(x).item())
         """,
         "import torch\ndef report(loss):\n    print(loss.item())",
         "import torch\nfor x in loader:\n    assert model(x).item() > 0",

@@ -72,6 +72,7 @@ class CastBeforeTransfer(Rule):
             mask = torch.zeros(64, dtype=torch.uint8)
             return mask.to(device, torch.float32, non_blocking=True)
         """,
+        "import torch\ndef f(ids, device):\n    return torch.tensor(ids).long().to(device)",
     )
     fixed = (
         (
