@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 from _pytest.runner import call_and_report, runtestprotocol  # as every plugin that reruns must
 
-from detlint._trials import Trials
+from detlint._trials import Trials, warn_of_skipped
 from detlint.errors import DetlintError
 from detlint.runtime.compare.settings import Settings, checked_settings
 from detlint.runtime.launch.in_process import Block
@@ -130,3 +130,4 @@ class _Recording:
             saw_nothing = not (report.compared or report.divergence or report.unobserved)
             lead = _NOTHING_SEEN if saw_nothing else ""
             pytest.fail(str(self._trials.failure_from(report, lead=lead)), pytrace=False)
+        warn_of_skipped(report)

@@ -2,6 +2,8 @@
 
 import shutil
 import tempfile
+import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -50,3 +52,10 @@ class Trials:
         """With the text that `detlint diff` would print."""
         self._kept = True
         return AssertionError(lead + str(_comparing.Report(report)))
+
+
+def warn_of_skipped(report: Report, unsaved: Sequence[str] = ()) -> None:
+    """A test that passes prints no report, which is where they would be listed."""
+    skipped = (f"{row.name} ({row.note})" for row in report.tensors if row.status == "skipped")
+    if parts := list(dict.fromkeys([*unsaved, *skipped])):
+        warnings.warn(f"detlint cannot compare {', '.join(parts)}", stacklevel=3)

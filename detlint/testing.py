@@ -4,10 +4,9 @@ No generator is seeded or restored for you: a function that needs a seed must se
 """
 
 import inspect
-import warnings
 from collections.abc import Callable
 
-from detlint._trials import Trials
+from detlint._trials import Trials, warn_of_skipped
 from detlint.output.runtime_summary import global_draw_lines
 from detlint.output.terminal import Painter
 from detlint.runtime.compare.dump_verdict import is_returned
@@ -40,8 +39,8 @@ def assert_reproducible(
         for row in filter(is_returned, report.tensors):
             if not all(row.dumps):
                 raise trials.failure(f"Only one of the calls returns `{row.name}`.")
-    if unsaved and compare != "draws":
-        warnings.warn(f"detlint cannot compare {', '.join(unsaved)}", stacklevel=2)
+    if compare != "draws":
+        warn_of_skipped(report, unsaved)
 
 
 def assert_same_draws(f: Callable[[], object], g: Callable[[], object]) -> None:

@@ -1,9 +1,10 @@
 """The options that several runtime commands take, and the printing of a verdict."""
 
+import contextlib
 import json
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -144,6 +145,13 @@ def check_page_is_writable(html: Path | None, made_later: Path | None = None) ->
         raise DetlintError(f"--html {html}: cannot write here: {error.strerror}") from None
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    """A reader that leaves early, as `head` does, changes neither the page nor the status."""
+    with contextlib.suppress(BrokenPipeError):
+        for line in lines:
+            print(line)
+
+
 def print_verdict(
     report: "Report",
     output_format: Format,
@@ -154,9 +162,9 @@ def print_verdict(
     from detlint.output.runtime_report import report_lines
 
     if output_format is Format.json:
-        print(json.dumps(report_json(report), indent=2))
+        print_lines([json.dumps(report_json(report), indent=2)])
     else:
-        print("\n".join(report_lines(report, Painter.for_stream(sys.stdout))))
+        print_lines(report_lines(report, Painter.for_stream(sys.stdout)))
     if html:
         from detlint.output.html_report import write_comparison
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -30,16 +31,27 @@ def show(
     listed = summary.events(found.trace) if events else iter(())
     if output_format is shared.Format.json:
         content = runtime_json.summary_json(found)
-        if events:
-            content["events"] = [runtime_json.event_json(event) for event in listed]
-        print(json.dumps(content, indent=2))
+        shared.print_lines(_json_lines(content, map(runtime_json.event_json, listed), events))
     else:
         paint = Painter.for_stream(sys.stdout)
-        for event in listed:
-            print(runtime_summary.event_line(event, paint))
-        print("\n".join(runtime_summary.summary_lines(found, paint, seedings=True)))
+        shared.print_lines(runtime_summary.event_line(event, paint) for event in listed)
+        shared.print_lines(runtime_summary.summary_lines(found, paint, seedings=True))
     if html:
         from detlint.output.html_report import write_summary
 
         write_summary(html, found.trace)
     raise typer.Exit(1 if found.hazards else 0 if found.trace.processes else 2)
+
+
+def _json_lines(content: object, events: Iterable[object], with_events: bool) -> Iterator[str]:
+    """An event at a time, since there may be millions."""
+    text = json.dumps(content, indent=2)
+    if not with_events:
+        yield text
+        return
+    line = text.removesuffix("\n}") + ',\n  "events": ['
+    separator = ""
+    for event in events:
+        yield line + separator
+        line, separator = f"    {json.dumps(event)}", ","
+    yield line + "\n  ]\n}"

@@ -34,7 +34,8 @@ def measure(row: TensorRow, settings: Settings) -> TensorRow:
         except NoValues as error:
             opened.append(None)
             if not row.unreadable:
-                note = f"run {number}'s dump {error}"
+                whose = "each run" if row.note.endswith(str(error)) else f"run {number}"
+                note = f"{whose}'s dump {error}"
                 row = replace(row, note=note, unreadable=isinstance(error, Unreadable))
     a, b = opened
     row = replace(

@@ -73,7 +73,8 @@ class Block:
 def recorded_block(path: Path | None, patterns: tuple[str, ...] = ()) -> Iterator[Block]:
     __tracebackhide__ = True
     if _open:
-        raise DetlintError(f"traces cannot be nested: {_open[0]} is still being recorded")
+        others = "a test marked `reproducible`, and an assertion of detlint.testing, are traces too"
+        raise DetlintError(f"traces cannot be nested: {_open[0]} is still being recorded; {others}")
     path = path or folder.new_default_folder("trace")
     _take_over_from_the_command()
     root = os.getcwd()

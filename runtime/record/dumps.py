@@ -35,18 +35,18 @@ def dump(name: str, value: Any) -> None:
         raise TypeError(f"dump() takes a name and then a value, not a {type(name).__name__} first")
     if RECORDER.on:
         if patching.is_compiling():
-            _note_compiled()
+            note_compiled()
         else:
             _save_named(name, value)
 
 
-def _note_compiled() -> None:
+def note_compiled() -> None:
     patching.guarded(RECORDER.say_once, "unhashed", "dumps inside compiled code")
 
 
 # Dynamo calls such a function once, as it compiles. To save a tensor it would have to cut its
 # graph there, which changes how the operators around it are fused, and so how they round.
-_note_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
+note_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _save_parts(name: str, value: Any) -> None:
@@ -69,8 +69,9 @@ def dump_returned(value: Any) -> list[str]:
 def _save_returned(value: Any, unsaved: list[str]) -> None:
     at = RECORDER.here()
     for path, part in _parts(RETURNED, value):
-        if tensors.is_tensor(part) or _host_contents(part)[1] is not None:
-            save(path, part, at)
+        contents = _contents(part)
+        if contents[1] is not None:
+            _record(path, part, contents, at)
         elif part is not None:
             unsaved.append(f"{path} ({type(part).__name__})")
 
@@ -95,14 +96,21 @@ def _members(value: Any) -> list[tuple[Any, Any]]:
 
 def save(name: str, value: Any, at: tuple[int, int]) -> None:
     """A value that cannot be read is recorded without a file, so that the report lists it."""
-    is_tensor = tensors.is_tensor(value)
-    form, data, _holder = _tensor_contents(value) if is_tensor else _host_contents(value)
+    _record(name, value, _contents(value), at)
+
+
+def _contents(value: Any) -> Contents:
+    return _tensor_contents(value) if tensors.is_tensor(value) else _host_contents(value)
+
+
+def _record(name: str, value: Any, contents: Contents, at: tuple[int, int]) -> None:
+    form, data, _ = contents
     form = form._replace(operator="dump", name=name)
     number, hashed = next(_numbers), UNKNOWN
     if data is not None:
         hashed = hash_bytes(data)
         _write(number, form, data)
-    writer = RECORDER.writer_of(value) if RECORDER.writer_of and is_tensor else 0
+    writer = RECORDER.writer_of(value) if RECORDER.writer_of and tensors.is_tensor(value) else 0
     RECORDER.log.append(Kind.DUMP, at[0], RECORDER.form(form), number, writer, hashed, 0, at[1])
     THREAD.run = None
 
@@ -157,9 +165,14 @@ def _packed(value: Any) -> Contents | None:
         return Form("", (len(value),), "uint8", "cpu"), value, None
     if type(value) is dict and not value:
         value = []
+    if type(value) is complex:
+        value = [value.real, value.imag]
     is_list = type(value) in (list, tuple)
     items = value if is_list else [value]
     kinds = set(map(type, items))
+    if is_list and any(kind.__module__ == "numpy" for kind in kinds):  # or each would take a file
+        items = [x.item() if values.is_array(x) and not x.shape else x for x in items]
+        value, kinds = items, set(map(type, items))
     if kinds <= {bool, int, float}:
         code, dtype = ("d", "float64") if float in kinds else ("q", "int64")
         with contextlib.suppress(struct.error):  # an integer of more than 64 bits goes as text

@@ -14,7 +14,8 @@ from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Flag
 
-_WRAPPERS = ("DataParallel", "DistributedDataParallel", "OptimizedModule")
+_COMPILED = "OptimizedModule"
+_WRAPPERS = ("DataParallel", "DistributedDataParallel", _COMPILED)
 
 Call = tuple[Any, str, Any]  # the module inside any wrappers, its name, and the module called
 
@@ -35,19 +36,26 @@ def _enter(args: Arguments, kwargs: Keywords) -> Call | None:
     called = inner = args[0]
     if id(called) in _wrapped_calls:
         return None
+    compiled = False
     while type(inner).__name__ in _WRAPPERS and len(inner._modules) == 1:
+        compiled |= type(inner).__name__ == _COMPILED
         (inner,) = inner._modules.values()
     path, kind = modules.path_of(called), type(inner).__name__
+    # A compiler's own graphs also return what it keeps for the backward pass: no glob means those.
+    globbed = bool(path) or kind != "GraphModule"
     matched = [
         pattern
         for pattern in RECORDER.options.dump
-        if fnmatchcase(path or kind, pattern) or kind == pattern
+        if kind == pattern or (globbed and fnmatchcase(path or kind, pattern))
     ]
     for pattern in matched:
         RECORDER.say_once("dump-matched", pattern)
-    if matched:
-        _wrapped_calls.update(_beneath(called, inner))
-    return (inner, path or kind, called) if matched else None
+    if not matched:
+        return None
+    if compiled and inner._modules:
+        dumps.note_compiled()
+    _wrapped_calls.update(_beneath(called, inner))
+    return inner, path or kind, called
 
 
 def _beneath(called: Any, inner: Any) -> list[int]:

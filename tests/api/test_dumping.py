@@ -60,8 +60,14 @@ def test_the_layout_in_memory_does_not_matter():
 
 def test_complex_numbers_gain_a_dimension():
     z = torch.tensor([1 + 2j])
-    found = saved(record("a", torch=z.conj(), numpy=z.numpy()))
-    assert found == [("torch", [[1, -2]]), ("numpy", [[1, 2]])]
+    found = saved(record("a", torch=z.conj(), numpy=z.numpy(), python=z.item()))
+    assert found == [("torch", [[1, -2]]), ("numpy", [[1, 2]]), ("python", [1, 2])]
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_a_quantised_tensor_is_saved_by_its_values():
+    x = torch.quantize_per_tensor(torch.tensor([0.5, 2.0]), 0.5, 3, torch.qint8)
+    assert saved(record("a", x=x)) == [("x", [0.5, 2])]
 
 
 def test_containers_are_taken_apart():
@@ -72,7 +78,11 @@ def test_containers_are_taken_apart():
 
     layer = nn.Linear(1, 1, bias=False)
     nn.init.constant_(layer.weight, 5)
-    value = {"out": Output(torch.ones(1)), "pair": (np.int8(2), [3, 4.5]), "layer": layer}
+    value = {
+        "out": Output(torch.ones(1)),
+        "pair": (np.int8(2), [3, np.float32(4.5)]),
+        "layer": layer,
+    }
     assert saved(record("a", v=value)) == [
         ("v.out.logits", [1]),
         ("v.pair.0", 2),
@@ -92,7 +102,7 @@ def test_a_container_that_holds_itself_is_cut_off():
 def test_what_cannot_be_saved_is_listed_and_proves_nothing(value):
     report = compare({"x": value}, {"x": value})
     assert (report.verdict, statuses(report)) == ("inconclusive", {"x": "skipped"})
-    assert "could not be saved" in str(report)
+    assert "each run's dump could not be saved" in str(report)
 
 
 def test_a_name_is_never_a_path_or_an_escape_code(tmp_path):
@@ -220,6 +230,15 @@ def test_a_dump_does_not_cut_a_compiled_graph_and_the_report_says_so():
     assert "not compared: dumps inside compiled code" in str(report)
 
 
+def test_a_compiled_module_is_dumped_as_a_whole_and_the_compilers_graphs_are_not():
+    inner = nn.Sequential(nn.Linear(3, 3), nn.ReLU())
+    model = nn.Sequential(torch.compile(inner, backend="aot_eager", fullgraph=True))
+    with detlint.trace("a", dump="*"):
+        output = model(X).tolist()
+    assert saved("a") == [("0.output", output), ("Sequential.output", output)]
+    assert "not compared: dumps inside compiled code" in str(detlint.diff("a", "a"))
+
+
 UNCHANGED = """
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1))
@@ -268,6 +287,49 @@ def test_a_pools_dumps_pair_whichever_worker_made_them(project):
     assert_identical(project.verify("--against", "train.py 4 3 2 1", "train.py", 1, 2, 3, 4))
     report = project.verify("--no-rerun", "--against", "train.py 5 3 2 1", "train.py", 1, 2, 3, 4)
     assert [row["values"] for row in report["tensors"] if row["values"]] == [[16, 25]]
+
+
+@pytest.mark.slow
+def test_a_transformers_model_is_dumped_with_its_results_unchanged():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    def run():
+        torch.manual_seed(0)
+        model = GPT2LMHeadModel(GPT2Config(vocab_size=9, n_embd=8, n_layer=2, n_head=2))
+        tokens = torch.randint(9, (2, 5))
+        output = model(tokens, labels=tokens)
+        output.loss.backward()
+        return output.logits.tolist(), model.transformer.h[0].mlp.c_fc.weight.grad.tolist()
+
+    with detlint.trace("a", dump="*"):
+        traced = run()
+    dumps = dict(saved("a"))
+    names = "GPT2LMHeadModel.output.logits", "transformer.h.0.mlp.c_fc.weight.grad"
+    assert traced == run() == tuple(dumps[name] for name in names)
+
+
+@pytest.mark.slow
+def test_ranks_dump_their_own_shards_and_their_averaged_gradients(project):
+    project.torch("""
+        import detlint, torch.distributed as dist
+        from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+        dist.init_process_group("gloo")
+        shards = distribute_tensor(torch.arange(2.0), init_device_mesh("cpu", (2,)), [Shard(0)])
+        model = nn.parallel.DistributedDataParallel(nn.Linear(1, 1, bias=False))
+        with detlint.trace("a", dump="Linear"):
+            detlint.dump("shard", shards)
+            model(torch.tensor([1.0 + dist.get_rank()])).sum().backward()
+        dist.barrier()
+        dist.destroy_process_group()
+    """)
+    result = project.run(*TWO_RANKS[1:], "train.py")
+    assert result.returncode == 0, result.stderr
+    wanted = [dump for dump in saved("a") if "output" not in dump[0]]
+    assert sorted(wanted) == [
+        *[("Linear.weight.grad", [[1.5]])] * 2,
+        ("shard", [0]),
+        ("shard", [1]),
+    ]
 
 
 def test_dumps_pair_by_rank(project):

@@ -1,6 +1,9 @@
 """Which dumps are paired, selected and shown, and what a tolerance does to the rest of a trace."""
 
+import json
+import os
 import re
+import subprocess
 import threading
 import tracemalloc
 from pathlib import Path
@@ -11,6 +14,7 @@ from torch import nn
 
 import detlint
 from tests.api.helpers import command, compare, diff_json, record, refusal, statuses
+from tests.runtime.helpers import DETLINT
 
 
 def test_the_table_is_in_execution_order_and_marks_the_first_difference():
@@ -218,6 +222,24 @@ def test_pages_are_written_and_the_status_is_kept():
     refusal(command("diff", "a", "missing", "--html", "diff.html"))
     refusal(command("diff", "a", "missing", "--html", "new.html"))
     assert Path("diff.html").read_bytes() == page and not Path("new.html").exists()
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_listed_events_are_json(count):
+    record("a", {str(number): number for number in range(count)})
+    shown = json.loads(command("show", "a", "--events", "--output-format", "json").stdout)
+    names = [event["name"] for event in shown["events"] if event["kind"] == "dump"]
+    assert (names, shown["steps"]) == ([str(number) for number in range(count)], 1)
+
+
+def test_a_closed_pipe_changes_neither_the_page_nor_the_status():
+    record("a", dict.fromkeys(map(str, range(100)), 1))
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = ["diff", "a", "a", "--output-format", "json", "--html", "page.html"]
+    result = subprocess.run([*DETLINT, *words], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (0, b"") and Path("page.html").exists()
 
 
 def test_a_comparison_holds_less_than_one_of_its_tensors():
