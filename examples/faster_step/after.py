@@ -1,0 +1,34 @@
+"""The same step with one sync, narrow transfers and a fused EMA.
+
+With `--lerp` it takes the obvious way to fuse the EMA, which rounds differently.
+"""
+
+import sys
+
+import torch
+from before import DECAY, main
+from torch import nn
+
+
+def train(model, ema, optimizer, batches, device):
+    averages, weights = list(ema.parameters()), list(model.parameters())
+    total = torch.zeros((), dtype=torch.float64, device=device)  # as wide as Python's float
+    for pixels, labels in batches:
+        images = pixels.to(device).float() / 255
+        targets = labels.to(device).long()
+        loss = nn.functional.cross_entropy(model(images), targets)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        with torch.no_grad():
+            if "--lerp" in sys.argv:
+                torch._foreach_lerp_(averages, weights, 1 - DECAY)
+            else:
+                torch._foreach_mul_(averages, DECAY)
+                torch._foreach_add_(averages, weights, alpha=1 - DECAY)
+        total += loss.detach()
+    return total.item() / len(batches)
+
+
+if __name__ == "__main__":
+    main(train)
