@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from detlint.analysis.bindings import Binding, Origin
-from detlint.analysis.syntax import literal, method_name, names, receiver
+from detlint.analysis.syntax import last_name, literal, method_name, names, receiver
 from detlint.analysis.value import Kind
 from detlint.rule import Edit, Fix
 
@@ -23,10 +23,21 @@ _FARTHEST_GUARD = 100  # statements
 def defer(read: cst.CSTNode, context: Context) -> Fix | None:
     if not (isinstance(read, cst.Call) and method_name(read) == "item"):
         return None
-    if context.captured.how(read):
+    if context.captured.how(read) or _is_watched(read, context):
         return None
     return (
         _move_under_guard(read, context) or _sum_on_device(read, context) or _stack(read, context)
+    )
+
+
+def _is_watched(read: cst.Call, context: Context) -> bool:
+    """Whether its variables are read without being named, as by a callback given `locals()`."""
+    function_of = context.tree.function_of
+    lookers = context.calls.to(*names("eval exec globals locals vars", "builtins."))
+    return any(
+        function_of(call) is function_of(read)
+        and not (last_name(call.func) == "vars" and call.args)
+        for call in lookers
     )
 
 

@@ -2,10 +2,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from detlint.analysis.catalogue import DATA_LOADER
 from detlint.analysis.context import Context
 from detlint.analysis.conversions import BYTES, CAST_METHODS, Cast
 from detlint.analysis.journeys import Journey, follow
-from detlint.analysis.syntax import argument, method_name, positional
+from detlint.analysis.syntax import argument, has_unpacking, method_name, positional
 from detlint.analysis.value import Place
 from detlint.analysis.widths import Narrow, narrower_source
 from detlint.rule import Edit, Finding, Fix, Rule
@@ -166,6 +167,8 @@ def _fix(cast: Cast, source: Narrow, journey: Journey, context: Context) -> Fix 
         return None
     if editor.holds_comment(editor.method_span(call)) or cast.dtype not in _METHODS:
         return None
+    if any(has_unpacking(transfer.call) for transfer in journey.transfers):
+        return None  # it may hold a dtype
     message, widen = "Cast after the transfer", f".{_METHODS[cast.dtype]}()"
     if journey.transfers[0].call is call:
         device = journey.transfers[0].device
@@ -184,4 +187,16 @@ def _fix(cast: Cast, source: Narrow, journey: Journey, context: Context) -> Fix 
     elif method == "to" and "\n" not in (text := editor.source[slice(*editor.method_span(call))]):
         widen = text  # `.type(torch.LongTensor)` would bring the data back, so it is not kept
     added = (editor.append(transfer.call, widen) for transfer in journey.transfers)
-    return Fix(message, (removal, *added), safe=journey.undisturbed and method != "astype")
+    safe = journey.undisturbed and method != "astype" and not _may_race(cast, journey, context)
+    return Fix(message, (removal, *added), safe)
+
+
+def _may_race(cast: Cast, journey: Journey, context: Context) -> bool:
+    """The cast made a copy. Without it, a pinned buffer may be refilled while it is being sent."""
+    if not any(argument(transfer.call, "non_blocking") for transfer in journey.transfers):
+        return False
+    return any(
+        method_name(each) == "pin_memory" or argument(each, "pin_memory")
+        for each in context.flow.ingredients(cast.source)
+        if isinstance(each, cst.Call) and context.names.callee(each) != DATA_LOADER
+    )

@@ -89,7 +89,8 @@ class HostBuiltTensor(Rule):
 
 def _fix(factory: cst.Call, move: Move, context: Context) -> Fix | None:
     editor, name = context.editor, context.names.callee(factory).removeprefix("torch.")
-    if context.draws.at(factory) or context.captured.how(factory):
+    hides_keywords = any(arg.star == "**" for arg in factory.args)
+    if context.draws.at(factory) or context.captured.how(factory) or hides_keywords:
         return None
     if any(argument(factory, keyword) for keyword in ("device", "out", "requires_grad")):
         return None

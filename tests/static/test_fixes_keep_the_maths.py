@@ -285,3 +285,34 @@ def test_the_fused_average_is_exact_only_where_the_rule_says(update, dtype, same
 
     assert (before == after) == same
     assert not findings(source, "DET303")[0].is_fixable(unsafe=False)
+
+
+@pytest.mark.parametrize(
+    ("code", "body", "applicability"),
+    [
+        ("DET301", "pixels.float().to(device, **options)", None),
+        ("DET301", "pinned.float().to(device, non_blocking=True)", "unsafe"),
+        ("DET301", "pinned.float().to(device)", "safe"),
+        ("DET301", "pixels.float().to(device, non_blocking=True)", "safe"),
+        ("DET201", "callback(locals())", None),
+        ("DET201", "callback(vars(options))", "safe"),
+    ],
+)
+def test_no_safe_fix_where_something_unseen_depends_on_the_line(code, body, applicability):
+    source = f"""
+        import torch
+        def train(model, loader, device, options):
+            pixels = torch.zeros(64, 64, dtype=torch.uint8)
+            pinned = pixels.pin_memory()
+            for step, x in enumerate(loader):
+                loss = model(x)
+                value = loss.item()
+                loss.backward()
+                if step % 10 == 0:
+                    print(value)
+                {body}
+    """
+
+    [finding] = findings(source, code)
+
+    assert (finding.fix and finding.fix.applicability) == applicability
