@@ -182,8 +182,13 @@ class Calls:
             return self.method(bases[0], name) if bases else None
         if name not in self._method_names:
             return None
-        owner = self.class_of(attribute.value)
-        return self.method(owner, name) if owner else None
+        if owner := self.class_of(attribute.value):
+            return self.method(owner, name)
+        for binding in self._names.definitions(attribute.value)[:1]:
+            found = isinstance(binding.site, cst.ClassDef) and self.method(binding.site, name)
+            if found and is_decorated(found, "classmethod", "staticmethod"):
+                return found
+        return None
 
     @cached_property
     def _method_names(self) -> frozenset[str]:

@@ -113,9 +113,10 @@ def _blocks_on_copy_to_host(call: cst.Call, context: Context) -> bool:
 
 def _bounds(context: Context) -> Iterator[cst.BaseExpression]:
     """Python turns the ends of a range or a slice into integers."""
-    yield from (arg.value for call in context.calls.to("builtins.range") for arg in call.args)
-    for part in context.tree.all(cst.Slice):
-        yield from (end for end in (part.lower, part.upper) if end and type(end) is not cst.Integer)
+    ends = [arg.value for call in context.calls.to("builtins.range") for arg in call.args]
+    ends += [end for part in context.tree.all(cst.Slice) for end in (part.lower, part.upper) if end]
+    # Arithmetic counts as a tensor if any operand may be one, which is too weak here.
+    yield from (end for end in ends if isinstance(end, (cst.Call, cst.Name, cst.Subscript)))
 
 
 def _formatted(context: Context) -> Iterator[cst.BaseExpression]:

@@ -82,7 +82,10 @@ class Timeline:
         if function is None or not self.events or self.runs(call):
             return True
         reachable = tree.class_of(function) or function.decorators
-        return bool(reachable) or self._context.names.is_mentioned(function.name.value)
+        names = self._context.names
+        return bool(reachable) or any(
+            not names.binding_at(each) for each in names.spelled(function.name.value, tree.module)
+        )
 
     @cached_property
     def _calls_run(self) -> frozenset[int]:

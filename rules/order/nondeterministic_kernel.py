@@ -75,7 +75,15 @@ class NondeterministicKernel(Rule):
         "import torch\npool = torch.nn.AdaptiveAvgPool2d(1)",
         "import torch\ndef f(x, queue):\n    queue.put(torch.bincount(x))",
         "import torch\ndef f():\n    return torch.rand(9).cumsum(0)",
-        "import torch\nclass Load:\n    def gather():\n        pass\nLoad.gather()",
+        """
+        import torch
+        class Load:
+            @classmethod
+            def gather(cls):
+                return cls()
+        def f():
+            return Load.gather()
+        """,
     )
 
     def check(self, context: Context) -> Iterator[Finding]:

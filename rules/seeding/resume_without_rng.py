@@ -91,7 +91,7 @@ class ResumeWithoutRng(Rule):
         """,
         """
         import torch
-        def never_called(optimizer):
+        def load(optimizer):
             optimizer.load_state_dict(torch.load("last.pt"))
         torch.manual_seed(0)
         for step in range(100):
