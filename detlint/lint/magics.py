@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from detlint.lint.lexing import logical_line_end
 
 _RUNS_PYTHON = re.compile(r"%%(capture|debug|prun|time|timeit)\b")
-_ESCAPE = re.compile(r"[%!?]|[\w.*\[\]]+\?{1,2}[ \t]*$", re.MULTILINE)
-_CAPTURE = re.compile(r"([\w.,()\[\] \t]+?)=[ \t]*(?=!|%[A-Za-z])")
+_ESCAPE = re.compile(r"[%!?/,;]|[\w.*\[\]]+\?{1,2}[ \t]*$", re.MULTILINE)
+_CAPTURE = re.compile(r"""(?:[\w.,:()\[\] \t]|\[(['"])[^'"\n]*\1\])+?=[ \t]*(?=!|%[A-Za-z])""")
 _TIMED = re.compile(r"%time(it)?[ \t]+(?!-|(async|class|def|for|if|try|while|with)\b)(?=[\w(\[])")
 # IPython runs these without a `%` when the cell has one line.
 _AUTOMAGIC = re.compile(
     r"\s*(cat|cd|conda|cp|env|load_ext|ls|mamba|matplotlib|mkdir|mv|pip|rm|run|time|timeit|uv)"
     r"[ \t]+(?![-+*/|&:]?=|[,(\[:])\S[^\n]*\s*"
 )
-_FIRST_INDENT = re.compile(r"(?:[ \t]*\n)*([ \t]*)")
+_MARGIN = re.compile(r"(?:[ \t]*\n)*([ \t]*(?:>>> )?)")
 _INDENT = re.compile(r"[ \t]*")
 _CONTINUED_LINE = re.compile(r"(?:[^\n]*\\\n)*[^\n]*")
 
@@ -23,20 +23,25 @@ _CONTINUED_LINE = re.compile(r"(?:[^\n]*\\\n)*[^\n]*")
 @dataclass
 class PythonCell:
     text: str = ""
-    dedented: int = 0  # IPython removes the first line's indentation from every line
+    dedented: int = 0  # IPython removes the first line's indentation and prompt from every line
     altered_rows: set[int] = field(default_factory=set)  # no fix may touch these
 
 
 def as_python(source: str) -> PythonCell:
     """`source` has plain newlines."""
-    margin = _match(_FIRST_INDENT, source, 0, group=1)
-    lines = [line.removeprefix(margin) for line in source.split("\n")]
+    margin = _match(_MARGIN, source, 0, group=1)
+    lines = [_without_margin(line, margin) for line in source.split("\n")]
     if lines[-1].endswith("\\") and lines[-1].lstrip().startswith(("%", "!")):
         lines[-1] = lines[-1].rstrip("\\")
     python = _masked("\n".join(lines))
     pairs = zip(source.split("\n"), python.split("\n"), strict=True)
     altered = {row for row, (old, new) in enumerate(pairs, 1) if old != new}
     return PythonCell(python, len(margin), altered)
+
+
+def _without_margin(line: str, margin: str) -> str:
+    margins = margin, margin.replace(">>>", "...")
+    return line[len(margin) :] if f"{line} ".startswith(margins) else line
 
 
 def _match(pattern: re.Pattern[str], text: str, start: int, group: int = 0) -> str:
