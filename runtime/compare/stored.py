@@ -1,6 +1,7 @@
 """Comparing two folders, whichever kind each is."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from detlint.errors import DetlintError
@@ -19,8 +20,12 @@ def compare_stored(first: Path, second: Path, settings: Settings) -> tuple[Repor
     runs = [_read(first), _read(second)]
     traces = [run for run in runs if isinstance(run, Trace)]
     if len(traces) == len(runs):
-        return compare_runs(traces, settings), traces
-    return compare_folders((first, second), runs, settings), []
+        report = compare_runs(traces, settings)
+    else:
+        report, traces = compare_folders((first, second), runs, settings), []
+    if os.path.samefile(first, second):
+        report = replace(report, notes=("A folder was compared with itself.", *report.notes))
+    return report, traces
 
 
 def _read(path: Path) -> Stored:

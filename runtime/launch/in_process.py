@@ -78,8 +78,9 @@ def recorded_block(path: Path | None, patterns: tuple[str, ...] = ()) -> Iterato
     path = path or folder.new_default_folder("trace")
     _take_over_from_the_command()
     root = os.getcwd()
-    details = {"command": sys.orig_argv, "root": root, "commit": _commit(root)}
-    joins = session.rank_in_group() is not None or program.is_one_of_several_nodes([])
+    member = session.rank_and_world() or _announced_rank_and_world()
+    details = {"command": sys.orig_argv, "root": root, "commit": _commit(root), "member": member}
+    joins = member is not None or program.is_one_of_several_nodes([])
     launch = folder.begin_launch(path, details, joins=joins)
     samples = recording.SAMPLES_PER_SITE
     options = Options(folder=str(launch), root=root, samples=samples, dump=patterns)
@@ -99,6 +100,12 @@ def recorded_block(path: Path | None, patterns: tuple[str, ...] = ()) -> Iterato
             raise
         finally:
             block.finish(status)
+
+
+def _announced_rank_and_world() -> list[int] | None:
+    """By a launcher, before the group exists."""
+    numbers = [os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE")]
+    return list(map(int, numbers)) if all(map(str.isdecimal, numbers)) else None
 
 
 @functools.cache

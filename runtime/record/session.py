@@ -88,15 +88,16 @@ def _install_torch(torch: Any, fresh: bool) -> None:
         module_dumps.install(torch)
     if not fresh:
         _find_older_modules(torch.nn.Module)
-        if (rank := rank_in_group()) is not None:
-            RECORDER.log.fact("rank", rank)
+        if member := rank_and_world():
+            RECORDER.log.fact("rank", member[0])
 
 
-def rank_in_group() -> int | None:
-    """This process's rank, if it has already joined a group of several."""
+def rank_and_world() -> list[int] | None:
+    """If this process has already joined a group of several."""
     distributed: Any = sys.modules.get("torch.distributed")
     joined = distributed and distributed.is_available() and distributed.is_initialized()
-    return distributed.get_rank() if joined and distributed.get_world_size() > 1 else None
+    world = distributed.get_world_size() if joined else 1
+    return [distributed.get_rank(), world] if world > 1 else None
 
 
 def _find_older_modules(base: type) -> None:

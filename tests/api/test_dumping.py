@@ -91,6 +91,12 @@ def test_containers_are_taken_apart():
     ]
 
 
+def test_values_that_fit_no_dtype_are_still_compared():
+    first = {"huge": 2**70, "words": np.array(["a"]), "bytes": b"a", "mapping": {}}
+    second = {"huge": 2**70 + 1, "words": np.array(["b"]), "bytes": b"b", "mapping": {}}
+    assert list(statuses(compare(first, second)).values()) == [*["different"] * 3, "identical"]
+
+
 def test_a_container_that_holds_itself_is_cut_off():
     value = [torch.ones(1)]
     value.append(value)

@@ -187,6 +187,7 @@ def test_a_draw_that_explains_a_dump_is_the_cause():
         (["--threshold", "1", "--atol", "1"], "not both"),
         (["--start-step", "3", "--end-step", "2"], "is before the start step"),
         (["--compare", "draws", "--rtol", "1"], "only draws are compared"),
+        (["--html", "train.py/page.html"], "cannot write here"),
         (["--html", "nowhere/page.html"], "there is no folder nowhere"),
     ],
 )
@@ -204,6 +205,11 @@ def test_a_wrong_option_is_refused_before_any_run(words, said):
 def test_a_wrong_keyword_is_refused(options):
     with pytest.raises(detlint.DetlintError, match=next(iter(options))):
         detlint.diff(record("a", x=1), "a", **options)
+
+
+def test_one_folder_given_twice_is_pointed_out():
+    assert "with itself" not in str(compare({"x": 1}, {"x": 1}))
+    assert "with itself" in str(detlint.diff("a", Path("a").resolve()))
 
 
 def test_a_report_cannot_be_asserted_by_mistake():
