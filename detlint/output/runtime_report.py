@@ -62,6 +62,8 @@ def _divergence(found: Divergence, pair: tuple[int, int], paint: Painter) -> Ite
         yield source_line(found.origin, paint)
         if found.culprit and found.culprit != shown:
             yield from _beneath(found.culprit, paint)
+    if found.caller:
+        yield f"    called from {source_line(found.caller, paint)}"
     yield help_line(found.help, found.rule, paint)
 
 

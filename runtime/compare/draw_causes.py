@@ -7,14 +7,14 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from detlint.runtime.compare import resumes, seed_causes, wording
-from detlint.runtime.compare.draws import Alignment, Pair, counts
+from detlint.runtime.compare.draws import NOT_IN_THEMSELVES, Alignment, Pair
 from detlint.runtime.compare.matching import mix
 from detlint.runtime.compare.pairing import Lanes
 from detlint.runtime.compare.provenance import ANCHORS, Provenance, chain, loader_seed
 from detlint.runtime.compare.report import Divergence, Side
 from detlint.runtime.compare.table import Table
-from detlint.runtime.store.layout import Flag, Kind
-from detlint.runtime.store.trace import Array, Event
+from detlint.runtime.store.layout import Flag, Kind, Place, is_global
+from detlint.runtime.store.trace import Array, Event, Process
 
 _CANDIDATES = 200
 _LOOKAHEAD = 256
@@ -35,11 +35,14 @@ class DrawCauses:
         self._lanes = alignment.lanes
         self._provenance = provenance
 
-    def shifted(self, until: tuple[int, int] | None, excused: int) -> Divergence | None:
+    def shifted(
+        self, until: tuple[int, int] | None, excused: int = NOT_IN_THEMSELVES
+    ) -> Divergence | None:
         """Explain the first draw that both runs make, but differently, by the given times."""
         first, second = self._alignment.displaced
         first = first.where(
-            counts(first, excused) & (first["time"] <= (until[0] if until else np.inf))
+            self._alignment.counts(first, excused)
+            & (first["time"] <= (until[0] if until else np.inf))
         )
         # Its partner took the same numbers in the same step, or else has the same role.
         keys = [
@@ -66,6 +69,19 @@ class DrawCauses:
             other = self._alignment.tables[1 - side]
             if fresh.any() and not other.flagged(Flag.BACKWARD).any():
                 return self.one_sided(table.where(fresh).earliest()[0])
+        return None
+
+    def other_workers(self, result: Pair) -> Divergence | None:
+        """A dataset draws from the generator of whichever process loads the sample."""
+        if result[0].kind != Kind.BATCH:
+            return None
+        counts = [_workers_behind(batch, self._lanes) for batch in result]
+        if counts[0] == counts[1]:
+            return None
+        for table, batch in zip(self._alignment.left, result, strict=True):
+            early = table.flagged(Flag.FETCHING) & (table["time"] <= batch["time"])
+            for draw in table.where(early).earliest():
+                return seed_causes.other_workers(draw, batch, counts)
         return None
 
     def one_sided(self, draw: Event) -> Divergence:
@@ -161,6 +177,12 @@ class DrawCauses:
             shared = min(end_i - i, end_j - j)
             if end_i - i != end_j - j and (end_i < len(a) or end_j < len(b) or not i + shared):
                 extra = first.event(i + shared) if end_i - i > shared else second.event(j + shared)
+                if (
+                    shifted[0]["before"] == shifted[1]["before"]
+                    and end_i < len(a)
+                    and end_j < len(b)
+                ):
+                    shifted = first.event(end_i), second.event(end_j)  # the draw that was pushed on
                 return self._extra(extra, shifted)
         return None
 
@@ -171,12 +193,9 @@ class DrawCauses:
             message = f"{name} was moved by code that detlint cannot see, and ends up differently."
             return Divergence.at(shown, "other", message, "look for compiled code that draws")
         if draw.has(Flag.BACKWARD):
-            message = (
-                f"{run} makes this draw again in the backward pass, from another state: "
-                "checkpointing rewinds only torch's global generators."
-            )
-            action = "draw outside the checkpointed function, and pass the result in"
-            return Divergence.at(shown, "state-not-restored", message, action, draw.place, "DET510")
+            return _unreplayed(draw, shown, run)
+        if found := resumes.restored_too_soon(draw, shown, self._lanes):
+            return found
         if draw.has(Flag.LOADER_SEED) and draw.loader:
             message = (
                 f"iterating a DataLoader takes a number from {name}, even a validation loader "
@@ -189,8 +208,50 @@ class DrawCauses:
         effect = ", which shifts every later draw" if all(shown) else ""
         message = f"only {run} draws {wording.describe(draw.form)} from {name} here{effect}."
         action = "make the draw in both runs, or give it a generator of its own"
+        if draw.site.module and "dropout" in getattr(draw.site.library, "function", ""):
+            action = "check that the module is in the same mode in both runs: train() or eval()"
         found = Divergence.at(shown, "extra-draw", message, action, draw.place)
-        return replace(found, culprit=Side.of(draw))
+        return replace(found, culprit=Side.of(draw), caller=self._lone_caller(draw))
+
+    def _lone_caller(self, draw: Event) -> Place | None:
+        """If both runs have the draw's line, the line that leads to it in this run alone."""
+        others = self._lanes.both[1 - self._lanes.side(draw.process)]
+        sites = [site for process in others for site in process.sites if site.user]
+        known = {place.text for site in sites for place in (site.user, *site.callers) if place}
+        if draw.site.user is None or draw.site.user.text not in known:
+            return None
+        alike = [draw.site, *(site for site in draw.process.sites if site.user == draw.site.user)]
+        return next((c for site in alike for c in site.callers if c.text not in known), None)
+
+
+def _unreplayed(draw: Event, shown: tuple[Event | None, Event | None], run: str) -> Divergence:
+    message = f"{run} makes this draw again in the backward pass, from another state: "
+    if is_global(draw.form.name) and draw.form.device:
+        message += "the recomputation does not rewind torch's generator."
+        action = "leave preserve_rng_state=True, or restore the state before recomputing"
+    else:
+        message += "checkpointing rewinds only torch's global generators."
+        action = "draw outside the checkpointed function, and pass the result in"
+    return Divergence.at(shown, "state-not-restored", message, action, _forward(draw), "DET510")
+
+
+def _forward(replay: Event) -> Place | None:
+    """Where only a library's code is recomputed, the user's line is that of `backward()`."""
+    process, site = replay.process, replay.site
+    rows = process.rows(Kind.DRAW)
+    rows = rows[(rows < replay.row) & ~process.flagged(rows, Flag.BACKWARD)]
+    if process.by_site(rows, lambda other: other.user == site.user).any():
+        return replay.place
+    rows = rows[process.by_site(rows, lambda other: other[1:3] == site[1:3])]
+    return Event(process, int(rows[-1])).place if len(rows) else replay.place
+
+
+def _workers_behind(batch: Event, lanes: Lanes) -> int:
+    def serves(process: Process) -> bool:
+        return process.parent is batch.process and process.loader == batch.loader
+
+    lane = lanes.both[lanes.side(batch.process)]
+    return len({process.worker for process in lane if process.role == "worker" and serves(process)})
 
 
 def _loaders_differ(x: Event, y: Event, lanes: Lanes) -> bool:

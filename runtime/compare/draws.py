@@ -4,11 +4,13 @@ A generator's state says where in its stream a draw is, so draws pair by their s
 any insertion or deletion, and does not care which worker or thread made the draw.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from detlint.runtime.compare.matching import match, mix, rest, token, unmatched
+from detlint.runtime.compare.overwritten import seen_overwritten
 from detlint.runtime.compare.pairing import Lanes
 from detlint.runtime.compare.table import Table
 from detlint.runtime.store.layout import UNKNOWN, Flag, Kind
@@ -17,10 +19,14 @@ from detlint.runtime.store.trace import Array, Event, Process
 Tables = tuple[Table, Table]
 Pair = tuple[Event, Event]
 
+# A loader's seed matters if its workers draw, and then their draws show it.
+NOT_IN_THEMSELVES = Flag.LOADER_SEED | Flag.PRETRAINED
+
 
 class Alignment:
-    def __init__(self, lanes: Lanes) -> None:
+    def __init__(self, lanes: Lanes, unused: Callable[[Process], Array] = seen_overwritten) -> None:
         self.lanes = lanes
+        self._unused = {process: unused(process) for lane in lanes.both for process in lane}
         self.tables: Tables = (self._draws(0), self._draws(1))
         self.other_values: list[Pair] = []  # the earliest with one state and two results
         self._paired: tuple[Array, Array] = (np.empty(0, np.int64), np.empty(0, np.int64))
@@ -34,7 +40,13 @@ class Alignment:
     def compared(self) -> int:
         paired = self.tables[0].take(np.sort(self._paired[0]))
         omitted = sum(process.omitted.draws for process in self.lanes.first)
-        return int(paired["count"][_counts(paired)].sum()) + omitted * self.lanes.omitted_agree
+        return int(paired["count"][self.counts(paired)].sum()) + omitted * self.lanes.omitted_agree
+
+    def counts(self, table: Table, excused_flags: int = NOT_IN_THEMSELVES) -> Array:
+        """Whether each draw matters in itself, rather than only by moving its generator."""
+        unused = table.column(lambda process, rows: np.isin(rows, self._unused[process]))
+        counting: Array = ~unused.astype(bool) & ~table.flagged(excused_flags)
+        return counting
 
     def _draws(self, side: int) -> Table:
         others = {_worker_key(p): p for p in self.lanes.both[1 - side] if p.role == "worker"}
@@ -66,7 +78,7 @@ class Alignment:
 
     def _note_other_values(self, tables: list[Table], found: tuple[Array, Array]) -> None:
         a, b = tables[0]["value"][found[0]], tables[1]["value"][found[1]]
-        differ = (a != b) & (a != UNKNOWN) & (b != UNKNOWN) & _counts(tables[0])[found[0]]
+        differ = (a != b) & (a != UNKNOWN) & (b != UNKNOWN) & self.counts(tables[0])[found[0]]
         if differ.any():
             times = tables[0]["time"][found[0][differ]]
             at = np.flatnonzero(differ)[times.argmin()]
@@ -76,7 +88,7 @@ class Alignment:
         left = _without_equal_folds(left)
         kept = []
         for side, table in enumerate(left):
-            excused = ~_counts(table) | _runs_ahead(table, left[1 - side])
+            excused = ~self.counts(table) | _runs_ahead(table, left[1 - side])
             gaps = table["kind"] == Kind.GAP
             if gaps.any():  # both crossed it, and came out in the same state
                 other = self.tables[1 - side]
@@ -131,20 +143,6 @@ def _value_key(table: Table) -> Array:
 def _operator_key(table: Table) -> Array:
     form = table.by_form(lambda form: token(form.operator, form.shape, form.dtype))
     return mix(table["before"], table["after"], form)
-
-
-def _counts(table: Table) -> Array:
-    return counts(table, Flag.LOADER_SEED | Flag.PRETRAINED)
-
-
-def counts(table: Table, excused_flags: int) -> Array:
-    """Whether each draw matters in itself, rather than only by moving its generator.
-
-    A loader's seed matters if its workers draw, and then their draws show it.
-    """
-    overwritten = table.column(lambda process, rows: np.isin(rows, process.overwritten))
-    counting: Array = ~overwritten.astype(bool) & ~table.flagged(excused_flags)
-    return counting
 
 
 def _is_leading(process: Process, rows: Array) -> Array:

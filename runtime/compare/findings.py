@@ -7,14 +7,13 @@ from detlint.runtime.compare import result_causes, resumes, seed_causes
 from detlint.runtime.compare.draw_causes import DrawCauses
 from detlint.runtime.compare.draws import Alignment, Pair
 from detlint.runtime.compare.judging import judge_results
+from detlint.runtime.compare.overwritten import possibly_overwritten, seen_overwritten
 from detlint.runtime.compare.pairing import Lanes
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence
 from detlint.runtime.compare.results import Results
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Event, Process
-
-_NOT_IN_THEMSELVES = Flag.LOADER_SEED | Flag.PRETRAINED
 
 
 @dataclass
@@ -30,15 +29,24 @@ class Findings:
 def compare_lanes(lanes: Lanes, provenance: Provenance, complete: bool) -> Findings:
     """Unless both runs are `complete`, work that one of them lacks proves nothing."""
     scope = lanes.settings.scope
-    alignment = Alignment(lanes)
-    causes = DrawCauses(alignment, provenance)
     results = Results() if scope == "draws" else judge_results(lanes)
+    # Results that agree show that a rewritten weight kept nothing of its first values.
+    vouched = results.compared.total() and not results.differences
+    alignment = Alignment(lanes, possibly_overwritten if vouched else seen_overwritten)
+    causes = DrawCauses(alignment, provenance)
     found = Findings(None, _shared_differences(results, scope), False, results.compared)
     found.unpaired, found.results = results.unpaired, results
     if scope != "results":
         found.compared[Kind.DRAW] = alignment.compared
     if found.differences:
         found.divergence = _explain_results(alignment, causes, found.differences)
+        if any(len(p.listed_rows("rewritten")) for lane in lanes.both for p in lane):
+            lenient = Alignment(lanes, possibly_overwritten)
+            other = _explain_results(lenient, DrawCauses(lenient, provenance), found.differences)
+            starts_equal = results.compared[Kind.INITIAL] and all(
+                x.kind != Kind.INITIAL for x, _ in found.differences
+            )
+            found.divergence = other if other.settled or starts_equal else found.divergence
     elif scope != "results" and not alignment.agree:
         found.divergence = _explain_draws(alignment, causes, complete)
         found.draws_differ = found.divergence is not None
@@ -59,7 +67,7 @@ def _explain_results(
 ) -> Divergence:
     first = differences[0]
     until = first[0]["time"], first[1]["time"]
-    found = causes.unreplayed(until) or causes.shifted(until, _NOT_IN_THEMSELVES)
+    found = causes.other_workers(first) or causes.unreplayed(until) or causes.shifted(until)
     if found and alignment.agree and found.cause == "extra-draw":
         found = None  # the same draws, made a step sooner
     if found is None and any(x.kind == Kind.INITIAL for x, _ in differences):
@@ -90,7 +98,9 @@ def _suspect_extra_draw(alignment: Alignment, result: Pair) -> Event | None:
         near = (table["time"] <= event["time"]) & (steps == event.step)
         if event.kind != Kind.READBACK:
             near &= ~table.flagged(Flag.NO_GRAD)
-        if alignment.lanes.settings.scope == "all" and near.any():
+        if alignment.lanes.settings.scope != "all":  # only a layer that both runs have
+            near &= table.by_site(lambda s: s.module and alignment.lanes.site_token(s), bool)
+        if near.any():
             return table.where(near).earliest()[0]
     return None
 
@@ -101,7 +111,7 @@ def _explain_draws(alignment: Alignment, causes: DrawCauses, complete: bool) -> 
         found = Divergence.at(alignment.reordered, "order", message, "make them in the same order")
         return seed_causes.with_unordered_source(found, alignment.reordered[0])
     any_left = any(map(len, alignment.left))
-    shifted = any_left and (causes.unreplayed(None) or causes.shifted(None, _NOT_IN_THEMSELVES))
+    shifted = any_left and (causes.unreplayed(None) or causes.shifted(None))
     for pair in alignment.other_values:
         if not shifted or pair[0].step < (shifted.step or 0):
             message = "from the same state, this call gives other values, so its arguments differ."

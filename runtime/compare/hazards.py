@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from detlint.runtime.compare import wording
+from detlint.runtime.compare.draws import NOT_IN_THEMSELVES
+from detlint.runtime.compare.overwritten import possibly_overwritten
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.ranks import rank_hazards
 from detlint.runtime.compare.repeats import repeat_hazards
 from detlint.runtime.compare.report import Hazard
 from detlint.runtime.compare.usage import Usage
-from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.trace import Event, Process, Trace
 
 
@@ -29,8 +31,8 @@ def find_hazards(trace: Trace, provenance: Provenance) -> list[Hazard]:
 
 def _unseeded(process: Process, provenance: Provenance) -> Iterator[Hazard]:
     rows = process.rows(Kind.DRAW)
-    rows = rows[~process.flagged(rows, Flag.LOADER_SEED | Flag.PRETRAINED)]
-    rows = rows[~np.isin(rows, process.overwritten)]
+    rows = rows[~process.flagged(rows, NOT_IN_THEMSELVES)]
+    rows = rows[~np.isin(rows, possibly_overwritten(process))]
     seen = set()
     for draw in process.each(provenance.first_of_each_stream(process, rows)):
         origin = provenance.origin(draw)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from detlint.runtime.compare import result_causes
+from detlint.runtime.compare import result_causes, source
 from detlint.runtime.compare.draws import Pair
 from detlint.runtime.compare.judging import judge_results
 from detlint.runtime.compare.pairing import Lanes, pair_lanes
@@ -55,6 +55,7 @@ class _Walk:
         self._result = result
         self._is_rounding = is_rounding
         self._reordered = False
+        self._lines: dict[Place, None] = {}  # that the walk has passed through
         self._outputs = [
             set(event.process.events["value"][event.process.rows(Kind.OPERATOR)].tolist())
             for event in result
@@ -71,7 +72,7 @@ class _Walk:
                 # They wrote equal parts, so the difference was there before.
                 x, y = (next((o for o in side if o["before"]), None) for side in (a, b))
                 if x is None or y is None:
-                    break
+                    return self._other_shape(reader) or self._outside(reader)
                 values = x, y
                 continue
             verdict = self._judge(writers, a, b)
@@ -82,10 +83,14 @@ class _Walk:
 
     def _judge(self, writers: Pair, a: list[Event], b: list[Event]) -> Divergence | Pair:
         x, y = writers
+        if x.site.user:
+            self._lines[x.site.user] = None
         twins = x["value"] in self._outputs[1], y["value"] in self._outputs[0]
         self._reordered |= all(twins)
         if OUTSIDE in (x.form.operator, y.form.operator):
             return self._outside(writers)
+        if x.form.operator != y.form.operator and (found := _other_precision(writers)):
+            return found
         sites = [self._lanes.site_token(writer.site) for writer in writers]
         if sites[0] != sites[1] and any(sites) and twins[0] != twins[1]:
             return self._one_sided(writers, y if twins[0] else x)
@@ -101,13 +106,41 @@ class _Walk:
             return self._outside(writers)
         if x.form.name == "draw" and all(twins):
             return result_causes.misplaced_draws(writers, x)
-        if x["before"] != y["before"] or x.form != y.form or x.form.name == "draw":
-            return self._outside(writers)
-        return _arithmetic(writers)
+        if x.form != y.form or x.form.name == "draw":
+            return _other_precision(writers) or self._outside(writers)
+        return _arithmetic(writers) if x["before"] == y["before"] else self._other_number(writers)
+
+    def _other_shape(self, reader: Pair) -> Divergence | None:
+        """One operator reads other parts of equal tensors, and what they share rounds otherwise."""
+        x, y = reader
+        if x.kind != Kind.OPERATOR or x.form.shape == y.form.shape or not self._is_rounding:
+            return None
+        message = (
+            f"`{x.form.operator}` gives {list(x.form.shape)} in one run and {list(y.form.shape)} "
+            "in the other, and kernels add in an order that depends on the shape."
+        )
+        action = "use the same shapes in both, or accept the rounding with --rtol"
+        return Divergence.at(reader, "arithmetic", message, action, _forward_place(x))
+
+    def _other_number(self, writers: Pair) -> Divergence:
+        x = writers[0]
+        library = x.site.library
+        if library is None or not library.file.startswith("torch/optim/"):
+            found = self._outside(writers)
+            message = f"`{x.form.operator}` gets equal tensors here, but another Python number."
+            return replace(found, message=message) if found.origin is None else found
+        setters = source.learning_rate_setters(x)
+        if suspected := result_causes.from_outside(writers, later_lines=setters):
+            return suspected
+        message = "the optimiser gets equal gradients, but another learning rate or other setting."
+        action = "compare the optimiser's settings and its schedule at this step"
+        return Divergence.at(writers, "other", message, action, next(iter(setters), None))
 
     def _outside(self, reader: Pair) -> Divergence:
         if found := result_causes.from_outside(reader, self._reordered):
             return found
+        if found := result_causes.from_outside(reader, self._reordered, [*self._lines][::-1]):
+            return replace(found, settled=found.settled and self._reordered)
         if self._reordered:
             message = "both runs compute the same values, but use them in another order here."
             action = "find what decides the order, and fix it"
@@ -130,6 +163,14 @@ class _Walk:
 
     def _other_code(self, writers: Pair) -> Divergence:
         x, y = writers
+        for writer in writers:
+            if earlier := _earlier_gradient(writer, self._lanes):
+                run = self._lanes.run_name(writer.process)
+                message = (
+                    f"only in {run} does this backward pass leave gradients for the next step."
+                )
+                action = "clear the gradients after it, or use torch.autograd.grad"
+                return Divergence.at(self._result, "other", message, action, earlier.place)
         message = (
             f"one run computes this with `{x.form.operator}`, the other with `{y.form.operator}`"
         )
@@ -139,6 +180,31 @@ class _Walk:
             return Divergence.at(writers, "arithmetic", message, action, _forward_place(x))
         action = "compare the two lines"
         return Divergence.at(writers, "other", message + ".", action, _forward_place(x))
+
+
+def _earlier_gradient(writer: Event, lanes: Lanes) -> Event | None:
+    """What wrote the gradient that `writer` adds to, if the other run has no such line."""
+    if writer.form.operator != "add_" or not writer.has(Flag.BACKWARD):
+        return None
+    row = _operands(writer)[0]["after"]
+    earlier = Event(writer.process, row - 1) if row else None
+    if earlier is None or lanes.site_token(earlier.site) or not lanes.site_token(writer.site):
+        return None
+    return earlier
+
+
+def _other_precision(writers: Pair) -> Divergence | None:
+    """One run casts what it computed in another dtype, or computes in another."""
+    computed = list(writers)
+    for side, writer in enumerate(writers):
+        if writer.form.operator == "_to_copy" and (row := _operands(writer)[0]["after"]):
+            computed[side] = Event(writer.process, row - 1)
+    x, y = computed
+    if x.form.dtype == y.form.dtype or "float" not in x.form.dtype or "float" not in y.form.dtype:
+        return None
+    message = f"one run computes this in {x.form.dtype}, and the other in {y.form.dtype}."
+    action = "use one dtype in both, or accept the rounding with --rtol"
+    return Divergence.at((x, y), "arithmetic", message, action, _forward_place(x))
 
 
 def _uninitialised(reader: Pair, empty: Event) -> Divergence:

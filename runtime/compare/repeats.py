@@ -7,6 +7,7 @@ import numpy as np
 from detlint.runtime.compare.matching import mix
 from detlint.runtime.compare.provenance import Origin, Provenance
 from detlint.runtime.compare.report import Hazard
+from detlint.runtime.compare.slices import later_slices
 from detlint.runtime.compare.table import Table
 from detlint.runtime.compare.usage import Usage, experiments, is_permutation
 from detlint.runtime.store.layout import FROM_ELSEWHERE, FROM_PARENT, Flag, Kind, Place
@@ -19,7 +20,7 @@ _KIND = "duplicate-stream"
 def repeat_hazards(usage: Usage, provenance: Provenance) -> Iterator[Hazard]:
     explained = set()
     for draws in usage.lines.values():
-        hazard = _judge(draws, usage, provenance)
+        hazard = _judge(draws, usage, provenance) or _workers_disagree(draws)
         loader = draws.event(0).site.loader
         # A sampler that repeats because its seed does is the same mistake.
         if hazard and (loader is None or loader not in explained):
@@ -48,6 +49,19 @@ def _judge(draws: Table, usage: Usage, provenance: Provenance) -> Hazard | None:
         if at is not None and not _is_meant_across_time(draws, draws.event(at), provenance):
             return _across_time(draws.event(at), provenance)
     return None
+
+
+def _workers_disagree(draws: Table) -> Hazard | None:
+    draw = draws.event(0)
+    if not (draw.process.role == "worker" and is_permutation(draw)):
+        return None
+    siblings = [(p, rows[:1]) for p, rows in draws.parts if p.cohort == draw.process.cohort]
+    differ = len(np.unique(Table(siblings)["before"])) > 1
+    if not differ or not any(part.by_worker for part in later_slices(draw)):
+        return None
+    message = "each worker shuffles in its own way and then takes its slice, so the slices overlap."
+    action = "shuffle with one seed in every worker, or take the slice first"
+    return Hazard("ranks-disagree", message, action, draw.place, None)
 
 
 def _repeat(keys: Array, occasions: Array) -> int | None:
@@ -92,19 +106,30 @@ def _is_meant_across_workers(draws: Table, draw: Event, provenance: Provenance) 
         return not _is_inherited(draw, provenance) or len(draw.process.step_ends) > 0
     if loader.iterable and (is_permutation(draw) or _is_seeded_by_dataset(draw, provenance)):
         return not _batches_repeat(draw.process)  # each worker takes its slice of one order
-    return _is_seeded_by_dataset(draw, provenance) and _has_many_seeds(draws)
+    return _is_seeded_by_dataset(draw, provenance) and _is_seeded_per_sample(draws, provenance)
 
 
 def _is_meant_across_time(draws: Table, draw: Event, provenance: Provenance) -> bool:
     """A dataset that makes each sample from its index is a fixed dataset, unless it has epochs."""
     loader = draw.loader
-    if loader is None or loader.knows_epoch or not _is_seeded_by_dataset(draw, provenance):
+    if loader is None:  # batches that are put together by hand
+        return _seedings_per_batch(draws, provenance)[1] >= 2
+    if loader.knows_epoch or not _is_seeded_by_dataset(draw, provenance):
         return False
-    return not is_permutation(draw) if loader.iterable else _has_many_seeds(draws)
+    return not is_permutation(draw) if loader.iterable else _is_seeded_per_sample(draws, provenance)
 
 
-def _has_many_seeds(draws: Table) -> bool:
-    return len(np.unique(draws["before"])) > 4
+def _is_seeded_per_sample(draws: Table, provenance: Provenance) -> bool:
+    seeds, per_batch = _seedings_per_batch(draws, provenance)
+    return seeds > 4 or per_batch >= 2
+
+
+def _seedings_per_batch(draws: Table, provenance: Provenance) -> tuple[int, float]:
+    """How many different seeds these draws have in all, and within a batch on average."""
+    seeds = draws.column(lambda p, rows: p.events["after"][provenance.anchors(p)[rows]])
+    batches = mix(draws.column(_moments), draws.column(lambda process, _: process.started))
+    in_batches = len(np.unique(mix(seeds, batches)))
+    return len(np.unique(seeds)), in_batches / len(np.unique(batches))
 
 
 def _batches_repeat(worker: Process) -> bool:

@@ -47,6 +47,7 @@ class Divergence:
     rule: str | None = None
     settled: bool = True  # False if hashing every operator may give a better answer
     culprit: Side | None = None  # the draw at `origin`, which under a trainer says more than it
+    caller: Place | None = None  # the line that leads to `origin` in one run alone
 
     @classmethod
     def at(

@@ -1,6 +1,7 @@
 """Why a result differs when no draw explains it, as far as the traces themselves can say."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from detlint.runtime.compare import seed_causes, source
 from detlint.runtime.compare.draws import Pair
 from detlint.runtime.compare.matching import match, token
+from detlint.runtime.compare.overwritten import seen_overwritten
 from detlint.runtime.compare.report import Divergence, Leftover
 from detlint.runtime.compare.table import Table
 from detlint.runtime.store.layout import Flag, Kind, Place
 from detlint.runtime.store.trace import Event, Process
 
 _ASSIGNED = re.compile(r"(?:\w+\.)*(\w+)\s*=[^=]")
+_NUMPY = re.compile(r"\b(np|numpy)\.(empty|ndarray)")
 _NOUNS = {
     Kind.BATCH: "batch",
     Kind.DRAW: "draw's input",
@@ -65,7 +68,15 @@ _SUSPECTS = {
         "use a fixed hash, such as zlib.crc32",
         None,
     ),
+    "empty": (
+        "uninitialised",
+        "the data differs as it reaches torch, and comes from memory that was never cleared.",
+        "fill all of it, or allocate it with zeros",
+        "DET404",
+    ),
 }
+# Lowest first. Correct programs are full of the last two.
+_RANKS = {"listing": -1, "completion": -1, "thread": 1, "empty": 2}
 
 
 def evident(differences: list[Pair]) -> Divergence | None:
@@ -78,7 +89,8 @@ def evident(differences: list[Pair]) -> Divergence | None:
         return Divergence.at(first, "race", message, action, loader.place, "DET403")
     initial = next((pair for pair in differences if pair[0].kind == Kind.INITIAL), None)
     swapped = _swapped_weights(initial) if initial else _swapped_layers(first)
-    return swapped or _shared_generator(first) or _training_threads(first)
+    raced = _shared_generator(first) or _training_threads(first) or _training_processes(first)
+    return swapped or raced or _reading_thread(differences)
 
 
 def _swapped_weights(pair: Pair) -> Divergence | None:
@@ -104,10 +116,8 @@ def misplaced_draws(shown: Pair, draw: Event) -> Divergence:
 
 def _initialisations(process: Process, before: int) -> list[Event]:
     rows = process.rows(Kind.DRAW)
-    rows = np.setdiff1d(
-        rows[(rows < before) & process.flagged(rows, Flag.INIT)], process.overwritten
-    )
-    return process.each(rows)
+    rows = rows[(rows < before) & process.flagged(rows, Flag.INIT)]
+    return process.each(np.setdiff1d(rows, seen_overwritten(process)))
 
 
 def _swapped_layers(pair: Pair) -> Divergence | None:
@@ -157,6 +167,30 @@ def _training_threads(pair: Pair) -> Divergence | None:
     return Divergence.at(pair, "race", message, "train on one thread", loss.place)
 
 
+def _training_processes(pair: Pair) -> Divergence | None:
+    process = pair[0].process
+    losses = process.rows(Kind.LOSS)
+    if "shared-weights" not in process.facts or process.role != "process" or not len(losses):
+        return None
+    message = "processes update shared weights at once, so scheduling decides what each one sees."
+    action = "average their gradients in a fixed order, as DistributedDataParallel does"
+    return Divergence.at(pair, "race", message, action, Event(process, int(losses[0])).place)
+
+
+def _reading_thread(differences: list[Pair]) -> Divergence | None:
+    """Training agrees at every step, and what a side thread saves of it does not."""
+    if any(x.kind != Kind.SAVED or not x.site.thread for x, _ in differences):
+        return None
+    saved = differences[0][0]
+    process = saved.process
+    later = process.rows(Kind.WEIGHT)
+    if saved.site.thread == process.lead_thread or not (later > saved.row).any():
+        return None
+    message = "a thread saves these tensors while training goes on changing them."
+    action = "hand the thread a copy: state_dict() alone shares the model's memory"
+    return Divergence.at(differences[0], "race", message, action, saved.place)
+
+
 def unexplained(pair: Pair) -> Divergence:
     x = pair[0]
     noun = _NOUNS.get(x.kind) or f"{'buffer' if x.form.operator == 'buffer' else 'weight'}"
@@ -166,17 +200,25 @@ def unexplained(pair: Pair) -> Divergence:
     return Divergence.at(pair, "other", message, action, settled=False)
 
 
-def from_outside(pair: Pair, reordered: bool = False) -> Divergence | None:
+def from_outside(
+    pair: Pair, reordered: bool = False, later_lines: Sequence[Place] = ()
+) -> Divergence | None:
     """Data that differs as it enters torch: what Python did to it is in the source."""
     x = pair[0]
     start = x.loader.place if x.kind == Kind.BATCH and x.loader else None
-    suspects = source.suspects(x, start)
+    suspects = [found for line in (start, *later_lines) for found in source.suspects(x, line)]
     listings = _differing_listings(pair)
     unsorted = [place for place in listings if "sorted(" not in place.text]
     kinds = {suspect.kind for suspect in suspects}
-    for suspect in sorted(suspects, key=lambda suspect: suspect.kind == "thread"):
+    if x.kind == Kind.OPERATOR:  # the operators themselves have cleared torch's allocations
+        suspects = [s for s in suspects if s.kind != "empty" or _NUMPY.search(s.place.text)]
+    suspects.sort(key=lambda suspect: _RANKS.get(suspect.kind, 0))
+    unproved = ("clock", "empty") if reordered else ()
+    for suspect in suspects:
+        if suspect.kind == "empty" and unsorted and "listing" not in kinds:
+            break
         proved = suspect.kind != "listing" or str(suspect.place) in map(str, listings)
-        if proved and not (reordered and suspect.kind == "clock"):
+        if proved and suspect.kind not in unproved:
             found = _blame(pair, suspect.kind, suspect.place)
             return replace(found, cause="order") if reordered and suspect.kind == "hash" else found
     if unsorted and "listing" not in kinds:
@@ -186,7 +228,7 @@ def from_outside(pair: Pair, reordered: bool = False) -> Divergence | None:
 
 def _blame(pair: Pair, kind: str, place: Place) -> Divergence:
     cause, message, action, rule = _SUSPECTS[kind]
-    return Divergence.at(pair, cause, message, action, place, rule)
+    return Divergence.at(pair, cause, message, action, place, rule, settled=kind != "empty")
 
 
 def _differing_listings(pair: Pair) -> list[Place]:
@@ -221,5 +263,6 @@ def blame_string_hashes(found: Divergence) -> Divergence:
         "a string's hash, reaches this line.",
         help="find the set that feeds it, and iterate over sorted(...)",
         rule="DET401",
+        origin=None,
         settled=True,
     )

@@ -8,7 +8,7 @@ from detlint.runtime.compare import wording
 from detlint.runtime.compare.draws import Pair
 from detlint.runtime.compare.pairing import Lanes
 from detlint.runtime.compare.report import Divergence
-from detlint.runtime.store.layout import Kind
+from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Array, Event, Process
 
 
@@ -27,10 +27,33 @@ def lost_generator(draws: Pair, lanes: Lanes, streams_part: bool) -> Divergence 
     return replace(divergence, site=draw.place)
 
 
+def restored_too_soon(
+    extra: Event, shown: tuple[Event | None, Event | None], lanes: Lanes
+) -> Divergence | None:
+    """A resumed run restores its generator, and then repeats set-up that draws from it."""
+    process = extra.process
+    restart = _restart(extra, lanes, needs_optimizer=True)
+    rows = process.rows(Kind.RESTORE)
+    rows = rows[(rows < extra.row) & (process.events["generator"][rows] == extra["generator"])]
+    if restart is None or restart.step != extra.step or not len(rows):
+        return None
+    restore = Event(process, int(rows[-1]))
+    if restore.step != extra.step:
+        return None
+    what = "iterating a DataLoader" if extra.has(Flag.LOADER_SEED) else "set-up"
+    message = (
+        f"{lanes.run_name(process)} resumes and restores {wording.generator_name(extra.form.name)}"
+        f", but then {what} at {extra.place} draws from it again."
+    )
+    action = "restore the state last: after building the model, and after reaching the next batch"
+    found = Divergence.at(shown, "state-not-restored", message, action, restore.place, "DET511")
+    return replace(found, site=extra.place, sides=(None, None))
+
+
 def lost_state(results: Pair, lanes: Lanes) -> Divergence | None:
-    """The draws agree, and yet results part straight after a resume."""
+    """The draws agree, and yet results part after a resume."""
     found = _one_sided_restart(results, lanes, needs_optimizer=True)
-    if found is None or found[0].step > found[1].step + 1:
+    if found is None:
         return None
     run = lanes.run_name(found[0].process)
     message = f"{run} resumes from a checkpoint here. Its draws agree, so other state was lost."

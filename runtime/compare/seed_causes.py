@@ -7,7 +7,7 @@ from detlint.runtime.compare.draws import Pair
 from detlint.runtime.compare.pairing import Lanes
 from detlint.runtime.compare.provenance import Origin
 from detlint.runtime.compare.report import Divergence
-from detlint.runtime.store.layout import Kind
+from detlint.runtime.store.layout import FROM_ELSEWHERE, Kind
 from detlint.runtime.store.trace import Event
 
 _SEED_SOURCES = {
@@ -35,7 +35,11 @@ def other_start(
 ) -> Divergence:
     """`anchors` are what set each state since the last draw that both runs made."""
     name = wording.generator_name(draws[0].form.name)
-    first, second = anchors
+    found_as_is = [a is not None and a.form.operator == FROM_ELSEWHERE for a in anchors]
+    if all(found_as_is):
+        message = f"nothing in the trace seeds {name}, and each run finds it in another state."
+        return Divergence.at(draws, "unseeded", message, "seed it inside the traced code")
+    first, second = (None if old else a for a, old in zip(anchors, found_as_is, strict=True))
     anchor = first or second
     if anchor is None or any(a and a.kind == Kind.GAP for a in anchors):
         message = f"{name} is in another state here, and nothing that was recorded says why."
@@ -67,6 +71,17 @@ def _other_seed(draws: Pair, first: Event, second: Event, name: str) -> Divergen
     action = "derive the seed from fixed values only, such as the step, the rank and the worker"
     rule = "DET502" if suspect else None
     return Divergence.at(draws, "different-seed", message, action, first.place, rule)
+
+
+def other_workers(draw: Event, batch: Event, counts: list[int]) -> Divergence:
+    message = (
+        f"the loader has {counts[0]} workers in one run and {counts[1]} in the other, and a sample "
+        "draws from the generator of whichever process loads it."
+    )
+    action = "seed a generator for each sample, from its index and the epoch"
+    origin = batch.loader.place if batch.loader else None
+    found = Divergence.at((draw, None), "different-seed", message, action, origin)
+    return replace(found, sides=(None, None))
 
 
 def thread_race(draws: Pair, intruder: Event) -> Divergence:

@@ -17,7 +17,7 @@ from detlint.runtime.compare.matching import mix, token
 from detlint.runtime.compare.pairing import Lanes, pair_lanes, site_identity
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.events import EVENT_DTYPE, Array
-from detlint.runtime.store.layout import MASK, Flag, Form, Kind
+from detlint.runtime.store.layout import MASK, ROW_FACTS, Flag, Form, Kind
 from detlint.runtime.store.trace import Omitted, Process, Trace
 
 _STRIDE = 256  # draws between two running sums
@@ -231,7 +231,9 @@ def _thin(process: Process, kept: _States, survey: _Survey) -> Process:
     events["generator"][samples] = _renumbered(events["generator"][samples], rows)
     draws = events[_is_draw(events)]
     total = survey.total - int(_keys(draws, _form_keys(process)).sum())
-    facts = {**process.facts, "overwritten": [_renumbered(process.overwritten, rows).tolist()]}
+    facts = dict(process.facts)
+    for name in ROW_FACTS:
+        facts[name] = [_renumbered(np.array(own), rows).tolist() for own in facts.get(name, [])]
     thin = replace(process, facts=facts, omitted=Omitted(survey.draws - len(draws), total & MASK))
     thin.events = events
     return thin

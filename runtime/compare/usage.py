@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from detlint.runtime.compare import source
 from detlint.runtime.compare.matching import token
 from detlint.runtime.compare.table import Table
 from detlint.runtime.store.layout import Flag, Kind, Loader, Site
@@ -43,7 +44,9 @@ class Usage:
         for process in self._lane:
             rows = process.rows(Kind.DRAW)
             rows = rows[~process.flagged(rows, skipped)]
+            # Training and validation may share one loss function.
             lines = process.by_site(rows, line_identity, np.uint64)
+            lines += process.flagged(rows, Flag.NO_GRAD) & ~process.flagged(rows, Flag.FETCHING)
             order = np.argsort(lines, kind="stable")
             distinct, starts = np.unique(lines[order], return_index=True)
             for line, own in zip(
@@ -68,10 +71,15 @@ class Usage:
         dense = len(steps) >= _DENSE * (steps[-1] - steps[0] + 1) + 0.5
         if first.process.omitted.draws:  # only stretches of its draws are here
             dense = len(steps) > 8 and np.median(np.diff(steps)) <= 1 / _DENSE
+        helper = not _INFERENCE.search(function)
         if draws.flagged(Flag.NO_GRAD).all():
-            # Only a helper that is called on every step, and is not named for inference.
-            return len(steps) == len(trainer.step_ends) and not _INFERENCE.search(function)
-        return bool(dense or (is_permutation(first) and steps[0] == 0))
+            # Only on every step: in a helper that is not named for inference, or if a loss uses it.
+            if len(steps) < len(trainer.step_ends) or _is_evaluated(first, trainer):
+                return False
+            return helper or _reaches_loss(first, trainer)
+        if dense or steps[0] > 0:
+            return bool(dense)
+        return is_permutation(first) or (helper and _reaches_loss(first, trainer))
 
     def _loaders_of(self, trainer: Process) -> set[Loader | None]:
         """Those that yield a batch on most steps."""
@@ -94,6 +102,23 @@ class Usage:
 
     def trains(self, process: Process) -> bool:
         return _trainer_of(process) is not None
+
+
+def _next_result(draw: Event, trainer: Process) -> Event | None:
+    rows = trainer.rows(Kind.LOSS, Kind.READBACK)
+    rows = rows[rows > draw.row]
+    return Event(trainer, int(rows[0])) if draw.process is trainer and len(rows) else None
+
+
+def _is_evaluated(draw: Event, trainer: Process) -> bool:
+    result = _next_result(draw, trainer)
+    return result is not None and result.kind == Kind.READBACK and result.has(Flag.NO_GRAD)
+
+
+def _reaches_loss(draw: Event, trainer: Process) -> bool:
+    """By the source, and only if no value is read back first."""
+    result, line = _next_result(draw, trainer), draw.site.user
+    return bool(result and line and result.kind == Kind.LOSS and source.depends_on(result, line))
 
 
 def _trainer_of(process: Process | None) -> Process | None:
@@ -119,6 +144,10 @@ def _experiments_begin(trainer: Process) -> Array:
     draws, steps = trainer.rows(Kind.DRAW), trainer.rows(Kind.OPTIMIZER_STEP)
     built = draws[trainer.flagged(draws, Flag.INIT)]
     fresh = np.flatnonzero(trainer.events["count"][steps] == 2)
-    # A new optimiser shows at its first step, and its experiment began after the step before.
-    began = steps[fresh[fresh > 0] - 1]
+    # A new optimiser shows at its first step. Its experiment began after the step before: at the
+    # next seeding if there is one, since a sampler draws once more as it runs out.
+    fresh = fresh[fresh > 0]
+    seedings = np.append(trainer.rows(Kind.SEED), len(trainer.events))
+    following = seedings[seedings.searchsorted(steps[fresh - 1])]
+    began = np.where(following < steps[fresh], following, steps[fresh - 1])
     return np.sort(np.concatenate([built, began]))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from detlint.errors import DetlintError
-from detlint.runtime.compare import operators, result_causes, verdict
+from detlint.runtime.compare import operators, printed, result_causes, verdict
 from detlint.runtime.compare.report import Divergence, Leftover, Report
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.launch.run import Outcome, run_traced
@@ -55,7 +55,7 @@ class _Verification:
         self._progress = progress
         self._stdin = Replay()
         self._began: int | None = None
-        self._logs: list[Path | None] = []
+        self._logs: list[Path] = []
 
     def report(self) -> Report:
         plan = self._plan
@@ -66,18 +66,14 @@ class _Verification:
             for n in range(plan.runs)
         ]
         report = verdict.compare_runs(traces, plan.settings)
-        if report.verdict == "identical" and not plan.against:
-            report = replace(report, notes=(*report.notes, *self._output_note()))
+        if report.verdict == "identical":
+            report = printed.with_output(
+                report, self._logs, plan.settings.scope, bool(plan.against)
+            )
         found = report.divergence
         if found and not found.settled and plan.rerun and report.verdict == "diverged":
             report = replace(report, divergence=self._investigate(found, report.leftovers))
         return report
-
-    def _output_note(self) -> list[str]:
-        first, second = (log.read_bytes() if log else b"" for log in self._logs[:2])
-        if first == second:
-            return []
-        return ["The runs printed different text, which is not compared; see their logs."]
 
     def _investigate(self, found: Divergence, leftovers: tuple[Leftover, ...]) -> Divergence:
         step = found.step or 0
@@ -145,7 +141,7 @@ class _Verification:
         self._progress.clear()
         with contextlib.suppress(OSError):
             os.rmdir(scratch)  # only if the program left it empty
-        self._logs.append(outcome.log)
+        self._logs += [outcome.log] if outcome.log else []
         _stop_if_interrupted(outcome, label, trace)
         return read_trace(trace)
 

@@ -28,6 +28,7 @@ _MACHINERY = (
     "torch/_inductor/select_algorithm.py",
 )
 _LAUNCHERS = ("accelerate", "coverage", "deepspeed", "ipykernel", "lightning", "pytest", "torch")
+_MOST_CALLERS = 4
 _STANDARD_LIBRARY = os.path.dirname(os.__file__).replace(os.sep, "/") + "/"
 # An editable install keeps `runtime` beside the package, not in it.
 _OUR_FOLDERS = (
@@ -131,6 +132,17 @@ def locate(frame: FrameType | None) -> tuple[RawPlace | None, RawPlace | None, i
             flags = Flag.BACKGROUND
         frame = frame.f_back
     return raw_place(frame), raw_place(library or inside_torch), flags
+
+
+def callers(frame: FrameType | None) -> tuple[RawPlace, ...]:
+    """The user's lines that lead to the innermost one, from the inside out."""
+    found: list[RawPlace] = []
+    while frame is not None and len(found) <= _MOST_CALLERS:
+        code = frame.f_code
+        if OWNERS[code.co_filename] == USER:
+            found.append((code.co_filename, frame.f_lineno or 0, code.co_name))
+        frame = frame.f_back
+    return tuple(found[1:])
 
 
 def raw_place(frame: FrameType | None) -> RawPlace | None:

@@ -10,7 +10,15 @@ from typing import Any
 from detlint.runtime.record import values
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.record.recorder import RECORDER, THREAD
-from detlint.runtime.store.layout import MASK, Flag, Form, Kind, float_to_bits, is_global
+from detlint.runtime.store.layout import (
+    FROM_ENTROPY,
+    MASK,
+    Flag,
+    Form,
+    Kind,
+    float_to_bits,
+    is_global,
+)
 
 _FOLD_AFTER = 64  # scalar draws in a row at one site
 _LONGEST_FOLD = 2**16 - 1
@@ -21,7 +29,7 @@ _numbers = itertools.count(1)
 class Source:
     """One generator. Holding it keeps its address from passing to another."""
 
-    __slots__ = ("generator", "label", "last", "number", "read", "shared", "thread")
+    __slots__ = ("generator", "label", "last", "number", "read", "shared", "thread", "unseeded")
 
     def __init__(self, generator: Any, label: str, read: Callable[[Any], int]) -> None:
         self.generator = generator
@@ -31,6 +39,7 @@ class Source:
         self.last: int | None = None
         self.thread = 0
         self.shared = False
+        self.unseeded = False  # known to be as the operating system started it
 
     def state(self) -> int:
         return self.read(self.generator)
@@ -63,11 +72,13 @@ class Source:
         THREAD.run = None
 
     def created(self, how: str, seed: int = 0, at: tuple[int, int] | None = None) -> None:
+        self.unseeded = how == FROM_ENTROPY
         self.record(Kind.CREATE, how, 0, self.state(), seed, at)
 
     def seeded(self, operator: str, before: int, seed: Any, advance: Callable[[], Any]) -> None:
         if "global-rng" in RECORDER.options.perturb and is_global(self.label):
             advance()
+        self.unseeded = seed is None
         kind = Kind.RESEED if seed is None else Kind.SEED
         self.record(kind, operator, before, self.state(), seed_value(seed))
 

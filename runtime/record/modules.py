@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from detlint.runtime.record import frames, tensors
+from detlint.runtime.record import frames, rewrites, tensors
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag
 
@@ -42,6 +42,7 @@ def tracked() -> list[Any]:
 def forget_draws() -> None:
     _draws_by_owner.clear()
     _draws_by_address.clear()
+    rewrites.forget()
 
 
 def _part(module: Any, table: str) -> list[tuple[str, Any]]:
@@ -126,7 +127,9 @@ def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any, Any]:
             drawn = target if tensors.is_tensor(target) else drawn
     if type(drawn) is tensors.torch.nn.Parameter:
         flags |= Flag.INIT
-    site = RECORDER.site(user, library, path)
+    # Helpers that build layers are called from many lines. Other draws pay only under `verify`.
+    wanted = flags & Flag.INIT or (RECORDER.options.samples and not path)
+    site = RECORDER.site(user, library, path, frames.callers(innermost) if wanted else ())
     return (site, flags | THREAD.flags | RECORDER.autograd_flags()), owner, drawn
 
 
@@ -157,13 +160,24 @@ def _address(tensor: Any) -> int:
             return 0
 
 
-def note_initialisation(number: int, owner: Any, drawn: Any) -> None:
+def note_initialisation(number: int, owner: Any, drawn: Any, filled: Any) -> None:
+    """`filled` is what the draw wrote in place, if anything: `drawn`, or a scratch tensor."""
     if owner is not None:
         track(owner)
         _draws_by_owner.setdefault(id(owner), []).append(number)
     if address := _address(drawn):
+        if address in _draws_by_address and _covers(filled, address):
+            RECORDER.log.fact("overwritten", _draws_by_address.pop(address))
         _draws_by_address.setdefault(address, []).append(number)
         weakref.finalize(drawn.untyped_storage(), _draws_by_address.pop, address, None)
+
+
+def _covers(tensor: Any, address: int) -> bool:
+    if tensor is None or _address(tensor) != address:
+        return False
+    with tensors.torch._C.DisableTorchFunction():
+        dense = tensors.plain(tensor)
+        return bool(dense.nbytes == dense.untyped_storage().nbytes())
 
 
 def draws_overwritten_by(module: Any, state: Any, prefix: str) -> list[int]:

@@ -15,7 +15,7 @@ from detlint.runtime.record.log import Log, SizeLimitReached, Slot
 from detlint.runtime.record.options import Options
 from detlint.runtime.store.layout import Flag, Form, Kind, Loader, Site
 
-RawSite = tuple[RawPlace | None, RawPlace | None, str, str, Loader | None]
+RawSite = tuple[RawPlace | None, RawPlace | None, str, str, Loader | None, tuple[RawPlace, ...]]
 
 
 class ThreadState(_thread._local):
@@ -69,20 +69,27 @@ class Recorder:
         except OSError as error:
             self.fail(error)
 
-    def here(self, module: str = "") -> tuple[int, int]:
+    def here(self) -> tuple[int, int]:
         """The number of the calling site, and the flags that apply there."""
         user, library, flags = frames.locate(frames.caller(2))
-        return self.site(user, library, module), flags | THREAD.flags | self.autograd_flags()
+        return self.site(user, library), flags | THREAD.flags | self.autograd_flags()
 
-    def site(self, user: RawPlace | None, library: RawPlace | None, module: str = "") -> int:
+    def site(
+        self,
+        user: RawPlace | None,
+        library: RawPlace | None,
+        module: str = "",
+        callers: tuple[RawPlace, ...] = (),
+    ) -> int:
         thread = THREAD
         if thread.name is None:
             self._name_thread()
-        key = (user, library, module, thread.name or "", thread.loader)
+        key = (user, library, module, thread.name or "", thread.loader, callers)
         number = self._sites.get(key)
         if number is None:
             root = self.options.root
-            site = Site(frames.resolve(user, root), frames.resolve(library, root), *key[2:])
+            outer = tuple(filter(None, (frames.resolve(caller, root) for caller in callers)))
+            site = Site(frames.resolve(user, root), frames.resolve(library, root), *key[2:5], outer)
             number = self._define(self._sites, key, "site", site)
         return number
 

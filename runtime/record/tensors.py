@@ -27,6 +27,12 @@ def is_plain_on_host(value: Any) -> bool:
     return type(value) in _ordinary and value.is_cpu
 
 
+def is_in_shared_memory(tensor: Any) -> bool:
+    with torch._C.DisableTorchFunction():
+        dense = is_plain_on_host(tensor) and plain(tensor) is not None
+        return bool(dense and tensor.untyped_storage().is_shared())
+
+
 def is_capturing() -> bool:
     """While a CUDA graph is captured nothing runs, and reading a generator raises."""
     cuda = torch.cuda

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from detlint.runtime.store.layout import Form, Loader, Place, Site
+from detlint.runtime.store.layout import ROW_FACTS, Form, Loader, Place, Site
 
 _LARGEST = 2**63 - 1
 _MOST_RANKS = 2**20
@@ -44,7 +44,8 @@ def _loader(raw: Any) -> Loader | None:
 
 def _site(raw: Any) -> Site:
     user, library, module, thread, loader = raw[:5]
-    return Site(_place(user), _place(library), str(module), str(thread), _loader(loader))
+    callers = tuple(filter(None, map(_place, raw[5]))) if len(raw) > 5 else ()
+    return Site(_place(user), _place(library), str(module), str(thread), _loader(loader), callers)
 
 
 def _form(raw: Any) -> Form:
@@ -73,7 +74,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "rank": _number,
     "world": lambda raw: _number(raw, most=_MOST_RANKS),
     "limit": _number,
-    "overwritten": lambda raw: [_number(row) for row in raw],
+    **dict.fromkeys(ROW_FACTS, lambda raw: [_number(row) for row in raw]),
     "environment": lambda raw: {name: str(value) for name, value in raw.items()},
     "leftover": lambda raw: {"file": str(raw["file"]), "site": _number(raw["site"])},
 }

@@ -103,6 +103,7 @@ class Site(NamedTuple):
     module: str
     thread: str  # empty for the main thread
     loader: Loader | None
+    callers: tuple[Place, ...] = ()  # the user's lines that lead to `user`, where they were kept
 
     @property
     def place(self) -> Place | None:
@@ -118,6 +119,9 @@ class Form(NamedTuple):
     device: str = ""
     name: str = ""
 
+
+# Facts that list draws by their numbers.
+ROW_FACTS = ("overwritten", "rewritten")
 
 # The operators of CREATE records.
 FROM_ENTROPY = "start-up"

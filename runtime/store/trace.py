@@ -136,12 +136,10 @@ class Process:
     def on_lead_thread(self, rows: Array) -> Array:
         return self.by_site(rows, lambda site: site.thread in ("", self.lead_thread))
 
-    @cached_property
-    def overwritten(self) -> Array:
-        """The rows of draws that initialised weights which were then loaded over."""
-        return np.array(
-            [row for rows in self.facts.get("overwritten", []) for row in rows], np.int64
-        )
+    def listed_rows(self, fact: str) -> Array:
+        """The rows that one of the ROW_FACTS names."""
+        rows = np.array([row for rows in self.facts.get(fact, []) for row in rows], np.int64)
+        return rows.compress(rows < len(self.events))
 
     @cached_property
     def draw_count(self) -> int:

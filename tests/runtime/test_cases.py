@@ -5,41 +5,45 @@ or the file system are in test_causes.py instead, where they are made certain.
 """
 
 import json
-import shlex
 import shutil
 
 import pytest
 
+from detlint.runtime.compare.summary import summarise
+from detlint.runtime.store.reader import read_trace
 from tests.runtime.helpers import HERE, TWO_RANKS
 
-pytestmark = pytest.mark.slow
 
-CASES = sorted(path.parent for path in HERE.glob("cases/*/case.json"))
+def cases():
+    for path in sorted(HERE.glob("cases/*/case.json")):
+        case = json.loads(path.read_text())
+        marks = [pytest.mark.slow] if "launcher" in case else []
+        yield pytest.param(path.parent, case, id=path.parent.name, marks=marks)
 
 
-def problems(project, case, script):
-    launcher = TWO_RANKS if "launcher" in case else ()
+def problems(project, forks, case, script):
+    if "launcher" in case:
+        project.trace(*TWO_RANKS, script)
+        return summarise(read_trace(project.folder / "trace")).hazards
     if case["mode"] == "within-run":
-        return project.show(*launcher, script)["hazards"]
-    options = ["--compare", case.get("compare", "all")]
+        return forks.hazards(script)
+    other = None
     if case["mode"] == "compare" and (script == "bad.py" or case.get("good_is_bitwise", True)):
-        other = shlex.join([case.get("script_b", script), *case.get("args_b", [])])
-        options = ["--compare", "results", "--against", other]
-    report = project.verify(*options, script, *case.get("args_a", []))
-    assert report["verdict"] != "inconclusive"
-    return [report["divergence"]] if report["divergence"] else report["hazards"]
+        other = [case.get("script_b", script), *case.get("args_b", [])]
+    command = [script, *case.get("args_a", [])]
+    divergence, hazards = forks.verify(command, other, case.get("compare", "all"))
+    return [divergence] if divergence else hazards
 
 
-@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
-def test_the_fault_is_named_and_its_twin_is_clean(project, folder):
+@pytest.mark.parametrize(("folder", "case"), list(cases()))
+def test_the_fault_is_named_and_its_twin_is_clean(project, forks, folder, case):
     shutil.copytree(folder, project.folder, dirs_exist_ok=True)
-    case = json.loads((folder / "case.json").read_text())
 
-    (found,) = problems(project, case, "bad.py")
+    (found,) = problems(project, forks, case, "bad.py")
 
-    lines = {place["line"] for place in (found["site"], found["origin"]) if place}
+    lines = {place.line for place in (found.site, found.origin) if place}
     assert lines & set(case["cause_lines"]), found
-    assert case["cause"] in ("other", found.get("cause"), found.get("kind")), found
+    assert case["cause"] in ("other", getattr(found, "cause", None) or found.kind), found
     for leftover in project.folder.glob("*.pt"):
         leftover.unlink()
-    assert problems(project, case, "good.py") == []
+    assert problems(project, forks, case, "good.py") == []

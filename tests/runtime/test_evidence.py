@@ -156,3 +156,16 @@ def test_source_cannot_act_on_the_terminal(project):
         result = project.detlint(command, "train.py")
         assert "[2J" in result.stdout + result.stderr
         assert "\x1b" not in result.stdout + result.stderr
+
+
+def test_equal_draws_do_not_vouch_for_output_that_differs(project):
+    project.write("""
+        import os, random
+        random.seed(0)
+        print("picked", random.random(), os.path.basename(os.environ["DETLINT_RUN_DIR"])[:4])
+    """)
+    result = project.detlint("verify", "train.py")
+    assert result.returncode == 2
+    assert "The draws agree, but the output differs" in result.stdout
+    assert "run 2   picked 0.8444218515250481 run2" in result.stdout
+    assert project.verify("--compare", "draws", "train.py")["verdict"] == "identical"

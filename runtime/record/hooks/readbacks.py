@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from detlint.runtime.record import frames, patching, results, tensors, values
+from detlint.runtime.record import frames, patching, results, rewrites, tensors, values
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag, Kind
@@ -45,6 +45,7 @@ def _is_wanted(bulk: bool, args: Arguments, kwargs: Keywords) -> bool | None:
 
 def _read_back(operator: str, token: bool, args: Arguments, result: Any) -> None:
     tensor = args[0]
+    rewrites.check(training=False)
     if not _is_generator_state(tensor):
         results.record_tensor(Kind.READBACK, operator, "", tensor, RECORDER.here())
 
@@ -57,6 +58,7 @@ def _is_generator_state(tensor: Any) -> bool:
 
 def _saved(args: Arguments, kwargs: Keywords) -> None:
     at = None
+    rewrites.check(training=False)
     for name, tensor in values.named_tensors(args[0]):
         if not _is_generator_state(tensor):
             at = at or RECORDER.here()

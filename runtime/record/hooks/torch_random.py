@@ -8,7 +8,7 @@ import functools
 import warnings
 from typing import Any
 
-from detlint.runtime.record import generators, modules, patching, tensors
+from detlint.runtime.record import generators, modules, patching, rewrites, tensors
 from detlint.runtime.record.generators import SOURCES, Source
 from detlint.runtime.record.hashing import hash_memory
 from detlint.runtime.record.patching import Arguments, Keywords
@@ -31,6 +31,7 @@ NEVER_DRAW = frozenset(
     }
 )
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+_FILLS = ("normal_", "uniform_")
 _DEFAULT_SEED = 67280421310721
 
 Token = tuple[Source, int]
@@ -154,7 +155,9 @@ def _kernel(operator: Any, below: Any, host: Source) -> Any:
         at, owner, target = modules.locate_draw(drawn)
         number = source.drew(form, before, after, value, drawn, at)
         if at[1] & Flag.INIT:
-            modules.note_initialisation(number, owner, target)
+            modules.note_initialisation(number, owner, target, drawn if name in _FILLS else None)
+            if source.unseeded and drawn is target:
+                rewrites.watch(number, owner, drawn, form.dtype, value)
 
     return patching.observe(call, enter, leave, whole=True)
 

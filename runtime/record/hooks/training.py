@@ -5,7 +5,16 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from detlint.runtime.record import environment, frames, modules, patching, results, steps, tensors
+from detlint.runtime.record import (
+    environment,
+    frames,
+    modules,
+    patching,
+    results,
+    rewrites,
+    steps,
+    tensors,
+)
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
@@ -88,6 +97,7 @@ def _watch_backward(torch: Any) -> None:
         if not STEPS.has_optimizer and not STEPS.explicit and STEPS.backward:
             STEPS.advanced()  # only now is the update that followed the last pass complete
         STEPS.backward += 1
+        rewrites.check(training=True)
         if RECORDER.options.results and args[0] and tensors.is_tensor(args[0][0]):
             results.record_tensor(Kind.LOSS, "loss", "", args[0][0], RECORDER.here())
         else:
@@ -133,6 +143,9 @@ def _before_step(optimizer: Any, *_: Any) -> None:
     STEPS.has_optimizer = True
     environment.record()
     parameters = _parameters(optimizer)
+    rewrites.check(training=True)
+    if parameters and tensors.is_in_shared_memory(parameters[0]):
+        RECORDER.log.fact("shared-weights", True)
     watched = _watched[id(optimizer)] = _Watched(parameters)
     weakref.finalize(optimizer, _watched.pop, id(optimizer), None)
     if RECORDER.options.results:
@@ -180,6 +193,7 @@ def _after_load(overwritten: list[int], args: Arguments, result: None) -> None:
 
 def record_final_weights() -> None:
     """Covers what no optimiser changes: averaged copies, and weights updated by hand."""
+    rewrites.check(training=True)
     gc.collect()  # or dead models would be hashed in some runs and not in others
     at = RECORDER.site(None, None), 0
     for model in modules.roots():

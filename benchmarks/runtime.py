@@ -1,0 +1,137 @@
+"""What `trace` costs a training loop, and what `diff` costs on huge and on growing traces."""
+
+import contextlib
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.measuring import DETLINT, Cost, Figure, cost_of
+
+_WORKLOADS = Path(__file__).parent / "workloads"
+_HUGE = 10_000_000
+_READ_AND_HASH = """
+import pathlib, sys, xxhash
+block = bytearray(1 << 20)
+for path in (path for trace in sys.argv[1:] for path in pathlib.Path(trace).glob("*/*")):
+    hasher = xxhash.xxh3_64()
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(block):
+            hasher.update(memoryview(block)[:size])
+"""
+
+Round = Callable[[str], tuple[float, str]]  # from a request to CPU seconds and a hash of weights
+
+
+def figures(scratch: Path) -> Iterator[Figure]:
+    yield from _overhead("transformer", "transformer", 10, 1.05, scratch)
+    yield from _overhead("tiny MLP", "tiny_mlp", 300, 1.35, scratch)
+    yield from _huge_traces(scratch)
+    yield from _growth("draws", 100_000, scratch)
+    yield from _growth("steps", 2_000, scratch)
+    yield from _growth("workers", 50, scratch)
+    yield _worker_size(scratch / "workers-50")
+
+
+@contextlib.contextmanager
+def _trainer(launcher: Sequence[str | Path], workload: str) -> Iterator[Round]:
+    command = [*launcher, _WORKLOADS / "rounds.py", workload]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+        assert process.stdin and process.stdout and process.stderr
+        requests, answers, errors = process.stdin, process.stdout, process.stderr
+
+        def train(request: str) -> tuple[float, str]:
+            print(request, file=requests, flush=True)
+            if not (answer := answers.readline().split()):
+                raise RuntimeError(f"{workload} failed:\n{errors.read()[-2000:]}")
+            return float(answer[0]), answer[1]
+
+        train("1")  # the first step imports half of torch
+        yield train
+        if "recording stopped" in process.communicate()[1] or process.returncode:
+            raise RuntimeError(f"{workload} was not recorded to its end")
+
+
+def _overhead(
+    name: str, workload: str, steps: int, target: float, scratch: Path
+) -> Iterator[Figure]:
+    """The two take short turns, so that whatever else slows the machine slows both."""
+    tracer: list[str | Path] = [DETLINT, "trace", "-o", scratch / workload]
+    rounds, peer = [], []
+    for _ in range(3):  # a process can be lucky in where its memory lies
+        with _trainer([sys.executable], workload) as plain, _trainer(tracer, workload) as traced:
+            for _ in range(9):
+                (base, expected), (ours, weights) = plain(str(steps)), traced(str(steps))
+                if weights != expected:
+                    raise RuntimeError(f"tracing changed the weights of {workload}")
+                rounds.append((ours / base, base / steps))
+            peer.append(plain(f"{steps // 3} debug-mode")[0] / (steps // 3))
+    ratio, step = map(statistics.median, zip(*rounds, strict=True))
+    detail = f"{step * 1e3:.2f} ms a step untraced, median of {len(rounds)} pairs"
+    yield Figure(f"trace: the {name}'s loop", ratio, at_most=target, detail=detail)
+    yield Figure(f"torch's DebugMode with hashes: the {name}'s loop", min(peer) / step)
+
+
+def _trace(what: str, *numbers: int, to: Path) -> Cost:
+    program = [_WORKLOADS / f"many_{what}.py", *map(str, numbers)]
+    return cost_of([DETLINT, "trace", "-o", to, *program], cwd=to.parent)
+
+
+def _diff(first: Path, second: Path, cause: str | None = None) -> Cost:
+    command = [DETLINT, "diff", "--output-format", "json", first, second]
+    cost = _cheapest(command, first.parent, exit_code=int(cause is not None))
+    if cause and json.loads(cost.stdout)["divergence"]["cause"] != cause:
+        raise RuntimeError(f"diff did not find the {cause}:\n{cost.stdout}")
+    return cost
+
+
+def _cheapest(command: Sequence[str | Path], cwd: Path, exit_code: int = 0) -> Cost:
+    costs = (cost_of(command, cwd=cwd, exit_codes=(exit_code,)) for _ in range(3))
+    return min(costs, key=lambda cost: cost.cpu_seconds)
+
+
+def _huge_traces(scratch: Path) -> Iterator[Figure]:
+    first, shifted, same = scratch / "huge", scratch / "huge-shifted", scratch / "huge-copy"
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(_trace, "draws", _HUGE, _HUGE // 2, to=shifted)
+        recording = _trace("draws", _HUGE, to=first)
+        other.result()
+    detail = f"{recording.cpu_seconds / _HUGE * 1e6:.1f} µs a draw"
+    yield Figure("trace: memory, ten million draws", recording.megabytes, "MB", detail=detail)
+    shutil.copytree(first, same)
+    floor = _cheapest([sys.executable, "-c", _READ_AND_HASH, first, same], scratch).cpu_seconds
+    costs = {"equal": _diff(first, same), "one extra": _diff(first, shifted, "extra-draw")}
+    for name, cost in costs.items():
+        what = f"diff: ten million draws, {name}"
+        detail = f"{cost.cpu_seconds:.2f} s and {floor:.2f} s of CPU"
+        ratio = cost.cpu_seconds / floor
+        yield Figure(f"{what}, over read and hash", ratio, at_most=10, detail=detail)
+        yield Figure(f"{what}, memory", cost.megabytes, "MB", at_most=300)
+    for trace in (first, shifted, same):
+        shutil.rmtree(trace)
+
+
+def _growth(what: str, count: int, scratch: Path) -> Iterator[Figure]:
+    """Start-up is left in for `diff`, whose smaller run takes too little more to divide by."""
+    traces = {size: scratch / f"{what}-{size}" for size in (2, count, 10 * count)}
+    start, small, large = (_trace(what, size, to=to).cpu_seconds for size, to in traces.items())
+    detail = f"{large - start:.1f} s and {small - start:.2f} s beyond start-up"
+    ratio = (large - start) / (small - start)
+    yield Figure(f"trace: ten times the {what}", ratio, at_most=12, detail=detail)
+    small, large = (_diff(trace, trace).cpu_seconds for trace in list(traces.values())[1:])
+    detail = f"{large:.2f} s and {small:.2f} s"
+    yield Figure(f"diff: ten times the {what}", large / small, at_most=12, detail=detail)
+
+
+def _worker_size(trace: Path) -> Figure:
+    sizes = [
+        facts.stat().st_size + facts.with_suffix(".events").stat().st_size
+        for facts in trace.glob("*/*.facts")
+    ]
+    size = statistics.median(sizes) / 1e3
+    return Figure("trace: a worker that draws four times", size, "kB", at_most=10)
