@@ -13,11 +13,21 @@ from detlint.analysis.catalogue import DATA_LOADER, Library
 from detlint.analysis.draws import Draw, Form
 from detlint.analysis.generators import given_generator
 from detlint.analysis.loaders import fetch_method, has_workers
-from detlint.analysis.syntax import argument, dotted, first_argument, last_name, method_name
+from detlint.analysis.syntax import (
+    argument,
+    dotted,
+    first_argument,
+    last_name,
+    method_name,
+    names,
+    words,
+)
 from detlint.analysis.weights import initialises_weights, overwrites_weights
 
 if TYPE_CHECKING:
     from detlint.analysis.context import Context
+
+_PROGRAM_WORDS = names("args main run save seed spawn train")
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,16 @@ class Timeline:
                 return True
         return False
 
+    @cached_property
+    def is_showcase(self) -> bool:
+        """Whether the main guard only tries out a library's file: no `main`, seed or training."""
+        direct = [event.call for event in self.events if not event.stack]
+        return (
+            self.has_main_guard
+            and not self.learns
+            and not any(words(last_name(call.func)) & _PROGRAM_WORDS for call in direct)
+        )
+
     def runs(self, call: cst.Call) -> bool:
         return id(call) in self._calls_run
 
@@ -82,10 +102,8 @@ class Timeline:
         if function is None or not self.events or self.runs(call):
             return True
         reachable = tree.class_of(function) or function.decorators
-        names = self._context.names
-        return bool(reachable) or any(
-            not names.binding_at(each) for each in names.spelled(function.name.value, tree.module)
-        )
+        mentions = self._context.names.spelled(function.name.value, tree.module)
+        return bool(reachable) or not all(map(self._context.names.binding_at, mentions))
 
     @cached_property
     def _calls_run(self) -> frozenset[int]:

@@ -68,6 +68,13 @@ class EntropySeed(Rule):
         "import random\nrandom.seed('text')",
         "import torch\ndef f(seed, epoch):\n    torch.manual_seed(hash((seed, epoch)))",
         "import numpy as np\ndef f(seed=None):\n    return np.random.default_rng(seed)",
+        """
+        import numpy as np
+        def permutation(seed=None):
+            return np.random.default_rng(seed).permutation(9)
+        if __name__ == "__main__":
+            print(permutation())
+        """,
         "import torch\ndef f(torch):\n    torch.seed()",
         """
         import time, torch
@@ -111,7 +118,9 @@ def _entropy(seeding: Seeding, context: Context) -> tuple[cst.CSTNode, str] | No
     call, seed, seedings = seeding.call, seeding.seed, context.seedings
     if seed is None or all(map(is_none, context.flow.sources(seed))):
         made_bare = seeding.generator is call and not call.args  # that is DET501
-        return None if made_bare or seedings.is_fallback(call) else (call, "system entropy")
+        left_to_users = seed and not is_none(seed) and context.timeline.is_showcase
+        is_meant = made_bare or left_to_users or seedings.is_fallback(call)
+        return None if is_meant else (call, "system entropy")
     for part in context.flow.ingredients(seed):
         if isinstance(part, cst.Call) and not seedings.is_fallback(part):
             if what := _SOURCES.get(context.names.callee(part)):

@@ -176,7 +176,7 @@ def _means_to_be_reproducible(context: Context) -> bool:
     timeline = context.timeline
     if not timeline.events or any(context.seedings.may_seed(each.call) for each in timeline.events):
         return False
-    if timeline.learns or context.seedings.all():
+    if timeline.learns or (context.seedings.all() and not timeline.is_showcase):
         return True
     return not (timeline.has_main_guard and context.tree.all(cst.ClassDef))
 
