@@ -51,14 +51,15 @@ def _too_deep(measure: str, text: str, offset: int) -> UnreadableError:
 
 
 def _enforce_in_statement(text: str, start: int, end: int) -> None:
-    chains = [0]  # the operators in the unfinished expression, at each level of brackets
+    chains = [0]  # at each level of brackets, the operators of all that is unfinished so far
     for match in _TOKEN.finditer(text, start, end):
         token = match.group()
-        chains[-1] = 0 if token in _BREAKS else chains[-1] + (token in _LINKS)
+        outside = chains[-2] if len(chains) > 1 else 0
+        chains[-1] = outside if token in _BREAKS else chains[-1] + (token in _LINKS)
         if chains[-1] > _LONGEST_CHAIN:
             raise _too_deep(f"{_LONGEST_CHAIN:,} operators in one expression", text, match.start())
         if token in OPENING:
-            chains.append(0)
+            chains.append(chains[-1])
         elif token in CLOSING and len(chains) > 1:
             chains.pop()
         if len(chains) - 1 > _MOST_BRACKETS:

@@ -27,6 +27,7 @@ PAST_THE_LIMITS = {
     "unclosed.py": ("(" * 100_000, 1, "more than 200 levels of brackets"),
     "calls.py": ("x" + ".f(1, 2)" * 20_000, 1, "more than 3,000 operators"),
     "signs.py": ("x = " + "-" * 3_001 + "1", 1, "more than 3,000 operators"),
+    "layers.py": ("x = " + ("-" * 2_000 + "(0, ") * 150 + ")" * 150, 1, "than 3,000 operators"),
     "elifs.py": ("if a: b\n" + "elif a: b\n" * 3_001, 3_002, "more than 3,000 `elif`s"),
     "tokens.py": ("x = [" + "1," * 300_000 + "]", 1, "more than 500,000 tokens"),
     "long.py": ("#" * 5_000_001, 1, "more than 5,000,000 characters"),
