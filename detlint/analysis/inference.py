@@ -142,7 +142,7 @@ class Values:
             return None
         definitions = self.names.definitions(name)
         for test, outcome in self.tree.conditions_of(name):
-            if not outcome or self.names.callee(test) != "builtins.isinstance":
+            if self.names.callee(test) != "builtins.isinstance":
                 continue
             match positional(test):  # type: ignore[arg-type]
                 case [cst.Name() as subject, kinds] if (
@@ -150,7 +150,10 @@ class Values:
                 ):
                     listed = self.tree.operands(kinds) if type(kinds) is cst.Tuple else [kinds]
                     declared = join(annotated(each, self.names) for each in listed)
-                    return _refined(declared, join(map(self.bound, definitions)))
+                    if outcome:
+                        return _refined(declared, join(map(self.bound, definitions)))
+                    if declared.is_tensor:
+                        return known.ON_HOST  # whatever else it is
         return None
 
     def _attribute(self, node: cst.Attribute) -> Value:
@@ -198,6 +201,8 @@ class Values:
         if base.kind is Kind.UNKNOWN and base.on_device and len(node.slice) > 1:
             return _DEVICE_TENSOR
         position = literal(index_of(node))
+        if position == "step" and last_name(node.value) == "state":
+            return known.ON_HOST  # where optimisers keep their count
         return base.item(position if isinstance(position, int) else None)
 
     def _compared(self, node: cst.Comparison) -> Value:

@@ -42,6 +42,10 @@ def narrower_source(cast: Cast, journey: Journey, context: Context) -> Narrow | 
         return None
     if context.roles.in_test(cast.call):
         return None
+    if not source.on_host and (
+        _is_computed_mask(cast, context) or _follows_other(journey, context)
+    ):
+        return None  # a mask, or a tensor that is lined up with another, is seldom on the host
     if source.dtype:
         return Narrow(source.dtype) if BYTES[source.dtype] < BYTES[cast.dtype] else None
     from_python = context.names.callee(cast.call).startswith("torch.") and not source.on_host
@@ -61,13 +65,25 @@ def _cannot_narrow(cast: Cast, journey: Journey, context: Context) -> bool:
         return False  # made here in its natural dtype, or perhaps a module
     if context.names.callee(cast.source) in ("torch.as_tensor", "torch.tensor"):
         return False  # Python's integers are already int64
-    follows_other = isinstance(transfer.device, cst.Attribute) and not (
-        context.names.instance_class(transfer.device.value)
-        or words(last_name(transfer.device.value)) & _SETTINGS_WORDS
-    )
     computed = not source.on_host and isinstance(cast.source, (cst.BinaryOperation, cst.Call))
     set_up = context.roles.is_set_up(context.tree.function_of(cast.call))
-    return not (set_up or computed or (follows_other and not source.on_host))
+    return not (set_up or computed)
+
+
+def _is_computed_mask(cast: Cast, context: Context) -> bool:
+    calls = (each for each in context.flow.sources(cast.source) if isinstance(each, cst.Call))
+    is_cast = any(map(context.values.conversions.cast, calls))
+    return context.values.of(cast.source).dtype == "bool" and not is_cast
+
+
+def _follows_other(journey: Journey, context: Context) -> bool:
+    """`.to(x.device)`, where `x` is neither the model nor the settings."""
+    device = journey.transfers[0].device
+    return isinstance(device, cst.Attribute) and not (
+        context.names.instance_class(device.value)
+        or words(last_name(device.value)) & _SETTINGS_WORDS
+        or context.values.results.is_model(device.value)
+    )
 
 
 def _holds_pixels(cast: Cast, context: Context) -> bool:

@@ -93,6 +93,13 @@ class SyncInHotLoop(Rule):
             if logger.isEnabledFor(DEBUG):
                 print(model(x).item())
         """,
+        """
+        import torch
+        class Lion(torch.optim.Optimizer):
+            def step(self):
+                for state in self.state.values():
+                    correction = 1 - 0.9 ** state["step"].item()
+        """,
         "import torch\ndef report(loss):\n    print(loss.item())",
         "import torch\nfor x in loader:\n    assert model(x).item() > 0",
         "import torch\ndef test_loss():\n    for x in loader:\n        model(x).item()",

@@ -59,6 +59,12 @@ class TensorBranch(Rule):
                 if x.isnan().any():
                     raise ValueError
         """,
+        """
+        import torch
+        class Schedule(torch.nn.Module):
+            def forward(self, count: torch.Tensor):
+                return count.clamp(max=1) if isinstance(count, torch.Tensor) else min(count, 1)
+        """,
         "import numpy as np, torch\nfor x in loader:\n    if np.isnan(x).any():\n        pass",
         "import torch\nfor x in loader:\n    if torch.rand(()) < 0.5:\n        pass",
     )

@@ -73,6 +73,8 @@ class CastBeforeTransfer(Rule):
             mask = torch.zeros(64, dtype=torch.uint8)
             return mask.to(device, torch.float32, non_blocking=True)
         """,
+        "import torch\ndef f(y, device):\n    return torch.eq(y, y.T).float().to(device)",
+        "def f(tile, frames):\n    return (tile.float() / 255).to(frames.device)",
         "import torch\ndef f(ids, device):\n    return torch.tensor(ids).long().to(device)",
     )
     fixed = (
