@@ -133,8 +133,14 @@ async function applyQuickFix(page, file) {
   await page.keyboard.press("Control+Shift+M");
   await page.locator(".markers-panel .monaco-list-row", { hasText: "DET301" }).dblclick();
   await page.keyboard.press("Control+B");
-  await page.keyboard.press("Control+.");
-  await page.locator(".action-widget").getByText("DET301: Cast after the transfer").waitFor();
+  await page.mouse.move(900, 100);
+  const offer = page.locator(".action-widget").getByText("DET301: Cast after the transfer");
+  // The editor drops the request if the selection or the layout is still changing.
+  for (let tries = 0; tries < 30 && !(await offer.isVisible()); tries++) {
+    await page.keyboard.press("Control+.");
+    await offer.waitFor({ timeout: 3_000 }).catch(() => {});
+  }
+  await offer.waitFor();
   await page.screenshot({ path: path.join(__dirname, "../../docs/images/quick-fix.png") });
   await page.keyboard.press("Enter");
   await findings(page, 1);
