@@ -186,7 +186,8 @@ def seed_workers(seed, worker):
 
 
 def noisy(items):
-    return random.random()
+    detlint.dump("noise", random.random())
+    return items
 
 
 def test_workers_are_recorded():
@@ -199,7 +200,11 @@ def test_workers_are_recorded():
         }
         with detlint.trace(folder):
             list(DataLoader(range(4), num_workers=1, generator=torch.Generator(), **options))
-    assert detlint.diff("a", "b").verdict == "identical"
+    same = detlint.diff("a", "b")
+    assert (same.verdict, [row.process for row in same.tensors]) == (
+        "identical",
+        ["main/worker0"] * 4,
+    )
     found = detlint.diff("a", "c").divergence
     assert (found.cause, found.process) == ("different-seed", "main/worker0")
 
@@ -223,6 +228,23 @@ def test_children_are_recorded_inside_the_block_alone(project, method):
     report = diff_json("1", "2")
     assert blame(report) == ("different-seed", project.at("seeding"))
     assert [run["draws"] for run in report["runs"]] == [1, 1]
+
+
+def test_a_late_rank_replaces_its_own_part_of_a_trace_and_no_other(project):
+    project.write("""
+        import sys, detlint
+        with detlint.trace("a"):
+            detlint.dump(sys.argv[1], 1)
+    """)
+
+    def dumped(name, rank, world):
+        project.python("train.py", name, env={"RANK": rank, "WORLD_SIZE": world})
+        return {row.name for row in detlint.diff("a", "a").tensors}
+
+    assert dumped("early", 0, 2) == {"early"}
+    assert dumped("late", 1, 2) == {"early", "late"}
+    assert dumped("again", 0, 2) == {"again", "late"}
+    assert dumped("another job", 0, 1) == {"another job"}
 
 
 def test_a_thread_may_draw_while_traces_begin_and_end():
