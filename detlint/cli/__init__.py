@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from detlint import __version__
-from detlint.cli import check, explain, runtime_commands, server
+from detlint.cli import check, explain, runtime_commands, server, shortcut
 from detlint.errors import DetlintError
 from detlint.output.terminal import print_error
 
@@ -50,6 +50,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # an ASCII console must not crash us
     try:
+        if arguments := shortcut.plain_check_arguments(sys.argv[1:]):
+            shortcut.run_check(arguments)
         app(prog_name="detlint")
     except DetlintError as error:
         print_error(str(error))

@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -74,7 +74,7 @@ def check(
     ] = False,
     stdin_filename: Annotated[Path | None, _file("Check stdin as if it were this file.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="Processes. [default: all cores]")] = None,
-) -> None:
+) -> NoReturn:
     """Find unseeded draws, host syncs and wasteful transfers, without running the code."""
     from detlint.lint.baseline import Baseline
     from detlint.lint.runner import Mode, RunOptions
