@@ -43,7 +43,7 @@ def _beside_peers(files: list[Path], scratch: Path) -> Iterator[Figure]:
     sample.mkdir()
     for number, path in enumerate(random.Random(0).sample(files, _SAMPLED_FILES)):
         shutil.copy(path, sample / f"{number}_{path.name}")
-    ruff = [Path(sys.executable).with_name("ruff"), "check", "--isolated", "--no-cache"]
+    ruff = [str(Path(sys.executable).with_name("ruff")), "check", "--isolated", "--no-cache"]
     torchfix = _installed_torchfix(scratch)
 
     ours = _check("--no-cache", "--jobs", "1", cwd=sample).cpu_seconds

@@ -9,19 +9,19 @@ import detlint
 
 
 class Tagger(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.embed = nn.Embedding(100, 32)
         self.lstm = nn.LSTM(32, 64, num_layers=2, dropout=0.3, batch_first=True)
         self.norm = nn.LayerNorm(64)
         self.head = nn.Linear(64, 5)
 
-    def forward(self, tokens):
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         states, _ = self.lstm(self.embed(tokens))
         return self.head(self.norm(states))
 
 
-def record(folder, model, tokens):
+def record(folder: str, model: nn.Module, tokens: torch.Tensor) -> None:
     with detlint.trace(folder, dump=["embed", "lstm", "norm", "head"]), torch.no_grad():
         model(tokens)
 

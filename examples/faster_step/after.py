@@ -6,11 +6,13 @@ With `--lerp` it takes the obvious way to fuse the EMA, which rounds differently
 import sys
 
 import torch
-from before import DECAY, main
+from before import DECAY, Batches, main
 from torch import nn
+from torch.nn import Module
+from torch.optim import Optimizer
 
 
-def train(model, ema, optimizer, batches, device):
+def train(model: Module, ema: Module, optimizer: Optimizer, batches: Batches, device: str) -> float:
     averages, weights = list(ema.parameters()), list(model.parameters())
     total = torch.zeros((), dtype=torch.float64, device=device)  # as wide as Python's float
     for pixels, labels in batches:

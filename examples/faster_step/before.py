@@ -1,16 +1,20 @@
 """A training step that waits for the device, widens data on the host, and loops over weights."""
 
 import copy
+from collections.abc import Callable
 
 import torch
 from torch import nn
+from torch.nn import Module
+from torch.optim import Optimizer
 
 import detlint
 
 DECAY = 0.99
+Batches = list[tuple[torch.Tensor, torch.Tensor]]
 
 
-def train(model, ema, optimizer, batches, device):
+def train(model: Module, ema: Module, optimizer: Optimizer, batches: Batches, device: str) -> float:
     total = 0.0
     for pixels, labels in batches:
         images = pixels.float().to(device) / 255
@@ -26,7 +30,7 @@ def train(model, ema, optimizer, batches, device):
     return total / len(batches)
 
 
-def main(train):
+def main(train: Callable[..., float]) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, 10))

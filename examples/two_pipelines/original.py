@@ -1,14 +1,14 @@
 """A denoiser's training, as functions. Each step draws from a generator seeded `seed + step`."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 SEED = 1234
 TIMESTEPS = 1000
 VALIDATION_SEED = 7
 
 
-def corrupt(images, seed):
+def corrupt(images: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     generator = torch.Generator().manual_seed(seed)
     noise = torch.randn(images.shape, generator=generator)
     timesteps = torch.randint(0, TIMESTEPS, (len(images),), generator=generator)
@@ -16,15 +16,15 @@ def corrupt(images, seed):
     return (1 - level) * images + level * noise, noise
 
 
-def training_batch(images, step):
+def training_batch(images: Tensor, step: int) -> tuple[Tensor, Tensor]:
     return corrupt(images, SEED + step)
 
 
-def validation_batch(images):
+def validation_batch(images: Tensor) -> tuple[Tensor, Tensor]:
     return corrupt(images, VALIDATION_SEED)
 
 
-def main():
+def main() -> None:
     torch.manual_seed(SEED)
     model = nn.Sequential(nn.Linear(16, 32), nn.SiLU(), nn.Linear(32, 16))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
