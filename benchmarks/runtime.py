@@ -78,12 +78,12 @@ def _overhead(
 
 
 def _trace(what: str, *numbers: int, to: Path) -> Cost:
-    program = [_WORKLOADS / f"many_{what}.py", *map(str, numbers)]
+    program: list[str | Path] = [_WORKLOADS / f"many_{what}.py", *map(str, numbers)]
     return cost_of([DETLINT, "trace", "-o", to, *program], cwd=to.parent)
 
 
 def _diff(first: Path, second: Path, cause: str | None = None) -> Cost:
-    command = [DETLINT, "diff", "--output-format", "json", first, second]
+    command: list[str | Path] = [DETLINT, "diff", "--output-format", "json", first, second]
     cost = _cheapest(command, first.parent, exit_code=int(cause is not None))
     if cause and json.loads(cost.stdout)["divergence"]["cause"] != cause:
         raise RuntimeError(f"diff did not find the {cause}:\n{cost.stdout}")

@@ -23,6 +23,7 @@ def report_json(report: Report) -> Json:
         "tensors": [_tensor(row) for row in report.tensors],
         "compared": {name.replace(" ", "_"): count for name, count in report.compared.items()},
         "unobserved": list(report.unobserved),
+        "notes": list(report.notes),
         "leftovers": [leftover.file for leftover in report.leftovers],
         "environment": {name: list(values) for name, values in report.environment.items()},
         "runs": [

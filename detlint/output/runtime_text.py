@@ -18,10 +18,15 @@ def help_line(action: str, rule: str | None, paint: Painter) -> str:
 
 def numbers(values: Sequence[float], more: bool) -> str:
     if len(values) == 1 and not more:
-        return f"{values[0]:.0f}" if values[0].is_integer() else repr(values[0])
+        return _whole(values[0]) if values[0].is_integer() else repr(values[0])
     whole = all(value.is_integer() for value in values)
-    shown = [f"{value:.0f}" if whole else f"{value: .4f}" for value in values]
+    shown = [_whole(value) if whole else f"{value: .4f}" for value in values]
     return f"[{', '.join([*shown, '...'] if more else shown)}]"
+
+
+def _whole(value: float) -> str:
+    """Values are kept as doubles, so a larger one has lost its last digits."""
+    return f"{value:.0f}" if abs(value) < 2**53 else f"{value:.6e}"
 
 
 def hazard_lines(hazards: Sequence[Hazard], paint: Painter) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The comparison of one rank, or one top process, across two runs."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from detlint.runtime.compare import result_causes, resumes, seed_causes
 from detlint.runtime.compare.draw_causes import DrawCauses
@@ -87,8 +87,11 @@ def _explain_results(
 
 def _unsettled(pair: Pair) -> Divergence:
     """The source's best guess stands until a pass over the operators has had its say."""
-    guess = result_causes.from_outside(pair) if pair[0].kind in (Kind.BATCH, Kind.DRAW) else None
-    return guess or result_causes.unexplained(pair)
+    guess = result_causes.from_outside(pair)
+    if guess and pair[0].kind in (Kind.BATCH, Kind.DRAW):
+        return guess
+    race = guess if guess and guess.cause == "race" else None
+    return replace(result_causes.unexplained(pair), if_timing=race)
 
 
 def _suspect_extra_draw(alignment: Alignment, result: Pair) -> Event | None:

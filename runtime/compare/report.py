@@ -48,6 +48,7 @@ class Divergence:
     settled: bool = True  # False if hashing every operator may give a better answer
     culprit: Side | None = None  # the draw at `origin`, which under a trainer says more than it
     caller: Place | None = None  # the line that leads to `origin` in one run alone
+    if_timing: "Divergence | None" = None  # the answer if further runs do not show it again
 
     @classmethod
     def at(

@@ -250,6 +250,8 @@ def not_repeated(found: Divergence, leftovers: tuple[Leftover, ...]) -> Divergen
         message = f"{found.message} Later runs agree, and read {leftovers[0].file} as run 2 did."
         action = "make what is loaded from that file equal to what the first run computes"
         return replace(found, message=message, help=action, origin=leftovers[0].site)
+    if found.if_timing:
+        return found.if_timing
     message = f"{found.message} Two more runs, with every operator hashed, agreed."
     action = "suspect timing, compiled kernels, or memory that nothing has filled"
     return replace(found, message=message, help=action)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from detlint.runtime.compare.draws import Pair
-from detlint.runtime.compare.matching import match, mix, token, unmatched
+from detlint.runtime.compare.matching import match, mix, rest, token, unmatched
 from detlint.runtime.compare.pairing import Lanes, loader_identity
 from detlint.runtime.compare.table import Table
 from detlint.runtime.store.layout import ON_DEVICE, UNKNOWN, Form, Kind
@@ -38,7 +38,10 @@ def compare_results(lanes: Lanes) -> Results:
         for a, b in pairs:
             if kind != Kind.FINAL or _last_step(lanes, a) == _last_step(lanes, b):
                 first, second = (Table([(p, _rows(p, kind, in_order=True))]) for p in (a, b))
-                _compare(results, first, second, _Grouping(lanes, kind, first, second, results))
+                grouping = _Grouping(lanes, kind, first, second, results)
+                if kind == Kind.READBACK:
+                    first, second = _without_moved_reads(results, lanes, first, second)
+                _compare(results, first, second, grouping)
         first, second = (
             Table((p, _rows(p, kind, in_order=False if p in ordered else None)) for p in lane)
             for lane in lanes.both
@@ -59,6 +62,24 @@ def _rows(process: Process, kind: Kind, in_order: bool | None) -> Array:
     if in_order is not None:
         wanted &= process.on_lead_thread(rows) == in_order
     return rows.compress(wanted)
+
+
+def _without_moved_reads(
+    results: Results, lanes: Lanes, first: Table, second: Table
+) -> tuple[Table, Table]:
+    """A line that moves across the optimiser's step reads the same values, counted a step off."""
+    if not len(first) or not len(second):
+        return first, second
+    a, b = (mix(table.by_site(lanes.site_token), table["value"]) for table in (first, second))
+    steps_a, steps_b = (table.column(lanes.steady_steps) for table in (first, second))
+    free_a, free_b = unmatched(mix(a, steps_a), mix(b, steps_b))
+    kept_a, kept_b = np.ones(len(a), bool), np.ones(len(b), bool)
+    for shift in (1, -1):
+        at_a, at_b = match(mix(a, steps_a + shift)[free_a], mix(b, steps_b)[free_b])
+        kept_a[free_a[at_a]] = kept_b[free_b[at_b]] = False
+        free_a, free_b = free_a[rest(len(free_a), at_a)], free_b[rest(len(free_b), at_b)]
+        results.compared[Kind.READBACK] += len(at_a)
+    return first.where(kept_a), second.where(kept_b)
 
 
 class _Grouping:

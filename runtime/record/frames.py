@@ -1,5 +1,7 @@
 """Whose code is on the stack: the user's, a library's, or that of a tool which does not count."""
 
+import contextlib
+import functools
 import linecache
 import os
 import sys
@@ -29,6 +31,7 @@ _MACHINERY = (
 )
 _LAUNCHERS = ("accelerate", "coverage", "deepspeed", "ipykernel", "lightning", "pytest", "torch")
 _MOST_CALLERS = 4
+_listdir = os.listdir  # the real one: ours would record this
 _STANDARD_LIBRARY = os.path.dirname(os.__file__).replace(os.sep, "/") + "/"
 # An editable install keeps `runtime` beside the package, not in it.
 _OUR_FOLDERS = (
@@ -61,10 +64,28 @@ def _installed_name(filename: str) -> str | None:
             return path.rpartition(folder)[2]
     if path.startswith(_STANDARD_LIBRARY):
         return path.removeprefix(_STANDARD_LIBRARY)
+    for entry in sys.path:  # `pip install --target`, Bazel and clusters' modules use any folder
+        prefix = os.path.join(entry, "") if isinstance(entry, str) and entry else None
+        if prefix and filename.startswith(prefix):
+            name = path[len(prefix) :]
+            if name.partition("/")[0] in _installed_in(prefix):
+                return name
     torch_file = getattr(sys.modules.get("torch"), "__file__", None)
     if torch_file and filename.startswith(os.path.dirname(torch_file) + os.sep):  # from source
         return "torch" + path[len(os.path.dirname(torch_file)) :]
     return None
+
+
+@functools.cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """The packages and modules that an installer has put in `folder`."""
+    names: set[str] = set()
+    with contextlib.suppress(OSError):
+        for info in (name for name in _listdir(folder) if name.endswith(".dist-info")):
+            record = os.path.join(folder, info, "RECORD")
+            with contextlib.suppress(OSError), open(record, errors="replace") as files:
+                names.update(line.partition(",")[0].partition("/")[0] for line in files)
+    return frozenset(names)
 
 
 def _is_entry_point(filename: str) -> bool:
@@ -93,7 +114,8 @@ def _classify(filename: str) -> int:
         return LIBRARY if name.startswith("torch/utils/data/") else TORCH
     if filename == _SCRIPT:
         return USER
-    return LIBRARY if "-packages" in filename else STANDARD
+    is_standard = filename.replace(os.sep, "/") == _STANDARD_LIBRARY + name
+    return STANDARD if is_standard else LIBRARY
 
 
 class _Owners(dict[str, int]):
@@ -118,6 +140,12 @@ def caller(ours: int = 1) -> FrameType | None:
 
 def locate(frame: FrameType | None) -> tuple[RawPlace | None, RawPlace | None, int]:
     """The innermost line of the user's, the library line beneath it, and BACKGROUND or 0."""
+    user, library, flags = find(frame)
+    return raw_place(user), raw_place(library), flags
+
+
+def find(frame: FrameType | None) -> tuple[FrameType | None, FrameType | None, int]:
+    """As `locate`, but the frames themselves."""
     library = inside_torch = None
     flags = 0
     while frame is not None:
@@ -131,7 +159,7 @@ def locate(frame: FrameType | None) -> tuple[RawPlace | None, RawPlace | None, i
         elif owner == MACHINERY or (owner == TOOL and not library and not inside_torch):
             flags = Flag.BACKGROUND
         frame = frame.f_back
-    return raw_place(frame), raw_place(library or inside_torch), flags
+    return frame, library or inside_torch, flags
 
 
 def callers(frame: FrameType | None) -> tuple[RawPlace, ...]:
@@ -159,7 +187,17 @@ def resolve(raw: RawPlace | None, root: str) -> Place | None:
     if OWNERS[filename] != USER:
         return Place(_installed_name(filename) or filename, line, function)
     text = linecache.getline(filename, line).strip()[:300]
-    return Place(shorten(filename, root), line, function, text)
+    return Place(_cell_name(filename) or shorten(filename, root), line, function, text)
+
+
+def _cell_name(filename: str) -> str | None:
+    """A notebook's cell runs under the name of a file that does not exist."""
+    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    describe = getattr(
+        getattr(get_shell and get_shell(), "compile", None), "format_code_name", None
+    )
+    described = describe(filename) if describe else None
+    return str(described[1]) if described else None
 
 
 def shorten(path: str, root: str) -> str:

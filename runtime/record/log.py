@@ -73,6 +73,19 @@ class Log:
             self.count = number + 1
         return mapping, at, number
 
+    def append_all(self, kind: int, at: tuple[int, int], results: list[tuple[int, int]]) -> None:
+        """Results from one site at one time, each a form and a hash."""
+        site, flags = at
+        with self.lock:
+            now = _clock()
+            for form, value in results:
+                number, mapping = self.count, self._mapping
+                if mapping is None or number + 1 >= self._capacity:
+                    mapping = self._grow()
+                offset = number * _SIZE - self._mapped_from
+                _pack(mapping, offset, 0, 0, value, now, site, form, 0, 1, flags, kind)
+                self.count = number + 1
+
     def mark_stopped(self) -> None:
         """Needs no new disk space, so it works when a fact cannot be written."""
         with self.lock:

@@ -84,13 +84,21 @@ def drop_our_frames(error: BaseException) -> None:
     error.__traceback__ = entry
 
 
-def _nothing(*args: Any) -> None:
-    return None
-
-
 def callback(function: Callable[..., None]) -> Any:
     """`function`, guarded as `observe` guards, for the hooks that torch offers."""
-    return observe(_nothing, lambda args, _: function(*args))
+
+    def hook(*args: Any) -> None:
+        if is_compiling() or not RECORDER.on or THREAD.busy:
+            return
+        THREAD.busy = True
+        try:
+            function(*args)
+        except Exception as error:
+            RECORDER.fail(error)
+        finally:
+            THREAD.busy = False
+
+    return hook
 
 
 def guarded(function: Callable[..., None], *args: Any) -> None:

@@ -15,6 +15,8 @@ from detlint.runtime.record.log import Log, SizeLimitReached, Slot
 from detlint.runtime.record.options import Options
 from detlint.runtime.store.layout import Flag, Form, Kind, Loader, Site
 
+_MOST_POSITIONS = 100_000  # a program may compile new code for ever
+
 RawSite = tuple[RawPlace | None, RawPlace | None, str, str, Loader | None, tuple[RawPlace, ...]]
 
 
@@ -44,6 +46,7 @@ class Recorder:
         self.autograd_flags: Callable[[], int] = _no_flags
         self.writer_of: Callable[[Any], int] | None = None  # set while operators are hashed
         self._sites: dict[RawSite, int] = {}
+        self._positions: dict[tuple[Any, ...], tuple[int, object, object]] = {}
         self._forms: dict[Form, int] = {}
         self._said: set[tuple[str, str]] = set()
         self._main_thread = 0
@@ -52,7 +55,7 @@ class Recorder:
         """Begin a new log: at start-up, and again in a forked child."""
         self.options = options
         self.log = Log(options.folder, options.max_bytes)
-        self._sites, self._forms, self._said = {}, {}, set()
+        self._sites, self._positions, self._forms, self._said = {}, {}, {}, set()
         self._main_thread = _thread.get_ident()
         ThreadState.__init__(THREAD)
         self.on = True
@@ -71,8 +74,19 @@ class Recorder:
 
     def here(self) -> tuple[int, int]:
         """The number of the calling site, and the flags that apply there."""
-        user, library, flags = frames.locate(frames.caller(2))
-        return self.site(user, library), flags | THREAD.flags | self.autograd_flags()
+        user, library, flags = frames.find(frames.caller(2))
+        thread = THREAD
+        user_code, user_offset = (user.f_code, user.f_lasti) if user else (None, 0)
+        code, offset = (library.f_code, library.f_lasti) if library else (None, 0)
+        # A line's number takes a search to find, so known sites go by their place in the bytecode.
+        key = id(user_code), user_offset, id(code), offset, thread.name, thread.loader
+        known = self._positions.get(key)
+        if known is None:
+            site = self.site(frames.raw_place(user), frames.raw_place(library))
+            known = site, user_code, code  # held, so that their ids stay theirs
+            if key[4] is not None and len(self._positions) < _MOST_POSITIONS:
+                self._positions[key] = known
+        return known[0], flags | thread.flags | self.autograd_flags()
 
     def site(
         self,

@@ -2,10 +2,10 @@
 
 import math
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from detlint.runtime.record import tensors, values
-from detlint.runtime.record.hashing import memory
+from detlint.runtime.record.hashing import hash_bytes, memory
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import MASK, ON_DEVICE, UNKNOWN, Form, Kind, float_to_bits
@@ -14,6 +14,8 @@ _LARGEST_COPIED = 4096  # bytes; a larger tensor is summed where it lives
 _MOST_PENDING = 20_000
 _ACCELERATORS = ("cuda", "xpu", "mps")
 _FLOAT = struct.Struct("f")
+_LOSS, _WEIGHT = int(Kind.LOSS), int(Kind.WEIGHT)
+_USUAL_LOSS = Form("loss", (), "float32", "cpu")
 _WITH_NUMBER = (Kind.LOSS, Kind.READBACK)
 
 _pending: list[tuple[Slot, Any, bool]] = []  # the record, a device tensor, whether it is a checksum
@@ -36,6 +38,46 @@ def record_tensor(
     THREAD.run = None
 
 
+class _Resident(NamedTuple):
+    address: int
+    size: int
+    form: int
+    view: memoryview
+
+
+class Residents:
+    """Host weights that stay where they are, so that each step need only hash their memory."""
+
+    def __init__(self, weights: list[Any], names: list[str]) -> None:
+        self._log = RECORDER.log  # whose numbers the forms have
+        self._known: list[_Resident] = []
+        with tensors.torch._C.DisableTorchFunction():
+            for weight, name in zip(weights, names, strict=True):
+                if not tensors.lies_whole_in_memory(weight):
+                    return
+                address, size = weight.data_ptr(), weight.nbytes
+                form = RECORDER.form(tensors.form("parameter", weight, name))
+                self._known.append(_Resident(address, size, form, memory(address, size)))
+
+    def record(self, weights: list[Any], at: tuple[int, int]) -> bool:
+        """False, with nothing recorded, unless all are still as they were found."""
+        if len(weights) != len(self._known) or RECORDER.writer_of or RECORDER.log is not self._log:
+            return False
+        found = []
+        with tensors.torch._C.DisableTorchFunction():
+            for weight, (address, size, form, view) in zip(weights, self._known, strict=True):
+                if (
+                    weight.data_ptr() != address
+                    or weight.nbytes != size
+                    or not weight.is_contiguous()
+                ):
+                    return False
+                found.append((form, hash_bytes(view)))
+        self._log.append_all(_WEIGHT, at, found)
+        THREAD.run = None
+        return True
+
+
 def record_value(kind: Kind, name: str, value: Any, at: tuple[int, int], position: int) -> None:
     if tensors.is_tensor(value):
         record_tensor(kind, "", name, value, at, position)
@@ -48,11 +90,26 @@ def record_value(kind: Kind, name: str, value: Any, at: tuple[int, int], positio
     THREAD.run = None
 
 
+def record_loss(loss: Any, at: tuple[int, int]) -> None:
+    """As `record_tensor`, with a short way for what nearly every loss is."""
+    torch = tensors.torch
+    usual = type(loss) is torch.Tensor and not torch._C._is_torch_function_mode_enabled()
+    usual = usual and loss.is_cpu and loss.dtype is torch.float32 and not loss.ndim
+    address = tensors.address_of(loss) if usual and not RECORDER.writer_of else 0
+    if not address:
+        record_tensor(Kind.LOSS, "loss", "", loss, at)
+        return
+    held = memory(address, _FLOAT.size)
+    number, form = float_to_bits(_FLOAT.unpack(held)[0]), RECORDER.form(_USUAL_LOSS)
+    RECORDER.log.append(_LOSS, at[0], form, number, 0, hash_bytes(held), 0, at[1])
+    THREAD.run = None
+
+
 def _only_number(tensor: Any, form: Form) -> int:
     """The bits of a host tensor's one value."""
     if math.prod(form.shape) != 1:
         return 0
-    if form.dtype == "float32" and type(tensor) is tensors.torch.Tensor:  # most losses
+    if form.dtype == "float32" and type(tensor) is tensors.torch.Tensor:
         with tensors.torch._C.DisableTorchFunction():
             return float_to_bits(_FLOAT.unpack(memory(tensor.data_ptr(), _FLOAT.size))[0])
     return next(map(float_to_bits, tensors.first_numbers(tensor, 1)), 0)

@@ -27,6 +27,20 @@ def is_plain_on_host(value: Any) -> bool:
     return type(value) in _ordinary and value.is_cpu
 
 
+def address_of(tensor: Any) -> int:
+    """Where a host tensor begins, if that is where its storage does; else 0."""
+    try:
+        return 0 if tensor.storage_offset() else int(tensor.data_ptr())
+    except RuntimeError:  # sparse tensors, and vmap's wrappers, have no storage of their own
+        return 0
+
+
+def lies_whole_in_memory(tensor: Any) -> bool:
+    """Call it with no torch function mode in force."""
+    dense = is_plain_on_host(tensor) and plain(tensor) is not None
+    return bool(dense and address_of(tensor) and tensor.is_contiguous() and tensor.nbytes)
+
+
 def is_in_shared_memory(tensor: Any) -> bool:
     with torch._C.DisableTorchFunction():
         dense = is_plain_on_host(tensor) and plain(tensor) is not None

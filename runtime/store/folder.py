@@ -59,7 +59,7 @@ def begin_launch(trace: Path, details: dict[str, Any], *, joins: bool = False) -
     try:
         trace.mkdir(parents=True, exist_ok=True)
         if (trace / MARKER).exists():
-            _clear(trace, joins)
+            _clear(trace, joins, details.get("member"))
         _write_json(trace / MARKER, {"format": FORMAT})
         launch = trace.resolve() / f"{LAUNCH_PREFIX}{os.urandom(4).hex()}"
         launch.mkdir()
@@ -84,9 +84,12 @@ def _is_launch(path: Path) -> bool:
     return any(entry.name == MANIFEST or entry.suffix == FACTS_SUFFIX for entry in path.iterdir())
 
 
-def _clear(trace: Path, joins: bool) -> None:
+def _clear(trace: Path, joins: bool, member: list[int] | None) -> None:
     for launch in launches(trace):
-        if _is_running(launch):
+        manifest = _manifest(launch)
+        if member and _is_fellow(manifest.get("member"), member):
+            continue
+        if _is_running(manifest):
             if joins:
                 continue
             advice = f"if it was killed, remove {launch.name}"
@@ -106,13 +109,24 @@ def is_recording(file: Path) -> bool:
     return file.suffix in (EVENTS_SUFFIX, FACTS_SUFFIX) and file.stem.replace("-", "").isdigit()
 
 
-def _is_running(launch: Path) -> bool:
+def _manifest(launch: Path) -> dict[str, Any]:
     try:
-        manifest = json.loads((launch / MANIFEST).read_text())
+        return dict(json.loads((launch / MANIFEST).read_text()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _is_fellow(other: Any, member: list[int]) -> bool:
+    """Another rank of a job of the same size, which may have ended before this one began."""
+    return isinstance(other, list) and other[1:] == list(member[1:]) and other[0] != member[0]
+
+
+def _is_running(manifest: dict[str, Any]) -> bool:
+    try:
         if manifest["exit_code"] is not None:
             return False
         return manifest["host"] != socket.gethostname() or _is_alive(manifest["pid"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, OverflowError, KeyError, TypeError):
         return False
 
 

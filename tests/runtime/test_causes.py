@@ -102,6 +102,7 @@ def test_workers_of_an_unseeded_parent_are_unseeded(project):
     assert "torch.manual_seed" in found["help"]
 
 
+@pytest.mark.slow
 def test_the_guilty_rank_is_named_rather_than_the_one_it_infects(project):
     project.torch("""
         torch.distributed.init_process_group("gloo")
@@ -262,6 +263,7 @@ def test_memory_that_is_only_partly_filled_is_traced_to_its_allocation(project):
     assert blame(project.verify()) == ("uninitialised", project.at("allocated"))
 
 
+@pytest.mark.slow
 def test_an_operator_that_gives_two_answers_is_named_in_a_late_step(project):
     project.torch("""
         @torch.library.custom_op("mine::wobble", mutates_args=())
@@ -279,6 +281,7 @@ def test_an_operator_that_gives_two_answers_is_named_in_a_late_step(project):
     assert blame(project.verify("--no-rerun", "train.py")) == ("other", None)
 
 
+@pytest.mark.slow
 def test_the_clock_is_found_behind_a_loss(project):
     project.torch("""
         torch.manual_seed(0)
@@ -289,6 +292,7 @@ def test_the_clock_is_found_behind_a_loss(project):
     assert blame(project.verify()) == ("other", project.at("clock"))
 
 
+@pytest.mark.slow
 def test_perturbing_the_listing_exposes_an_unsorted_one(project):
     (project.folder / "data").mkdir()
     for number in range(5):

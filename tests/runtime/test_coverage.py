@@ -148,6 +148,7 @@ def run_two_nodes(project, folders):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+@pytest.mark.slow
 def test_two_nodes_share_a_folder_or_are_copied_together(project):
     project.torch(DISTRIBUTED)
     run_two_nodes(project, ["shared", "shared"])

@@ -82,7 +82,7 @@ def test_temporary_names_and_identifiers(project):
         with tempfile.TemporaryDirectory() as folder:
             paths = [os.path.join(folder, f"{i}.png") for i in range(9)]
             random.Random(0).shuffle(paths)
-        print(uuid.uuid4(), uuid.uuid1(), secrets.token_hex(), secrets.choice(paths))
+        names = uuid.uuid4(), uuid.uuid1(), secrets.token_hex(), secrets.choice(paths)
     """)
     assert_identical(project.verify())
 
@@ -129,3 +129,12 @@ def test_an_edit_that_moves_every_line(project):
     report = project.json("diff", "before", "after")
     assert_identical(report)
     assert report["compared"]["draws"] == 500
+
+
+def test_a_library_that_was_installed_into_any_folder(project):
+    libraries = project.folder / "libraries"
+    (libraries / "noisy-1.0.dist-info").mkdir(parents=True)
+    (libraries / "noisy-1.0.dist-info" / "RECORD").write_text("noisy.py,,\n")
+    (libraries / "noisy.py").write_text("import random\nTOKEN = random.Random().random()\n")
+    project.write("import random, noisy\nrandom.seed(0)\nrandom.random()\n")
+    assert_identical(project.verify(env={"PYTHONPATH": libraries}))

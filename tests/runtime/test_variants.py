@@ -201,6 +201,7 @@ def test_a_validation_loader_is_blamed_for_what_training_workers_draw(project):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.slow
 def test_checkpointing_that_replays_its_draws_changes_nothing(project, reentrant):
     project.torch(f"""
         from torch.utils.checkpoint import checkpoint

@@ -82,7 +82,7 @@ def _drew(name: str) -> patching.Leave:
         if name == "shuffle":
             result = args[1] if len(args) > 1 else kwargs.get("x")
         shape = (len(result),) if type(result) is list and name != "choice" else ()
-        user, library, flags = frames.locate(frames.caller())
+        user, library, flags = frames.locate(frames.caller(2))
         if user is None and not THREAD.flags & Flag.FETCHING:
             flags = Flag.BACKGROUND  # a tool that wraps the program, such as coverage
         at = RECORDER.site(user, library), flags | THREAD.flags | RECORDER.autograd_flags()

@@ -20,18 +20,21 @@ from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
 from detlint.runtime.store.layout import Flag, Form, Kind
 
+_Held = tuple[str, "weakref.ref[Any]", str]  # a weight's name, its module, and its name there
+
 
 class _Watched:
     """What one optimiser changes: its parameters, and the buffers of the models that hold them."""
 
-    def __init__(self, parameters: list[Any]) -> None:
+    def __init__(self, optimizer: Any, parameters: list[Any]) -> None:
+        self.step_form = Form(type(optimizer).__name__)
         self.size = len(parameters)
         self.steps = 0
         wanted = set(map(id, parameters))
         models = [model for model in modules.roots() if _holds_any(model, wanted)]
         self.names: dict[int, str] = {}
-        self.buffers: list[tuple[str, weakref.ref[Any], str]] = []
-        self.frozen: list[tuple[str, weakref.ref[Any], str]] = []
+        self.buffers: list[_Held] = []
+        self.frozen: list[_Held] = []
         for name, module, attribute in modules.named_weights(models):
             weight = modules.weight(module, attribute)
             if id(weight) in wanted:
@@ -40,19 +43,26 @@ class _Watched:
                 is_parameter = isinstance(weight, tensors.torch.nn.Parameter)
                 others = self.frozen if is_parameter else self.buffers
                 others.append((name, weakref.ref(module), attribute))
+        names = [self.names.get(id(parameter), "") for parameter in parameters]
+        self.residents = results.Residents(parameters, names)
 
     def record(self, kind: Kind, parameters: list[Any], at: tuple[int, int]) -> None:
-        for parameter in parameters:
-            results.record_tensor(
-                kind, "parameter", self.names.get(id(parameter), ""), parameter, at
-            )
-        groups = [("buffer", self.buffers), ("parameter", self.frozen)]
-        for role, group in groups if kind == Kind.INITIAL else groups[:1]:
-            for name, reference, attribute in group:
-                module = reference()
-                weight = None if module is None else modules.weight(module, attribute)
-                if weight is not None:
-                    results.record_tensor(kind, role, name, weight, at)
+        if kind == Kind.INITIAL or not self.residents.record(parameters, at):
+            for parameter in parameters:
+                name = self.names.get(id(parameter), "")
+                results.record_tensor(kind, "parameter", name, parameter, at)
+        if self.buffers:
+            _record_held(kind, "buffer", self.buffers, at)
+        if kind == Kind.INITIAL:
+            _record_held(kind, "parameter", self.frozen, at)
+
+
+def _record_held(kind: Kind, role: str, weights: list[_Held], at: tuple[int, int]) -> None:
+    for name, reference, attribute in weights:
+        module = reference()
+        weight = None if module is None else modules.weight(module, attribute)
+        if weight is not None:
+            results.record_tensor(kind, role, name, weight, at)
 
 
 _watched: dict[int, _Watched] = {}
@@ -74,7 +84,7 @@ def install(torch: Any) -> None:
         register_optimizer_step_pre_hook,
     )
 
-    patching.on_undo(register_optimizer_step_pre_hook(patching.callback(_before_step)).remove)
+    patching.on_undo(register_optimizer_step_pre_hook(_before_step).remove)
     patching.on_undo(register_optimizer_step_post_hook(patching.callback(_after_step)).remove)
     patching.wrap(torch.nn.Module, "_load_from_state_dict", _before_load, _after_load)
 
@@ -99,7 +109,7 @@ def _watch_backward(torch: Any) -> None:
         STEPS.backward += 1
         rewrites.check(training=True)
         if RECORDER.options.results and args[0] and tensors.is_tensor(args[0][0]):
-            results.record_tensor(Kind.LOSS, "loss", "", args[0][0], RECORDER.here())
+            results.record_loss(args[0][0], RECORDER.here())
         else:
             RECORDER.event(Kind.LOSS, Form("loss"))
 
@@ -138,7 +148,12 @@ def _is_inner_step() -> bool:
 
 
 def _before_step(optimizer: Any, *_: Any) -> None:
-    if id(optimizer) in _watched or _is_inner_step():
+    if not patching.is_compiling() and id(optimizer) not in _watched:
+        _first_step(optimizer)
+
+
+def _before_first_step(optimizer: Any) -> None:
+    if _is_inner_step():
         return
     STEPS.has_optimizer = True
     environment.record()
@@ -146,10 +161,13 @@ def _before_step(optimizer: Any, *_: Any) -> None:
     rewrites.check(training=True)
     if parameters and tensors.is_in_shared_memory(parameters[0]):
         RECORDER.log.fact("shared-weights", True)
-    watched = _watched[id(optimizer)] = _Watched(parameters)
+    watched = _watched[id(optimizer)] = _Watched(optimizer, parameters)
     weakref.finalize(optimizer, _watched.pop, id(optimizer), None)
     if RECORDER.options.results:
         watched.record(Kind.INITIAL, parameters, RECORDER.here())
+
+
+_first_step = patching.callback(_before_first_step)
 
 
 def _after_step(optimizer: Any, *_: Any) -> None:
@@ -162,10 +180,10 @@ def _after_step(optimizer: Any, *_: Any) -> None:
     if RECORDER.options.results and watched.steps % RECORDER.options.every == 0:
         parameters = _parameters(optimizer)
         if len(parameters) != watched.size:
-            count, watched = watched.steps, _Watched(parameters)
+            count, watched = watched.steps, _Watched(optimizer, parameters)
             watched.steps, _watched[id(optimizer)] = count, watched
         watched.record(Kind.WEIGHT, parameters, at)
-    form = RECORDER.form(Form(type(optimizer).__name__))
+    form = RECORDER.form(watched.step_form)
     RECORDER.log.append(Kind.OPTIMIZER_STEP, at[0], form, flags=at[1], count=1 + is_first)
     STEPS.optimizer += 1
     if not STEPS.explicit:
