@@ -233,6 +233,26 @@ def test_an_extra_draw_of_another_shape_has_a_row_to_itself(project):
     assert aligned[-4][1] == "" and "# extra" in aligned[-4][2]
 
 
+def test_the_call_that_leads_to_an_extra_draw_is_shown(project):
+    source = """
+        import torch
+        torch.manual_seed(0)
+        def noise(size):
+            return torch.rand(size)
+        pass
+        noise(2)
+    """
+    project.write(source)
+    project.write(source.replace("pass", "noise(3)  # preview"), "other.py")
+
+    page = page_of(project, "verify", "--no-rerun", "--against", "other.py", "train.py", status=1)
+
+    assert [line for _, line in excerpts(section(page, "cause"))][:2] == [
+        "return torch.rand(size)",
+        "noise(3)  # preview",
+    ]
+
+
 def test_many_processes_share_a_lane_but_not_the_one_where_the_runs_part(project):
     project.write("""
         import multiprocessing, numpy as np

@@ -73,6 +73,8 @@ def _excerpts(
     roles: dict[Place, str] = {}
     if found.origin:
         roles[found.origin] = "the line to change"
+    if found.caller:
+        roles.setdefault(found.caller, "the call that only one run makes")
     if found.site:
         roles.setdefault(found.site, "where it shows")
     for number, side in zip(pair, found.sides, strict=True):
