@@ -86,6 +86,12 @@ def test_a_missing_seed_is_caught(project, name, cause, site):
             "different-seed",
             "PPO(",
         ),
+        (
+            "diffusers_ddpm",
+            ("    for epoch in", "    print('seed', torch.seed())\n    for epoch in"),
+            "unseeded",
+            "torch.seed()",
+        ),
     ],
 )
 def test_another_slip_is_explained(project, name, edit, cause, origin):
@@ -93,6 +99,14 @@ def test_another_slip_is_explained(project, name, edit, cause, origin):
     found, place = blame(project.verify("--max-steps", "2", "train.py"))
     assert found == cause
     assert origin in line(project, place)
+
+
+def test_an_unseeded_evaluation_environment_is_found_and_said_to_be_harmless(project):
+    write(project, "sb3_ppo", "n_envs=1, seed=100)", "n_envs=1)")
+    report = project.verify()
+    assert blame(report)[0] == "unseeded"
+    assert "EvalCallback" in line(project, report["divergence"]["site"])
+    assert not report["outcome"].startswith("Parameters")
 
 
 def test_a_preview_that_reseeds_the_global_generator_is_a_hazard(project):
