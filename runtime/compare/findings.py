@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from detlint.runtime.compare import result_causes, resumes, seed_causes
+from detlint.runtime.compare import result_causes, resumes, seed_causes, source
 from detlint.runtime.compare.draw_causes import DrawCauses
 from detlint.runtime.compare.draws import Alignment, Pair
 from detlint.runtime.compare.judging import judge_results
@@ -50,8 +50,13 @@ def compare_lanes(lanes: Lanes, provenance: Provenance, complete: bool) -> Findi
     elif scope != "results" and not alignment.agree:
         found.divergence = _explain_draws(alignment, causes, complete)
         found.draws_differ = found.divergence is not None
-    if found.divergence is None and scope == "all" and complete:
-        found.divergence = _unequal_work(lanes)
+    if not found.differences and scope == "all" and complete and (surplus := _unequal_work(lanes)):
+        # The draws of steps that only one run takes are no finding of their own.
+        draws = found.divergence
+        if draws is None or (
+            draws.cause == "extra-draw" and (draws.step or 0) >= (surplus.step or 0)
+        ):
+            found.divergence, found.draws_differ = surplus, False
     return found
 
 
@@ -154,5 +159,8 @@ def _unequal_count(lanes: Lanes, noun: str, a: list[Event], b: list[Event]) -> D
     first_extra = longer[max(0, len(longer) - abs(surplus))]
     message = f"one run takes {len(a):,} {noun}, and the other {len(b):,}."
     action = "if that is meant, compare with `--compare results`"
+    clock = source.clock_that_ends_a_loop(first_extra)
+    if clock:
+        message, action = f"{message} The clock decides when a loop ends.", "count steps instead"
     shown = (first_extra, None) if surplus > 0 else (None, first_extra)
-    return Divergence.at(shown, "other", message, action)
+    return Divergence.at(shown, "other", message, action, clock)

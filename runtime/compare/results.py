@@ -13,6 +13,7 @@ from detlint.runtime.compare.draws import Pair
 from detlint.runtime.compare.matching import match, mix, rest, token, unmatched
 from detlint.runtime.compare.pairing import Lanes, loader_identity
 from detlint.runtime.compare.table import Table
+from detlint.runtime.compare.timings import is_timing
 from detlint.runtime.store.layout import ON_DEVICE, UNKNOWN, Form, Kind
 from detlint.runtime.store.trace import Array, Process
 
@@ -59,6 +60,8 @@ def _last_step(lanes: Lanes, process: Process) -> int:
 def _rows(process: Process, kind: Kind, in_order: bool | None) -> Array:
     rows = process.rows(kind)
     wanted = process.events["value"][rows] != UNKNOWN
+    if kind == Kind.READBACK and len(rows):
+        wanted &= ~is_timing(process, rows)
     if in_order is not None:
         wanted &= process.on_lead_thread(rows) == in_order
     return rows.compress(wanted)

@@ -6,6 +6,7 @@ from detlint.runtime.compare.matching import match, mix
 from detlint.runtime.compare.pairing import Lanes
 from detlint.runtime.compare.results import Results
 from detlint.runtime.compare.settings import Tolerance
+from detlint.runtime.compare.timings import is_timing
 from detlint.runtime.store.layout import UNKNOWN, Kind
 from detlint.runtime.store.trace import Array, Event, Process
 
@@ -40,6 +41,7 @@ def _paired_rows(
         own = own[single & (process.events["value"][own] != UNKNOWN) & process.on_lead_thread(own)]
         lines = np.zeros(len(own), np.uint64)
         if kind == Kind.READBACK:
+            own = own[~is_timing(process, own)]
             lines = process.by_site(own, lanes.site_token, np.uint64)
             if so_far.compared[Kind.LOSS]:  # two programs' other scalars may be two things
                 own, lines = own[lines != 0], lines[lines != 0]

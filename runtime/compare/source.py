@@ -68,6 +68,19 @@ def sampler_of(draw: Event) -> Place | None:
     return None
 
 
+def clock_that_ends_a_loop(event: Event) -> Place | None:
+    """A `while`, or an `if` that breaks, in the event's file, that reads the clock itself."""
+    file = file_of(event, event.place)
+    if file is None:
+        return None
+    for node in ast.walk(file.tree):
+        match node:
+            case ast.While(test=test) | ast.If(test=test, body=[*_, ast.Break()]):
+                if any(_kind(file, part) == "clock" for part in ast.walk(test)):
+                    return _place(file, node)
+    return None
+
+
 def learning_rate_setters(event: Event) -> list[Place]:
     """The lines of the event's file that assign to `[...]["lr"]`, or build a scheduler."""
     file = file_of(event, event.place)

@@ -14,6 +14,7 @@ from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
 from detlint.runtime.compare.resumes import inferred_offset
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.thinning import thinned
+from detlint.runtime.compare.timings import timing_lines
 from detlint.runtime.store.layout import OUTPUT_LOG, Kind
 from detlint.runtime.store.trace import Trace
 
@@ -120,7 +121,7 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
         notes=(*notes, *_notes(findings, traces, settings), *_set_aside(judged)),
     )
     if divergence := _earliest(findings):
-        outcome = _outcome(findings, compared)
+        outcome = _outcome(findings, compared, traces, settings)
         divergence = dump_verdict.with_details(divergence, tensors, settings)
         return replace(report, verdict="diverged", outcome=outcome, divergence=divergence)
     if dump_verdict.lacks_dumps(tensors, settings):
@@ -185,7 +186,9 @@ def _count(findings: list[Findings], traces: Sequence[Trace], settings: Settings
     return {name: count for name, count in counts.items() if count > 0}
 
 
-def _outcome(findings: list[Findings], compared: dict[str, int]) -> str:
+def _outcome(
+    findings: list[Findings], compared: dict[str, int], traces: Sequence[Trace], settings: Settings
+) -> str:
     firsts = [x for finding in findings for x, _ in finding.differences]
     for kind, sentence in _OUTCOMES.items():
         if events := [event for event in firsts if event.kind == kind]:
@@ -194,7 +197,12 @@ def _outcome(findings: list[Findings], compared: dict[str, int]) -> str:
                 sentence = sentence.replace("Parameters", "Buffers")
             return sentence.format(step=event.step)
     if not any(finding.draws_differ for finding in findings):
-        return "One run does more work than the other."
+        (a, b), (first, second) = (trace.step_count for trace in traces), settings.numbers
+        if a == b or settings.step_offset:
+            return "One run does more work than the other."
+        return (
+            f"Run {first} takes {a:,} steps and run {second} {b:,}; the first {min(a, b):,} agree."
+        )
     if compared.get("losses") and compared.get("steps", 0) > 1:
         return f"Draws differ, yet all {compared['steps']:,} steps agree."
     agreed = compared.keys() - {"draws", "steps", "processes"}
@@ -207,6 +215,8 @@ def _notes(findings: list[Findings], traces: Sequence[Trace], settings: Settings
     notes = dump_verdict.selection_notes(settings)
     if unpaired := sum(finding.unpaired for finding in findings):
         notes.append(f"Results that only one run has were not compared: {unpaired:,}.")
+    if timed := sorted({str(line) for p in traces[0].processes for line in timing_lines(p)}):
+        notes.append(f"Times that the program reads back were set aside: {', '.join(timed)}.")
     if unhashed := sorted({str(name) for trace in traces for name in trace.facts("unhashed")}):
         notes.append(f"Values that could not be hashed were not compared: {', '.join(unhashed)}.")
     return notes

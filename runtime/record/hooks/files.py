@@ -1,4 +1,4 @@
-"""Directory listings, and reads of files that an earlier run of `verify` left behind."""
+"""Directory listings, saves, and reads of files that an earlier run of `verify` left behind."""
 
 import os
 import stat
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from detlint.runtime.record import frames, patching, values
+from detlint.runtime.record.hooks import saves
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Form, Kind
@@ -22,6 +23,8 @@ def install() -> None:
         listdir, scandir = _reversed_listdir, _reversed_scandir(scandir)
     patching.replace_in_os("listdir", patching.observe(listdir, _is_programs, _listed))
     patching.replace_in_os("scandir", patching.observe(scandir, _is_programs, _scanned))
+    if RECORDER.options.results:
+        saves.install()
     if RECORDER.options.earlier_runs:
         sys.addaudithook(_audit)
 

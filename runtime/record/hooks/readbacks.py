@@ -1,9 +1,10 @@
-"""Values that leave torch: read back to Python, printed or saved."""
+"""Values that leave torch: read back to Python, or printed."""
 
 import functools
 from typing import Any
 
-from detlint.runtime.record import frames, patching, results, rewrites, tensors, values
+from detlint.runtime.record import frames, patching, results, rewrites, tensors
+from detlint.runtime.record.hooks.saves import is_generator_state
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag, Kind
@@ -18,7 +19,6 @@ _METHODS = (
     "__repr__",
     "__array__",
 )
-_CPU_GENERATOR_BYTES = 5056
 
 
 def install(torch: Any) -> None:
@@ -27,8 +27,6 @@ def install(torch: Any) -> None:
         leave = functools.partial(_read_back, name.strip("_"))
         method = patching.observe(getattr(torch.Tensor, name), enter, leave, whole=True)
         patching.replace(torch.Tensor, name, method)
-    for name in ("_save", "_legacy_save"):
-        patching.wrap(torch.serialization, name, _saved)
 
 
 def _is_wanted(bulk: bool, args: Arguments, kwargs: Keywords) -> bool | None:
@@ -46,20 +44,5 @@ def _is_wanted(bulk: bool, args: Arguments, kwargs: Keywords) -> bool | None:
 def _read_back(operator: str, token: bool, args: Arguments, result: Any) -> None:
     tensor = args[0]
     rewrites.check(training=False)
-    if not _is_generator_state(tensor):
+    if not is_generator_state(tensor):
         results.record_tensor(Kind.READBACK, operator, "", tensor, RECORDER.here())
-
-
-def _is_generator_state(tensor: Any) -> bool:
-    """Checkpoints hold the states of generators that nothing seeds because nothing uses them."""
-    form = tensors.form("", tensor, "")
-    return form.dtype == "uint8" and form.shape in ((_CPU_GENERATOR_BYTES,), (16,))
-
-
-def _saved(args: Arguments, kwargs: Keywords) -> None:
-    at = None
-    rewrites.check(training=False)
-    for name, tensor in values.named_tensors(args[0]):
-        if not _is_generator_state(tensor):
-            at = at or RECORDER.here()
-            results.record_tensor(Kind.SAVED, "torch.save", name, tensor, at)

@@ -6,7 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from detlint.runtime.record import patching, tensors
-from detlint.runtime.record.hooks import loaders, operators, readbacks, torch_random, training
+from detlint.runtime.record.hooks import (
+    loaders,
+    operators,
+    readbacks,
+    saves,
+    torch_random,
+    training,
+)
 from detlint.runtime.record.recorder import RECORDER, warn
 from detlint.runtime.store.layout import Flag
 
@@ -30,6 +37,7 @@ def install(torch: Any, fresh: bool) -> None:
     _attempt(torch, "batches", lambda: loaders.install(torch))
     if options.results:
         _attempt(torch, "values that are read back", lambda: readbacks.install(torch))
+        _attempt(torch, "saved tensors", lambda: saves.install_torch(torch))
     if (first_step := options.operators_from) is not None:
         _attempt(torch, "operators", lambda: operators.install(torch, first_step))
 
