@@ -132,7 +132,8 @@ class Draws:
     def _method(self, call: cst.Call) -> Draw | None:
         name = method_name(call)
         in_place = name in catalogue.TORCH_IN_PLACE_DRAWS
-        if not (in_place or name in catalogue.TORCH_METHOD_DRAWS or name in _GENERATOR_METHODS):
+        of_generator = name in _GENERATOR_METHODS and self._may_hold_generators
+        if not (in_place or of_generator or name in catalogue.TORCH_METHOD_DRAWS):
             return self._frozen_distribution(call) if name == "rvs" else None
         base = self._values.of(receiver(call))
         if base.kind is Kind.GENERATOR and base.maker:
@@ -146,6 +147,14 @@ class Draws:
         if tensor and (in_place or name in catalogue.TORCH_METHOD_DRAWS):
             return Draw(call, Library.TORCH, Form.METHOD, self._given(call, "generator"))
         return None
+
+    @cached_property
+    def _may_hold_generators(self) -> bool:
+        """Without these, `x.sample()` is not worth the cost of finding out what `x` is."""
+        imports = [binding.imported or "" for binding in self._names.bindings.all]
+        imports += self._names.bindings.star_imports
+        named = any(name.startswith(("numpy.random", "pandas", "random")) for name in imports)
+        return named or self._names.is_mentioned("random")
 
     def _frozen_distribution(self, call: cst.Call) -> Draw | None:
         makers = map(self._names.callee, self._flow.sources(receiver(call)))

@@ -209,6 +209,8 @@ class Values:
         if type(node.comparisons[0].operator) in _IDENTITY_TESTS:
             return known.NUMBER
         others = [each.comparator for each in node.comparisons]
+        if any(type(each) is cst.SimpleString for each in others):
+            return known.NUMBER
         operands = [self.of(each) for each in (node.left, *others)]
         if any(each.kind in (Kind.STRING, Kind.SEQUENCE, Kind.DEVICE) for each in operands):
             return known.NUMBER
@@ -233,11 +235,13 @@ class Values:
     def _parameter(self, binding: Binding, param: cst.Param) -> Value:
         if param.star in ("*", "**"):
             return Value(Kind.SEQUENCE if param.star == "*" else Kind.MAPPING)
+        declared = annotated(param.annotation.annotation, self.names) if param.annotation else None
+        if declared and declared.kind in (Kind.NUMBER, Kind.STRING):
+            return declared  # the callers would add nothing
         given = [self.of(each or param.default) for each in self.calls.arguments(binding)]
         passed = join(given or [self.of(param.default)])
         if passed.kind is Kind.NONE:
             passed = known.UNKNOWN
-        declared = annotated(param.annotation.annotation, self.names) if param.annotation else None
         value = _refined(declared, passed)
         if isinstance(binding.scope, cst.FunctionDef) and self.roles.is_data_code(binding.scope):
             return value if value.on_device else value.but(place=Place.HOST)

@@ -121,8 +121,8 @@ class Loops:
             sources = list(self.iterated(loop.iter))
             targets = [name.value for name in self._tree.within(loop.target, cst.Name)]
         hints = self._hints(sources)
-        is_loader = any(self._values.of(each).maker == DATA_LOADER for each in sources)
-        if not isinstance(loop, cst.While) and (is_loader or hints & _BATCH_WORDS):
+        makers = (self._values.of(each).maker for each in sources)
+        if not isinstance(loop, cst.While) and (hints & _BATCH_WORDS or DATA_LOADER in makers):
             return Unit.BATCH
         if self.is_over_parameters(loop):
             return Unit.PARAMETER

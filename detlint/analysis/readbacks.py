@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from detlint.analysis.syntax import argument, last_name, literal, method_name, names, receiver
-from detlint.analysis.value import Kind, Place
+from detlint.analysis.value import Kind
 
 if TYPE_CHECKING:
     from detlint.analysis.context import Context
@@ -105,10 +105,9 @@ def _more_likely_tensor(node: cst.BaseExpression, context: Context) -> bool:
 
 
 def _blocks_on_copy_to_host(call: cst.Call, context: Context) -> bool:
-    move = context.values.conversions.move(call)
-    if move is None or move.place is not Place.HOST or argument(call, "non_blocking"):
+    if literal(argument(call, "device", 0)) != "cpu" or argument(call, "non_blocking"):
         return False
-    return literal(move.device) == "cpu" and is_device_tensor(move.source, context)
+    return is_device_tensor(receiver(call), context)
 
 
 def _bounds(context: Context) -> Iterator[cst.BaseExpression]:

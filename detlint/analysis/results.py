@@ -78,7 +78,7 @@ class Results:
         return value
 
     def _from_library(self, call: cst.Call, callee: str) -> Value | None:
-        package, first = callee.partition(".")[0], self._of(first_argument(call))
+        package = callee.partition(".")[0]
         if callee in GENERATORS:
             device = argument(call, "device", 0) if package == "torch" else None
             return Value(Kind.GENERATOR, self._place(device), maker=callee)
@@ -88,6 +88,9 @@ class Results:
             return known.STRING
         if callee in ops.LISTING_FUNCTIONS:
             return container(known.STRING)
+        if callee in ops.FACTORIES:
+            return self._from_factory(call, callee, known.UNKNOWN)
+        first = self._of(first_argument(call))  # last, since one value leads to many others
         if callee in ops.ITERATION_WRAPPERS or last_name(call.func) in ops.PROGRESS_BARS:
             return container(first.item(), maker=first.maker) if call.args else container()
         if package == "builtins":
@@ -140,7 +143,7 @@ class Results:
             return _DEVICE_TENSOR
         if callee in MODULE_WRAPPERS or (package == "torch.nn" and name[0].isupper()):
             return replace(known.MODULE, maker=callee)
-        if callee in ops.FACTORIES or callee in ops.LIKE_FACTORIES:
+        if callee in ops.LIKE_FACTORIES:
             return self._from_factory(call, callee, first)
         if callee in CONVERTERS or callee in TYPED_CONSTRUCTORS or name == "from_numpy":
             source = first if first.kind is not Kind.SEQUENCE else first.item()
@@ -151,7 +154,7 @@ class Results:
             return Value(Kind.TENSOR, place, source.dtype, source.maker, small=small)
         if package in ("torch.nn.functional", "torch.linalg", "torch.fft", "torch.special") or (
             package == "torch"
-            and (name in ops.ARITHMETIC | ops.SAME_DTYPE or callee in TORCH_DRAWS)
+            and (name in ops.ARITHMETIC or name in ops.SAME_DTYPE or callee in TORCH_DRAWS)
         ):
             operands = [self._of(each) for each in positional(call)]
             operands = [each.item() if each.kind is Kind.SEQUENCE else each for each in operands]
@@ -211,11 +214,12 @@ class Results:
         if method_name(call) and (value := self._from_method(call)):
             return value
         callable_, hints = self._of(call.func), words(last_name(call.func))
-        given = [self._of(arg.value) for arg in call.args]
-        if hints & {"tokenizer", "processor"} and not any(each.on_device for each in given):
+        prepares = hints & {"tokenizer", "processor"}
+        if prepares and not any(self._of(arg.value).on_device for arg in call.args):
             return known.ON_HOST
         if callable_.kind is Kind.MODULE:
             return _DEVICE_TENSOR if callable_.maker else known.ON_DEVICE
+        given = [self._of(arg.value) for arg in call.args]
         if any(each.kind is Kind.ARRAY for each in given):
             return known.UNKNOWN if any(each.is_tensor for each in given) else known.ON_HOST
         if "torch" in self._values.names.imported_packages and call.args:
@@ -234,7 +238,10 @@ class Results:
         return final_word in _MODEL_WORDS and not defined and not verb
 
     def _from_method(self, call: cst.Call) -> Value | None:
-        name, base = method_name(call), self._of(receiver(call))
+        name = method_name(call)
+        if name in ops.NUMBER_METHODS:
+            return known.NUMBER
+        base = self._of(receiver(call))
         if base.kind is Kind.GENERATOR:
             return base if name == "manual_seed" else known.ON_HOST
         if name in ("reset", "step") and words(last_name(receiver(call))) & {"env", "envs"}:
@@ -247,8 +254,6 @@ class Results:
             return container(known.MODULE)
         if name in ("eval", "train") or base.kind is Kind.MODULE:
             return base if self._changes_only_setting(call) else None
-        if name in ops.NUMBER_METHODS:
-            return known.NUMBER
         if name == "tolist":
             return Value(Kind.SEQUENCE, Place.HOST, items=(known.NUMBER,) * base.is_tensor)
         if name in ("numpy", "astype", "to_numpy"):

@@ -186,10 +186,10 @@ class Tree:
             node, index = parent, self._parents[index]
 
     def enclosing(self, node: cst.CSTNode, *types: type[Node]) -> Node | None:
-        for _, parent in self.lineage(node):
-            if type(parent) in types:
-                return parent  # type: ignore[return-value]
-        return None
+        index = self._parents[self._index[id(node)]]
+        while index >= 0 and type(self._nodes[index]) not in types:
+            index = self._parents[index]
+        return self._nodes[index] if index >= 0 else None
 
     def function_of(self, node: cst.CSTNode) -> cst.FunctionDef | None:
         """The function whose body runs `node`. Its decorators and defaults run outside it."""
