@@ -26,6 +26,9 @@ _TOOLS = (
 _MACHINERY = (
     "torch/_dynamo/convert_frame.py",
     "torch/_inductor/compile_fx.py",
+    "torch/_inductor/compile_worker/",
+    "torch/_inductor/cpp_builder.py",
+    "torch/_inductor/cpu_vec_isa.py",
     "torch/_inductor/runtime/triton_heuristics.py",
     "torch/_inductor/select_algorithm.py",
 )

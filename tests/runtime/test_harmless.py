@@ -99,7 +99,10 @@ COMPILED = """
     for function in functions[: int(sys.argv[2])]:
         counters.clear()
         result = torch.compile(function, backend=sys.argv[1])(torch.ones(4))
-        print(result.tolist(), dict(counters["stats"]), sum(counters["graph_break"].values()))
+        breaks = sum(counters["graph_break"].values())
+        # From 2.14 our step hooks keep Dynamo out of the frame that calls them, which has no graph.
+        counted = function is not step or torch.__version__ < (2, 14)
+        print(result.tolist(), dict(counters["stats"]), counted and breaks)
     print("done")
 """
 

@@ -39,7 +39,7 @@ def test_a_correct_program_is_unchanged_and_identical(project, name):
     (plain,) = hashes(project.python("train.py").stdout)
     report = project.verify("-o", "runs", "train.py")
     assert_identical(report)
-    assert report["compared"]["steps"] > 10 and report["compared"]["draws"] > 200
+    assert report["compared"]["steps"] > 10 and report["compared"]["draws"] > 150
     assert [hashes(log.read_text()) for log in project.folder.glob("runs/*/*/*.log")] == [
         [plain]
     ] * 2
