@@ -77,7 +77,8 @@ def _beneath(side: Side, paint: Painter) -> Iterator[str]:
 
 def _side(side: Side, found: Divergence) -> str:
     parts = []
-    if side.numbers:
+    alike = all(other and other.numbers == side.numbers for other in found.sides)
+    if side.numbers and not alike:  # two dropout masks often begin alike
         parts.append(numbers(side.numbers, math.prod(side.shape) > len(side.numbers)))
     if side.place and side.place[:2] != (found.site or ())[:2]:
         parts.append(f"at {side.place}  {side.place.text}")

@@ -203,6 +203,8 @@ class DrawCauses:
                 "changes every later draw of training."
             )
             action = "give the evaluation loader its own generator: generator=torch.Generator()"
+            if draw.loader.place and "Loader" not in draw.loader.place.text:
+                action += "; if a trainer builds it, evaluate inside torch.random.fork_rng()"
             found = Divergence.at(shown, "extra-draw", message, action, draw.loader.place)
             return replace(found, culprit=Side.of(draw))
         effect = ", which shifts every later draw" if all(shown) else ""
