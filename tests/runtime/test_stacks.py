@@ -104,9 +104,9 @@ def test_another_slip_is_explained(project, name, edit, cause, origin):
 def test_an_unseeded_evaluation_environment_is_found_and_said_to_be_harmless(project):
     write(project, "sb3_ppo", "n_envs=1, seed=100)", "n_envs=1)")
     report = project.verify()
-    assert blame(report)[0] == "unseeded"
-    assert "EvalCallback" in line(project, report["divergence"]["site"])
-    assert not report["outcome"].startswith("Parameters")
+    assert blame(report)[0] == "seeded-late"  # it takes a seed from NumPy before PPO seeds that
+    assert line(project, report["divergence"]["site"]).startswith("eval_env =")
+    assert report["outcome"] == "Draws differ, yet all 32 steps agree."
 
 
 def test_a_preview_that_reseeds_the_global_generator_is_a_hazard(project):
