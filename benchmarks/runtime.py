@@ -33,8 +33,8 @@ def figures(scratch: Path) -> Iterator[Figure]:
     yield from _huge_traces(scratch)
     yield from _growth("draws", 100_000, scratch)
     yield from _growth("steps", 2_000, scratch)
-    yield from _growth("workers", 50, scratch)
-    yield _worker_size(scratch / "workers-50")
+    yield from _growth("workers", 20, scratch)
+    yield _worker_size(scratch / "workers-20")
 
 
 @contextlib.contextmanager
