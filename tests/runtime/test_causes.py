@@ -69,6 +69,7 @@ def test_random_in_a_forked_child_is_unseeded(project):
     assert found["site"] == project.at("drawn")
 
 
+@pytest.mark.slow
 def test_an_unseeded_generator_is_followed_into_a_spawned_worker(project):
     project.torch("""
         class Data(Dataset):
@@ -123,6 +124,7 @@ def test_the_guilty_rank_is_named_rather_than_the_one_it_infects(project):
     assert (report["divergence"]["process"], report["divergence"]["step"]) == ("rank1", 2)
 
 
+@pytest.mark.slow
 def test_loaded_weights_hide_their_unseeded_start_but_not_a_new_head(project):
     project.torch("""
         body = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
@@ -182,6 +184,7 @@ def test_a_set_that_is_shuffled_with_a_fixed_seed_is_still_unordered(project):
     assert blame(project.verify()) == ("order", project.at("set"))
 
 
+@pytest.mark.slow
 def test_a_set_that_the_source_does_not_show_is_confirmed_by_a_probe(project):
     project.torch("""
         names = [f"name{i}" for i in range(40)]

@@ -137,6 +137,7 @@ RESUMABLE = """
 """
 
 
+@pytest.mark.slow
 def test_a_resumed_process_lines_up_with_an_unbroken_one(project):
     project.torch(RESUMABLE)
     project.trace(to="whole")
@@ -178,6 +179,7 @@ def test_results_walk_back_to_the_difference_that_matters(project):
     assert blame(report) == ("extra-draw", project.at("harm"))
 
 
+@pytest.mark.slow
 def test_a_validation_loader_is_blamed_for_what_training_workers_draw(project):
     project.torch("""
         class Data(Dataset):
