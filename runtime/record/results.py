@@ -116,6 +116,8 @@ def _only_number(tensor: Any, form: Form) -> int:
 
 
 def _record_unread(kind: Kind, form: Form, tensor: Any, at: tuple[int, int], position: int) -> None:
+    if type(tensor).__name__ == "FakeTensor":
+        return  # the compiler's stand-in, which has no values
     queued, summed = None, False
     if form.device in _ACCELERATORS and not tensors.is_capturing():
         queued, summed = _start_reading(tensor)

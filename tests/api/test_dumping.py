@@ -236,6 +236,16 @@ def test_a_dump_does_not_cut_a_compiled_graph_and_the_report_says_so():
     assert "not compared: dumps inside compiled code" in str(report)
 
 
+def test_a_model_of_fake_tensors_is_no_result():
+    with detlint.trace("a"):
+        detlint.dump("x", X)
+        with torch._subclasses.FakeTensorMode():
+            model = nn.Linear(3, 3)
+
+    assert "FakeTensor" in type(model.weight).__name__
+    assert "FakeTensor" not in str(detlint.diff("a", "a"))
+
+
 def test_a_compiled_module_is_dumped_as_a_whole_and_the_compilers_graphs_are_not():
     inner = nn.Sequential(nn.Linear(3, 3), nn.ReLU())
     model = nn.Sequential(torch.compile(inner, backend="aot_eager", fullgraph=True))

@@ -224,7 +224,8 @@ def test_children_are_recorded_inside_the_block_alone(project, method):
                 with detlint.trace(str(seed)):
                     child(seed)
     """)
-    assert project.python("train.py", method).stderr == ""
+    short_paths = {"TMPDIR": None}  # the fork server's socket has 108 bytes for its path
+    assert project.python("train.py", method, env=short_paths).stderr == ""
     report = diff_json("1", "2")
     assert blame(report) == ("different-seed", project.at("seeding"))
     assert [run["draws"] for run in report["runs"]] == [1, 1]
