@@ -119,7 +119,10 @@ def _huge_traces(scratch: Path) -> Iterator[Figure]:
 def _growth(what: str, count: int, scratch: Path) -> Iterator[Figure]:
     """Start-up is left in for `diff`, whose smaller run takes too little more to divide by."""
     traces = {size: scratch / f"{what}-{size}" for size in (2, count, 10 * count)}
-    start, small, large = (_trace(what, size, to=to).cpu_seconds for size, to in traces.items())
+    rounds = [
+        [_trace(what, size, to=to).cpu_seconds for size, to in traces.items()] for _ in range(3)
+    ]
+    start, small, large = map(statistics.median, zip(*rounds, strict=True))
     detail = f"{large - start:.1f} s and {small - start:.2f} s beyond start-up"
     ratio = (large - start) / (small - start)
     yield Figure(f"trace: ten times the {what}", ratio, at_most=12, detail=detail)

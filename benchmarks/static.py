@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import textwrap
@@ -46,9 +47,13 @@ def _beside_peers(files: list[Path], scratch: Path) -> Iterator[Figure]:
     ruff = [str(Path(sys.executable).with_name("ruff")), "check", "--isolated", "--no-cache"]
     torchfix = _installed_torchfix(scratch)
 
-    ours = _check("--no-cache", "--jobs", "1", cwd=sample).cpu_seconds
+    def short_runs() -> list[float]:
+        """A shared machine can slow one of these by half, where the peer's long run evens out."""
+        return [_check("--no-cache", "--jobs", "1", cwd=sample).cpu_seconds for _ in range(4)]
+
+    before = short_runs()
     peer = cost_of([torchfix, "-j", "1", "."], cwd=sample, exit_codes=_FINDINGS).cpu_seconds
-    ours = (ours + _check("--no-cache", "--jobs", "1", cwd=sample).cpu_seconds) / 2
+    ours = statistics.median(before + short_runs())
     limit = cost_of([*ruff, "--select", "NPY002"], cwd=sample, exit_codes=_FINDINGS).cpu_seconds
 
     detail = f"{peer:.1f} s and {ours:.2f} s of CPU, {_lines(sample):,} lines"

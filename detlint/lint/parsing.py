@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 _STACK_BYTES = 128 * 2**20
 _RECURSION_LIMIT = 100_000
+_DEEP_THREAD = "detlint-deep-stack"
 _BRACKETED_TARGET = re.compile(
     rf"{STRING}|{COMMENT}|^([ \t]*)\(+ *([\w.]+(?:\[[^]\n]*\])?) *\)+(?= *:)",
     re.DOTALL | re.MULTILINE,
@@ -28,6 +29,8 @@ _BRACKETED_TARGET = re.compile(
 
 def on_deep_stack(work: Callable[[], Result]) -> Result:
     """Runs `work` where long chains of calls or `elif`s overflow neither the parser nor us."""
+    if threading.current_thread().name == _DEEP_THREAD:
+        return work()
     results: list[Result] = []
     errors: list[BaseException] = []
 
@@ -38,7 +41,7 @@ def on_deep_stack(work: Callable[[], Result]) -> Result:
             errors.append(error)
 
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    thread = threading.Thread(target=run, daemon=True)
+    thread = threading.Thread(target=run, name=_DEEP_THREAD, daemon=True)
     previous = threading.stack_size(_STACK_BYTES)
     try:
         thread.start()

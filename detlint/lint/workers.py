@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
+from detlint.lint.parsing import on_deep_stack
 from detlint.lint.source import UnreadableError
 
 Job = TypeVar("Job")
@@ -137,6 +138,10 @@ def _serve(connection: Connection, parents_end: Connection) -> None:
     _cap_memory()
     gc.disable()  # a tree is all garbage once its job is done, and none of it before
     gc.freeze()
+    on_deep_stack(lambda: _answer(connection))  # a thread for each job would hop between cores
+
+
+def _answer(connection: Connection) -> None:
     with suppress(EOFError, OSError):
         while True:
             work, job = connection.recv()
