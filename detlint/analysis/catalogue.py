@@ -31,6 +31,7 @@ TORCH_IN_PLACE_DRAWS = names(
     "bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_"
 )
 TORCH_METHOD_DRAWS = names("bernoulli multinomial")
+PERMUTATIONS = names("permutation randperm shuffle")  # in any of the three libraries
 
 # These take no generator, so they always draw from the global one.
 DROPOUT_FUNCTIONS = names("dropout dropout1d dropout2d dropout3d", "torch.nn.functional.")

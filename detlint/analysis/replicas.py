@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from detlint.analysis import loaders
-from detlint.analysis.catalogue import DATA_LOADER, DEVICE_SEEDERS, Library
+from detlint.analysis.catalogue import DATA_LOADER, DEVICE_SEEDERS, PERMUTATIONS, Library
 from detlint.analysis.draws import Draw, Form
 from detlint.analysis.memo import once_per_file
 from detlint.analysis.repetition import draws_from, feeds_training
@@ -129,7 +129,7 @@ def _is_plain(pool: cst.BaseExpression | None) -> bool:
 
 def _is_per_sample_noise(draw: cst.Call, context: Context) -> bool:
     """A permutation or a batch that each rank then slices is meant to be the same on all."""
-    if last_name(draw.func) in ("permutation", "randperm", "shuffle"):
+    if last_name(draw.func) in PERMUTATIONS:
         return False
     for value in context.flow.influenced(draw, most=24):
         if isinstance(value, cst.Subscript):

@@ -174,17 +174,16 @@ class Timeline:
         return any(
             context.loops.is_training_call(call)
             or context.names.callee(call) == "torch.save"
-            or (context.names.callee(call) == "builtins.print" and not self._is_conditional(call))
+            # A library may print a warning as it is imported, but only under some test.
+            or (
+                context.names.callee(call) == "builtins.print" and not any(tree.conditions_of(call))
+            )
             or context.seedings.at(call)
             or method_name(call) in ("fit", "parse_args")
             or (type(tree.parent(call)) is cst.Expr and context.calls.target(call))
             for call in self._own_calls(None)
             if not tree.enclosing(call, cst.ExceptHandler)
         )
-
-    def _is_conditional(self, call: cst.Call) -> bool:
-        """A library may print a warning as it is imported."""
-        return any(True for _ in self._context.tree.conditions_of(call))
 
     def _own_calls(self, function: cst.FunctionDef | None) -> list[cst.Call]:
         tree = self._context.tree

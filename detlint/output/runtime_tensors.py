@@ -23,10 +23,16 @@ _ROWS_BEFORE = 10  # of the first difference, when not all are shown
 _STYLES: dict[str, Style] = {"different": "red", "shape-mismatch": "red", "skipped": "yellow"}
 
 
-def shown_rows(rows: Sequence[TensorRow]) -> range:
+def shown_rows(rows: Sequence[TensorRow], most: int, before: int) -> range:
+    """At most so many, starting `before` rows ahead of the first difference."""
     first = next((at for at, row in enumerate(rows) if row.differs), 0)
-    start = max(0, min(first - _ROWS_BEFORE, len(rows) - _MOST_ROWS))
-    return range(start, min(len(rows), start + _MOST_ROWS))
+    start = max(0, min(first - before, len(rows) - most))
+    return range(start, min(len(rows), start + most))
+
+
+def status_counts(rows: Sequence[TensorRow]) -> str:
+    statuses = sorted(Counter(row.status for row in rows).items())
+    return ", ".join(f"{count:,} {status}" for status, count in statuses)
 
 
 def cells(row: TensorRow) -> list[str]:
@@ -62,7 +68,7 @@ def _both(first: float, second: float) -> str:
 def tensor_lines(rows: Sequence[TensorRow], paint: Painter) -> Iterator[str]:
     if not rows:
         return
-    window = shown_rows(rows)
+    window = shown_rows(rows, _MOST_ROWS, _ROWS_BEFORE)
     shown = rows[window.start : window.stop]
     table = [list(HEADINGS), *map(cells, shown)]
     if len({row.process for row in rows}) > 1:
@@ -93,9 +99,7 @@ def _rounded(row: TensorRow) -> str:
 
 def _left_out(rows: Sequence[TensorRow], where: str, paint: Painter) -> Iterator[str]:
     if rows:
-        statuses = sorted(Counter(row.status for row in rows).items())
-        counts = ", ".join(f"{count:,} {status}" for status, count in statuses)
-        yield paint(f"  ... {len(rows):,} {where}: {counts}", "dim")
+        yield paint(f"  ... {len(rows):,} {where}: {status_counts(rows)}", "dim")
 
 
 def _skipped(rows: Sequence[TensorRow]) -> Iterator[str]:

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis import loaders
-from detlint.analysis.catalogue import DATA_LOADER
+from detlint.analysis.catalogue import DATA_LOADER, PERMUTATIONS
 from detlint.analysis.context import Context
 from detlint.analysis.syntax import argument, is_none, last_name
 from detlint.analysis.value import Kind
@@ -115,7 +115,7 @@ class ClonedGenerator(Rule):
 
 def _is_shared_order(draw: cst.Call, calls: list[cst.Call], context: Context) -> bool:
     """Workers that each take their own share of a shuffle need the same shuffle."""
-    shuffles = last_name(draw.func) in ("permutation", "randperm", "shuffle")
+    shuffles = last_name(draw.func) in PERMUTATIONS
     return shuffles and "torch.utils.data.get_worker_info" in map(context.names.callee, calls)
 
 

@@ -1,6 +1,5 @@
 """The table of dumped tensors, and a picture of the first that differs."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from detlint.errors import DetlintError
@@ -59,9 +58,8 @@ def _picture(report: Report) -> Content:
 
 def _table(rows: Sequence[TensorRow], most: int) -> Content:
     """At most so many rows, with the first difference a quarter of the way down."""
-    parting = next((at for at, each in enumerate(rows) if each.differs), 0)
-    start = max(0, min(parting - most // 4, len(rows) - most))
-    shown = rows[start : start + most]
+    window = runtime_tensors.shown_rows(rows, most, before=most // 4)
+    shown = rows[window.start : window.stop]
     several = len({each.process for each in rows}) > 1
     cells = [_cells(each, several) for each in shown]
     headings = [name for name in runtime_tensors.HEADINGS if any(own[name] for own in cells)]
@@ -70,8 +68,8 @@ def _table(rows: Sequence[TensorRow], most: int) -> Content:
         row(*(own[name] for name in headings), style="marked" if each is first else "")
         for each, own in zip(shown, cells, strict=True)
     ]
-    before = _left_out(rows[:start], "earlier row", len(headings))
-    after = _left_out(rows[start + most :], "later row", len(headings))
+    before = _left_out(rows[: window.start], "earlier row", len(headings))
+    after = _left_out(rows[window.stop :], "later row", len(headings))
     return table(headings, [*before, *lines, *after], "named.figures")
 
 
@@ -91,6 +89,5 @@ def _cells(tensor: TensorRow, with_process: bool) -> dict[str, Content]:
 
 
 def _left_out(rows: Sequence[TensorRow], noun: str, columns: int) -> list[Markup]:
-    statuses = sorted(Counter(each.status for each in rows).items())
-    counts = ", ".join(f"{count:,} {status}" for status, count in statuses)
+    counts = runtime_tensors.status_counts(rows)
     return [wide_row(columns, f"{plural(len(rows), noun)}: {counts}")] if rows else []
