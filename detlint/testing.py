@@ -9,7 +9,7 @@ from collections.abc import Callable
 from detlint._trials import Trials, warn_of_skipped
 from detlint.output.runtime_summary import global_draw_lines
 from detlint.output.terminal import Painter
-from detlint.runtime.compare.dump_verdict import is_returned
+from detlint.runtime.compare.dumps.verdict import is_returned
 from detlint.runtime.compare.observation import blind_spots
 from detlint.runtime.compare.report import Report
 from detlint.runtime.compare.settings import Scope, Settings, checked_settings

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from detlint.output.runtime_text import hazard_lines, help_line, numbers
 from detlint.output.terminal import Painter, plural
-from detlint.runtime.compare.dump_verdict import unmatched_patterns
+from detlint.runtime.compare.dumps.verdict import unmatched_patterns
 from detlint.runtime.compare.summary import SiteSummary, Summary
 from detlint.runtime.store.layout import Kind, is_global
 from detlint.runtime.store.trace import Event

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from detlint.errors import DetlintError
-from detlint.runtime.compare.dump_folders import Stored, compare_folders
+from detlint.runtime.compare.dumps.folders import Stored, compare_folders
 from detlint.runtime.compare.report import Report
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.verdict import compare_runs

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from detlint.runtime.compare import observation
-from detlint.runtime.compare.hazards import find_hazards
-from detlint.runtime.compare.matching import mix
+from detlint.runtime.compare.align.keys import mix
+from detlint.runtime.compare.hazards.detect import find_hazards
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Hazard
 from detlint.runtime.store.layout import Kind, Place

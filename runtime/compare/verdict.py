@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from detlint.runtime.compare import dump_verdict, observation
-from detlint.runtime.compare.findings import Findings, compare_lanes
-from detlint.runtime.compare.hazards import find_hazards
-from detlint.runtime.compare.judging import Judged
-from detlint.runtime.compare.pairing import Lanes, pair_lanes
+from detlint.runtime.compare import observation
+from detlint.runtime.compare.align.large_traces import thinned
+from detlint.runtime.compare.align.processes import RankPair, pair_ranks
+from detlint.runtime.compare.all_results import Judged
+from detlint.runtime.compare.causes.explain import RankComparison, compare_rank
+from detlint.runtime.compare.causes.resumes import inferred_offset
+from detlint.runtime.compare.dumps import verdict as dump_verdict
+from detlint.runtime.compare.hazards.detect import find_hazards
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
-from detlint.runtime.compare.resumes import inferred_offset
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.compare.thinning import thinned
 from detlint.runtime.compare.timings import timing_lines
 from detlint.runtime.store.layout import OUTPUT_LOG, Kind
 from detlint.runtime.store.trace import Trace
@@ -103,12 +104,14 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
         return replace(base, outcome="The runs used different hashes; install xxhash for both.")
     settings, notes = _with_inferred_offset(first, second, settings)
     complete = not unobserved and not any(map(observation.failure, traces))
-    all_lanes = pair_lanes(first, second, settings)
-    unobserved += _lone_processes(all_lanes)
-    paired = [lanes for lanes in all_lanes if lanes.first and lanes.second]
-    findings = [compare_lanes(lanes, provenance, complete) for lanes in paired]
-    compared = _count(findings, traces, settings)
-    judged = [finding.results for finding in findings if isinstance(finding.results, Judged)]
+    rank_pairs = pair_ranks(first, second, settings)
+    unobserved += _lone_processes(rank_pairs)
+    paired = [ranks for ranks in rank_pairs if ranks.first and ranks.second]
+    comparisons = [compare_rank(ranks, provenance, complete) for ranks in paired]
+    compared = _count(comparisons, traces, settings)
+    judged = [
+        comparison.results for comparison in comparisons if isinstance(comparison.results, Judged)
+    ]
     tensors = [row for results in judged for row in results.tensors]
     if len(judged) > 1:  # ranks share no clock
         tensors.sort(key=lambda row: row.step)
@@ -118,10 +121,10 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
         step_offset=settings.step_offset,
         compared=compared,
         unobserved=tuple(unobserved),
-        notes=(*notes, *_notes(findings, traces, settings), *_set_aside(judged)),
+        notes=(*notes, *_notes(comparisons, traces, settings), *_set_aside(judged)),
     )
-    if divergence := _earliest(findings):
-        outcome = _outcome(findings, compared, traces, settings)
+    if divergence := _earliest(comparisons):
+        outcome = _outcome(comparisons, compared, traces, settings)
         divergence = dump_verdict.with_details(divergence, tensors, settings)
         return replace(report, verdict="diverged", outcome=outcome, divergence=divergence)
     if dump_verdict.lacks_dumps(tensors, settings):
@@ -147,32 +150,34 @@ def _with_inferred_offset(
 ) -> tuple[Settings, list[str]]:
     if settings.scope != "results" or settings.step_offset:
         return settings, []
-    offset = next(filter(None, map(inferred_offset, pair_lanes(first, second, settings))), 0)
+    offset = next(filter(None, map(inferred_offset, pair_ranks(first, second, settings))), 0)
     if not offset:
         return settings, []
     note = f"Run {settings.numbers[offset > 0]} resumes at step {abs(offset)} of the other."
     return replace(settings, step_offset=offset), [note]
 
 
-def _lone_processes(all_lanes: list[Lanes]) -> list[str]:
+def _lone_processes(rank_pairs: list[RankPair]) -> list[str]:
     return [
-        f"Only {lanes.run_name(process)} has the process {process.name}, or has it do any work."
-        for lanes in all_lanes
-        for a, b in lanes.ordered
+        f"Only {ranks.run_name(process)} has the process {process.name}, or has it do any work."
+        for ranks in rank_pairs
+        for a, b in ranks.ordered
         if (a is None or b is None) and (process := a or b)
     ]
 
 
-def _earliest(findings: list[Findings]) -> Divergence | None:
+def _earliest(comparisons: list[RankComparison]) -> Divergence | None:
     """Ranks share no clock. At one step, the rank that knows a cause made the difference."""
-    found = [finding for finding in findings if finding.divergence]
-    found = [finding for finding in found if finding.differences] or found
-    divergences = [finding.divergence for finding in found if finding.divergence]
+    found = [comparison for comparison in comparisons if comparison.divergence]
+    found = [comparison for comparison in found if comparison.differences] or found
+    divergences = [comparison.divergence for comparison in found if comparison.divergence]
     return min(divergences, key=lambda d: (d.step or 0, not d.settled), default=None)
 
 
-def _count(findings: list[Findings], traces: Sequence[Trace], settings: Settings) -> dict[str, int]:
-    total = sum((finding.compared for finding in findings), Counter())
+def _count(
+    comparisons: list[RankComparison], traces: Sequence[Trace], settings: Settings
+) -> dict[str, int]:
+    total = sum((comparison.compared for comparison in comparisons), Counter())
     counts = {name: sum(total[kind] for kind in kinds) for name, kinds in _COMPARED.items()}
     if not any(counts.values()):
         return {}
@@ -187,16 +192,19 @@ def _count(findings: list[Findings], traces: Sequence[Trace], settings: Settings
 
 
 def _outcome(
-    findings: list[Findings], compared: dict[str, int], traces: Sequence[Trace], settings: Settings
+    comparisons: list[RankComparison],
+    compared: dict[str, int],
+    traces: Sequence[Trace],
+    settings: Settings,
 ) -> str:
-    firsts = [x for finding in findings for x, _ in finding.differences]
+    firsts = [x for comparison in comparisons for x, _ in comparison.differences]
     for kind, sentence in _OUTCOMES.items():
         if events := [event for event in firsts if event.kind == kind]:
             event = min(events, key=lambda event: event.step)
             if event.form.operator == "buffer" and kind == Kind.WEIGHT:
                 sentence = sentence.replace("Parameters", "Buffers")
             return sentence.format(step=event.step)
-    if not any(finding.draws_differ for finding in findings):
+    if not any(comparison.draws_differ for comparison in comparisons):
         (a, b), (first, second) = (trace.step_count for trace in traces), settings.numbers
         if a == b or settings.step_offset:
             return "One run does more work than the other."
@@ -209,11 +217,13 @@ def _outcome(
     return "Draws differ, yet the results agree." if agreed else "Draws differ."
 
 
-def _notes(findings: list[Findings], traces: Sequence[Trace], settings: Settings) -> list[str]:
+def _notes(
+    comparisons: list[RankComparison], traces: Sequence[Trace], settings: Settings
+) -> list[str]:
     if settings.scope == "draws":
         return []
     notes = dump_verdict.selection_notes(settings)
-    if unpaired := sum(finding.unpaired for finding in findings):
+    if unpaired := sum(comparison.unpaired for comparison in comparisons):
         notes.append(f"Results that only one run has were not compared: {unpaired:,}.")
     if timed := sorted({str(line) for p in traces[0].processes for line in timing_lines(p)}):
         notes.append(f"Times that the program reads back were set aside: {', '.join(timed)}.")

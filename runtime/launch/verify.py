@@ -12,7 +12,10 @@ from pathlib import Path
 from typing import Protocol
 
 from detlint.errors import DetlintError
-from detlint.runtime.compare import operators, printed, result_causes, verdict
+from detlint.runtime.compare import verdict
+from detlint.runtime.compare.causes import operators
+from detlint.runtime.compare.causes import results as result_causes
+from detlint.runtime.compare.outputs import printed
 from detlint.runtime.compare.report import Divergence, Leftover, Report
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.launch.run import Outcome, run_traced

@@ -26,7 +26,7 @@ _DRAW = int(Kind.DRAW)  # an enum's members are slow to look up
 _numbers = itertools.count(1)
 
 
-class Source:
+class TrackedGenerator:
     """One generator. Holding it keeps its address from passing to another."""
 
     __slots__ = ("generator", "label", "last", "number", "read", "shared", "thread", "unseeded")
@@ -44,7 +44,7 @@ class Source:
     def state(self) -> int:
         return self.read(self.generator)
 
-    def begin(self) -> tuple["Source", int]:
+    def begin(self) -> tuple["TrackedGenerator", int]:
         """Read the state before an event, and report it if it moved since the last one."""
         thread = _thread.get_ident()
         if thread != self.thread:
@@ -149,36 +149,36 @@ def seed_value(seed: Any) -> int:
     return seed if type(seed) is int and 0 <= seed <= MASK else values.digest(seed)
 
 
-SOURCES: dict[int, Source] = {}
+TRACKED: dict[int, TrackedGenerator] = {}
 _sweep_at = 256
 
 
-def register(key: int, generator: Any, label: str, read: Callable[[Any], int]) -> Source:
+def register(key: int, generator: Any, label: str, read: Callable[[Any], int]) -> TrackedGenerator:
     global _sweep_at
-    if len(SOURCES) > _sweep_at:
+    if len(TRACKED) > _sweep_at:
         # NumPy's generators refuse weak references. Ours and the argument make two.
-        for old_key, old in list(SOURCES.items()):
+        for old_key, old in list(TRACKED.items()):
             if sys.getrefcount(old.generator) <= 2 and not is_global(old.label):
-                SOURCES.pop(old_key, None)
-        _sweep_at = max(256, 2 * len(SOURCES))
-    return SOURCES.setdefault(key, Source(generator, label, read))
+                TRACKED.pop(old_key, None)
+        _sweep_at = max(256, 2 * len(TRACKED))
+    return TRACKED.setdefault(key, TrackedGenerator(generator, label, read))
 
 
 def audit() -> None:
     """Report any generator that has moved since its last record."""
-    for source in list(SOURCES.values()):
+    for source in list(TRACKED.values()):
         if source.thread in (0, _thread.get_ident()):
             source.begin()
 
 
 def after_fork() -> None:
     _sampled.clear()
-    for source in SOURCES.values():
+    for source in TRACKED.values():
         if source.shared or source.thread not in (0, _thread.get_ident()):
             source.last = None  # its thread may have been between a draw and its record
         source.thread, source.shared = 0, False
 
 
 def forget() -> None:
-    SOURCES.clear()
+    TRACKED.clear()
     _sampled.clear()

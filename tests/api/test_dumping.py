@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import detlint
-from detlint.runtime.compare.tensors import load_pair
+from detlint.runtime.compare.dumps.measure import load_pair
 from tests.api.helpers import compare, record, row, statuses
 from tests.runtime.helpers import TWO_RANKS, assert_identical
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from detlint.runtime.compare import thinning
+from detlint.runtime.compare.align import large_traces
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.verdict import compare_runs
 from detlint.runtime.store import events, trace
@@ -67,7 +67,7 @@ def lower_the_limits(monkeypatch):
     monkeypatch.setattr(trace, "_HUGE", 100)
     monkeypatch.setattr(events, "_BLOCK", 1000)
     for name, limit in {"_STRIDE": 16, "_HEAD": 256, "_WINDOW": 64, "_BUDGET": 512}.items():
-        monkeypatch.setattr(thinning, name, limit)
+        monkeypatch.setattr(large_traces, name, limit)
 
 
 @pytest.mark.parametrize("change", CAUSES)
@@ -83,7 +83,7 @@ def test_thinning_changes_no_answer(traces, change, monkeypatch):
     }.get(change, [])
 
     lower_the_limits(monkeypatch)
-    for thin in thinning.thinned(both(), Settings()):
+    for thin in large_traces.thinned(both(), Settings()):
         assert thin.processes[0].omitted.draws > 4000
     report = compare_runs(both(), Settings())
     if whole.divergence:  # the draws that were left out may not have been compared
@@ -93,9 +93,9 @@ def test_thinning_changes_no_answer(traces, change, monkeypatch):
 
 def test_a_difference_that_thinning_misses_is_still_found(traces, monkeypatch):
     lower_the_limits(monkeypatch)
-    monkeypatch.setattr(thinning, "_BUDGET", 0)
+    monkeypatch.setattr(large_traces, "_BUDGET", 0)
     both = [read_trace(traces / name) for name in ("none", "value")]
-    assert thinning.thinned(both, Settings()) is both
+    assert large_traces.thinned(both, Settings()) is both
     assert compare_runs(both, Settings()).verdict == "diverged"
 
 

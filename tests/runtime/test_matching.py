@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detlint.runtime.compare.matching import match
+from detlint.runtime.compare.align.keys import match
 
 keys = st.lists(st.sampled_from([0, 1, 2, 3, 2**63, 2**64 - 1]), max_size=30)
 

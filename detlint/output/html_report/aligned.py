@@ -18,7 +18,7 @@ from detlint.output.html_report.neighbourhood import Neighbourhood, Pairing, aro
 from detlint.output.html_report.runs import Parting, ShownRun
 from detlint.output.runtime_text import numbers
 from detlint.output.terminal import plural
-from detlint.runtime.compare.wording import describe
+from detlint.runtime.compare.causes.catalogue import describe
 from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.trace import Event
 

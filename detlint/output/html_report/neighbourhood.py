@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from detlint.output.html_report.runs import Parting, ShownRun
-from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare.align.processes import RankPair
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import UNKNOWN, Kind
 from detlint.runtime.store.trace import Array, Event, Process
@@ -59,35 +59,35 @@ def around(runs: Sequence[ShownRun], parting: Parting, racing: bool) -> Neighbou
     )
     if a is None or b is None:
         return None
-    lanes = Lanes([a], [b], Settings(step_offset=runs[1].offset - runs[0].offset))
+    ranks = RankPair([a], [b], Settings(step_offset=runs[1].offset - runs[0].offset))
     thread = None if racing else named.site.thread if named else ""
     before, after = [], []
     for process, event in ((a, x), (b, y)):
         rows = _listed(process, thread)
-        start = event.row if event else _matching_row(process, rows, named, parting, lanes)
+        start = event.row if event else _matching_row(process, rows, named, parting, ranks)
         earlier, later = rows[rows < start], rows[rows >= start + bool(event)]
-        before.append(_keyed(process.each(earlier[::-1][:_REACH_BACK]), lanes))
-        after.append(_keyed(process.each(later[:_REACH_AHEAD]), lanes))
+        before.append(_keyed(process.each(earlier[::-1][:_REACH_BACK]), ranks))
+        after.append(_keyed(process.each(later[:_REACH_AHEAD]), ranks))
     extra = parting.culprit
     leading = _walk(before[0], before[1], _REACH_BACK, extra)[::-1]
     middle = [Pairing(x, y)] if named else []
     pairings = [*leading, *middle, *_walk(after[0], after[1], _REACH_AHEAD, extra)]
     centre = len(leading)
     if x and y and extra and (extra in (x, y) or Pairing(x, y).status == "equal"):
-        pairings, centre = _by_purpose(pairings, centre, lanes, extra)
+        pairings, centre = _by_purpose(pairings, centre, ranks, extra)
     return Neighbourhood((a, b), pairings, centre) if pairings else None
 
 
 def _by_purpose(
-    pairings: list[Pairing], centre: int, lanes: Lanes, extra: Event
+    pairings: list[Pairing], centre: int, ranks: RankPair, extra: Event
 ) -> tuple[list[Pairing], int]:
     """After an extra draw, the verdict may name one state that the runs put to different uses.
 
     Those two are no pair, so start again from the last that is. They part at the first difference.
     """
     start = next((at + 1 for at in reversed(range(centre)) if pairings[at].status == "equal"), 0)
-    first = _keyed([each.first for each in pairings[start:] if each.first], lanes)
-    second = _keyed([each.second for each in pairings[start:] if each.second], lanes)
+    first = _keyed([each.first for each in pairings[start:] if each.first], ranks)
+    second = _keyed([each.second for each in pairings[start:] if each.second], ranks)
     again = _walk(first, second, _REACH_AHEAD, extra)
     differing = (at for at, each in enumerate(again) if each.status == "different")
     return [*pairings[:start], *again], start + next(differing, 0)
@@ -112,10 +112,10 @@ def _listed(process: Process, thread: str | None) -> Array:
 
 
 def _matching_row(
-    process: Process, rows: Array, named: Event | None, parting: Parting, lanes: Lanes
+    process: Process, rows: Array, named: Event | None, parting: Parting, ranks: RankPair
 ) -> int:
     """Where this run stood when the other did something of its own."""
-    step = (parting.step or 0) - lanes.offset(process)
+    step = (parting.step or 0) - ranks.offset(process)
     if len(process.step_ends):
         steps = process.steps(rows)
         fallback = rows[steps >= step][:1]
@@ -134,14 +134,14 @@ def _matching_row(
     return int(fallback[0]) if len(fallback) else len(process.events)
 
 
-def _keyed(events: list[Event], lanes: Lanes) -> _Keyed:
+def _keyed(events: list[Event], ranks: RankPair) -> _Keyed:
     """`events` are all of one process."""
     if not events:
         return []
     rows = np.array([event.row for event in events])
-    steps = lanes.steady_steps(events[0].process, rows).tolist()
+    steps = ranks.steady_steps(events[0].process, rows).tolist()
     return [
-        ((event.kind, event.form[:3], event.form.name, lanes.site_token(event.site), step), event)
+        ((event.kind, event.form[:3], event.form.name, ranks.site_token(event.site), step), event)
         for event, step in zip(events, steps, strict=True)
     ]
 

@@ -12,7 +12,7 @@ from detlint.output.html_report.runs import ShownRun, compared_runs, find_partin
 from detlint.output.html_report.tensors import tensor_section
 from detlint.output.html_report.timeline import timeline_section
 from detlint.output.terminal import plural
-from detlint.runtime.compare.dump_verdict import unmatched_patterns
+from detlint.runtime.compare.dumps.verdict import unmatched_patterns
 from detlint.runtime.compare.report import Report
 from detlint.runtime.compare.summary import summarise
 from detlint.runtime.store.trace import Trace

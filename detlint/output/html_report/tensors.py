@@ -16,8 +16,8 @@ from detlint.output.html_report.markup import (
     wide_row,
 )
 from detlint.output.terminal import plural
+from detlint.runtime.compare.dumps.measure import load_pair
 from detlint.runtime.compare.report import Report, TensorRow
-from detlint.runtime.compare.tensors import load_pair
 
 _FEW_ROWS, _MOST_ROWS = 12, 300
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from detlint.runtime.record import frames, generators, patching, values
 from detlint.runtime.record.frames import RawPlace
-from detlint.runtime.record.generators import SOURCES, Source, seed_value
+from detlint.runtime.record.generators import TRACKED, TrackedGenerator, seed_value
 from detlint.runtime.record.hashing import hash_bytes, hash_memory
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -25,7 +25,7 @@ _TWISTER_BYTES = 625 * 4
 _LONGEST_HASHED = 1000
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
-Token = tuple[Source, int, Keywords]
+Token = tuple[TrackedGenerator, int, Keywords]
 
 
 class _Construction(NamedTuple):
@@ -57,8 +57,8 @@ def _reader(bits: Any) -> Callable[[Any], int]:
     return _read_twister if type(bits) is sys.modules["numpy.random"].MT19937 else _read_public
 
 
-def _source(bits: Any) -> Source:
-    source = SOURCES.get(id(bits))
+def _source(bits: Any) -> TrackedGenerator:
+    source = TRACKED.get(id(bits))
     if source is None:
         source = generators.register(id(bits), bits, "numpy generator", _reader(bits))
         seed = _seed_of(bits)
@@ -138,7 +138,7 @@ def _watch_bit_generator(cls: Any) -> None:
 
     def enter_unless_unpickled(args: Arguments, kwargs: Keywords) -> Token | None:
         built = _built_at.get(args[0].lock)
-        fresh = id(args[0]) not in SOURCES and built and _is_unpickling(built.library)
+        fresh = id(args[0]) not in TRACKED and built and _is_unpickling(built.library)
         return None if fresh else enter(args, kwargs)
 
     state = vars(cls)["state"]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from detlint.runtime.record import frames, generators, patching, values
-from detlint.runtime.record.generators import SOURCES, Source
+from detlint.runtime.record.generators import TRACKED, TrackedGenerator
 from detlint.runtime.record.hashing import hash_bytes, hash_memory
 from detlint.runtime.record.patching import Arguments, Keywords, LikeBuiltin
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -19,7 +19,7 @@ GLOBAL = "random global"
 _STATE = struct.Struct("i624I")
 _LONGEST_HASHED = 1000  # items of a shuffled list; the generator's state vouches for the rest
 
-Token = tuple[Source, int, Keywords]
+Token = tuple[TrackedGenerator, int, Keywords]
 
 
 def _read_public(generator: Any) -> int:
@@ -46,7 +46,7 @@ def install(random: Any, fresh: bool) -> None:
 
     def enter(args: Arguments, kwargs: Keywords, seeding: bool = False) -> Token | None:
         generator = args[0] if args else None
-        source = SOURCES.get(id(generator))
+        source = TRACKED.get(id(generator))
         if source is None:
             if not isinstance(generator, random.Random):
                 return None
@@ -105,7 +105,7 @@ def _restored(token: Token, args: Arguments, result: None) -> None:
 
 def after_fork() -> None:
     """`random` reseeds itself in a child, through a reference that it took before we came."""
-    for source in list(SOURCES.values()):
+    for source in list(TRACKED.values()):
         if source.label == GLOBAL:
             state = source.state()
             source.record(Kind.RESEED, "fork", source.last or state, state)

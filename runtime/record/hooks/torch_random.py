@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 from detlint.runtime.record import generators, modules, patching, rewrites, tensors
-from detlint.runtime.record.generators import SOURCES, Source
+from detlint.runtime.record.generators import TRACKED, TrackedGenerator
 from detlint.runtime.record.hashing import hash_memory
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
@@ -34,7 +34,7 @@ _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFun
 _FILLS = ("normal_", "uniform_")
 _DEFAULT_SEED = 67280421310721
 
-Token = tuple[Source, int]
+Token = tuple[TrackedGenerator, int]
 
 
 def seeded_operators(torch: Any) -> list[str]:
@@ -94,8 +94,8 @@ def _defaults(device_type: str) -> tuple[Any, ...]:
     return tuple(getattr(backend, "default_generators", ()))
 
 
-def _source(generator: Any, seeding: bool = False) -> Source:
-    source = SOURCES.get(generator._cdata)  # a kernel may get a new wrapper on each call
+def _source(generator: Any, seeding: bool = False) -> TrackedGenerator:
+    source = TRACKED.get(generator._cdata)  # a kernel may get a new wrapper on each call
     if source is None:
         device = generator.device.type
         label = "torch.Generator"
@@ -109,7 +109,7 @@ def _source(generator: Any, seeding: bool = False) -> Source:
     return source
 
 
-def _default_source(device: Any) -> Source | None:
+def _default_source(device: Any) -> TrackedGenerator | None:
     defaults = _defaults(device.type)
     if not defaults:
         RECORDER.say_once("unobserved", f"draws on the {device.type} device cannot be seen")
@@ -117,7 +117,7 @@ def _default_source(device: Any) -> Source | None:
     return _source(defaults[device.index or 0])
 
 
-def _kernel(operator: Any, below: Any, host: Source) -> Any:
+def _kernel(operator: Any, below: Any, host: TrackedGenerator) -> Any:
     name = operator.name().removeprefix("aten::")
     redispatch = operator._handle.redispatch_boxed
     # One more than in the schema, since the key set comes first.
@@ -195,7 +195,7 @@ def _watch_graph_replay(torch: Any) -> None:
         _default_source(torch.device("cuda", torch.cuda.current_device()))
         return [
             source.begin()
-            for source in list(SOURCES.values())
+            for source in list(TRACKED.values())
             if isinstance(source.generator, torch.Generator)
             and source.generator.device.type == "cuda"
         ]

@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from detlint.runtime.compare.matching import match, mix
-from detlint.runtime.compare.pairing import Lanes
-from detlint.runtime.compare.results import Results
+from detlint.runtime.compare.align.keys import match, mix
+from detlint.runtime.compare.align.processes import RankPair
+from detlint.runtime.compare.align.results import Results
 from detlint.runtime.compare.settings import Tolerance
 from detlint.runtime.compare.timings import is_timing
 from detlint.runtime.store.layout import UNKNOWN, Kind
 from detlint.runtime.store.trace import Array, Event, Process
 
 
-def compare_numbers(lanes: Lanes, tolerance: Tolerance) -> tuple[Results, int]:
+def compare_numbers(ranks: RankPair, tolerance: Tolerance) -> tuple[Results, int]:
     """The losses and single values read back, and how many of them needed the tolerance."""
     results, close = Results(), 0
     for kind in (Kind.LOSS, Kind.READBACK):
-        for a, b in lanes.ordered:
+        for a, b in ranks.ordered:
             if a is None or b is None:
                 continue
-            rows_a, rows_b = _paired_rows(lanes, kind, a, b, results)
+            rows_a, rows_b = _paired_rows(ranks, kind, a, b, results)
             x, y = (p.events["before"][r].view(np.float64) for p, r in ((a, rows_a), (b, rows_b)))
             equal = (x == y) | (np.isnan(x) & np.isnan(y))
             accepted = equal | _within(x, y, tolerance)
@@ -31,7 +31,7 @@ def compare_numbers(lanes: Lanes, tolerance: Tolerance) -> tuple[Results, int]:
 
 
 def _paired_rows(
-    lanes: Lanes, kind: Kind, a: Process, b: Process, so_far: Results
+    ranks: RankPair, kind: Kind, a: Process, b: Process, so_far: Results
 ) -> tuple[Array, Array]:
     """By step and line, where both runs have as many: one may accumulate gradients."""
     rows, keys = [], []
@@ -42,11 +42,11 @@ def _paired_rows(
         lines = np.zeros(len(own), np.uint64)
         if kind == Kind.READBACK:
             own = own[~is_timing(process, own)]
-            lines = process.by_site(own, lanes.site_token, np.uint64)
+            lines = process.by_site(own, ranks.site_token, np.uint64)
             if so_far.compared[Kind.LOSS]:  # two programs' other scalars may be two things
                 own, lines = own[lines != 0], lines[lines != 0]
         rows.append(own)
-        keys.append(mix(lanes.steady_steps(process, own), lines))
+        keys.append(mix(ranks.steady_steps(process, own), lines))
     at_a, at_b = match(keys[0], keys[1])
     uneven = np.concatenate([np.delete(keys[0], at_a), np.delete(keys[1], at_b)])
     even = ~np.isin(keys[0][at_a], uneven)

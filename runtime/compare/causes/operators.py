@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from detlint.runtime.compare import result_causes, source
-from detlint.runtime.compare.draws import Pair
-from detlint.runtime.compare.judging import judge_results
-from detlint.runtime.compare.pairing import Lanes, pair_lanes
+from detlint.runtime.compare import source
+from detlint.runtime.compare.align.draws import Pair
+from detlint.runtime.compare.align.processes import RankPair, pair_ranks
+from detlint.runtime.compare.all_results import judge_results
+from detlint.runtime.compare.causes import results as result_causes
 from detlint.runtime.compare.report import Divergence
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import OUTSIDE, Flag, Kind, Place
@@ -16,10 +17,10 @@ _ROUNDING = 1e-4  # relative
 
 def explain(first: Trace, second: Trace, settings: Settings) -> Divergence | None:
     found = []
-    for lanes in pair_lanes(first, second, settings):
-        differences = judge_results(lanes).differences
+    for ranks in pair_ranks(first, second, settings):
+        differences = judge_results(ranks).differences
         if differences:
-            walk = _Walk(lanes, differences[0], _is_rounding(differences))
+            walk = _Walk(ranks, differences[0], _is_rounding(differences))
             found.append((differences[0][0].step, differences[0][0].kind, walk.follow()))
     # A rank that only received the difference knows less than the one that made it.
     return min(found, key=lambda f: (f[0], f[2].cause == "other", f[1]))[2] if found else None
@@ -50,8 +51,8 @@ def _forward_place(operator: Event) -> Place | None:
 
 
 class _Walk:
-    def __init__(self, lanes: Lanes, result: Pair, is_rounding: bool) -> None:
-        self._lanes = lanes
+    def __init__(self, ranks: RankPair, result: Pair, is_rounding: bool) -> None:
+        self._ranks = ranks
         self._result = result
         self._is_rounding = is_rounding
         self._reordered = False
@@ -91,7 +92,7 @@ class _Walk:
             return self._outside(writers)
         if x.form.operator != y.form.operator and (found := _other_precision(writers)):
             return found
-        sites = [self._lanes.site_token(writer.site) for writer in writers]
+        sites = [self._ranks.site_token(writer.site) for writer in writers]
         if sites[0] != sites[1] and any(sites) and twins[0] != twins[1]:
             return self._one_sided(writers, y if twins[0] else x)
         if x.form.operator != y.form.operator or len(a) != len(b):
@@ -152,7 +153,7 @@ class _Walk:
         return Divergence.at(reader, "other", message, action, settled=False)
 
     def _one_sided(self, writers: Pair, culprit: Event) -> Divergence:
-        run, operator = self._lanes.run_name(culprit.process), culprit.form.operator
+        run, operator = self._ranks.run_name(culprit.process), culprit.form.operator
         name = f"`{self._result[0].form.name}`" if self._result[0].form.name else "what it reads"
         message = f"only in {run} does `{operator}` at this line change {name}."
         action = "do this work in both runs, or keep it from changing the model"
@@ -164,8 +165,8 @@ class _Walk:
     def _other_code(self, writers: Pair) -> Divergence:
         x, y = writers
         for writer in writers:
-            if earlier := _earlier_gradient(writer, self._lanes):
-                run = self._lanes.run_name(writer.process)
+            if earlier := _earlier_gradient(writer, self._ranks):
+                run = self._ranks.run_name(writer.process)
                 message = (
                     f"only in {run} does this backward pass leave gradients for the next step."
                 )
@@ -182,13 +183,13 @@ class _Walk:
         return Divergence.at(writers, "other", message + ".", action, _forward_place(x))
 
 
-def _earlier_gradient(writer: Event, lanes: Lanes) -> Event | None:
+def _earlier_gradient(writer: Event, ranks: RankPair) -> Event | None:
     """What wrote the gradient that `writer` adds to, if the other run has no such line."""
     if writer.form.operator != "add_" or not writer.has(Flag.BACKWARD):
         return None
     row = _operands(writer)[0]["after"]
     earlier = Event(writer.process, row - 1) if row else None
-    if earlier is None or lanes.site_token(earlier.site) or not lanes.site_token(writer.site):
+    if earlier is None or ranks.site_token(earlier.site) or not ranks.site_token(writer.site):
         return None
     return earlier
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from detlint.runtime.compare import seed_causes, source
-from detlint.runtime.compare.draws import Pair
-from detlint.runtime.compare.matching import match, token
-from detlint.runtime.compare.overwritten import seen_overwritten
+from detlint.runtime.compare import source
+from detlint.runtime.compare.align.draws import Pair
+from detlint.runtime.compare.align.keys import match, token
+from detlint.runtime.compare.align.overwritten import seen_overwritten
+from detlint.runtime.compare.align.table import Table
+from detlint.runtime.compare.causes import seeds as seed_causes
 from detlint.runtime.compare.report import Divergence, Leftover
-from detlint.runtime.compare.table import Table
 from detlint.runtime.store.layout import Flag, Kind, Place
 from detlint.runtime.store.trace import Event, Process
 

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from detlint.runtime.compare.matching import match, mix, rest, token, unmatched
-from detlint.runtime.compare.overwritten import seen_overwritten
-from detlint.runtime.compare.pairing import Lanes
-from detlint.runtime.compare.table import Table
+from detlint.runtime.compare.align.keys import match, mix, rest, token, unmatched
+from detlint.runtime.compare.align.overwritten import seen_overwritten
+from detlint.runtime.compare.align.processes import RankPair
+from detlint.runtime.compare.align.table import Table
 from detlint.runtime.store.layout import UNKNOWN, Flag, Kind
 from detlint.runtime.store.trace import Array, Event, Process
 
@@ -24,9 +24,11 @@ NOT_IN_THEMSELVES = Flag.LOADER_SEED | Flag.PRETRAINED
 
 
 class Alignment:
-    def __init__(self, lanes: Lanes, unused: Callable[[Process], Array] = seen_overwritten) -> None:
-        self.lanes = lanes
-        self._unused = {process: unused(process) for lane in lanes.both for process in lane}
+    def __init__(
+        self, ranks: RankPair, unused: Callable[[Process], Array] = seen_overwritten
+    ) -> None:
+        self.ranks = ranks
+        self._unused = {process: unused(process) for lane in ranks.both for process in lane}
         self.tables: Tables = (self._draws(0), self._draws(1))
         self.other_values: list[Pair] = []  # the earliest with one state and two results
         self._paired: tuple[Array, Array] = (np.empty(0, np.int64), np.empty(0, np.int64))
@@ -39,8 +41,8 @@ class Alignment:
     @property
     def compared(self) -> int:
         paired = self.tables[0].take(np.sort(self._paired[0]))
-        omitted = sum(process.omitted.draws for process in self.lanes.first)
-        return int(paired["count"][self.counts(paired)].sum()) + omitted * self.lanes.omitted_agree
+        omitted = sum(process.omitted.draws for process in self.ranks.first)
+        return int(paired["count"][self.counts(paired)].sum()) + omitted * self.ranks.omitted_agree
 
     def counts(self, table: Table, excused_flags: int = NOT_IN_THEMSELVES) -> Array:
         """Whether each draw matters in itself, rather than only by moving its generator."""
@@ -49,9 +51,9 @@ class Alignment:
         return counting
 
     def _draws(self, side: int) -> Table:
-        others = {_worker_key(p): p for p in self.lanes.both[1 - side] if p.role == "worker"}
+        others = {_worker_key(p): p for p in self.ranks.both[1 - side] if p.role == "worker"}
         parts = []
-        for process in self.lanes.both[side]:
+        for process in self.ranks.both[side]:
             rows = _without_replays(process, process.rows(Kind.DRAW, Kind.GAP))
             if process.role == "worker" and _worker_key(process) in others:
                 rows = rows[rows <= _last_shared_fetch(process, others[_worker_key(process)])]
@@ -74,7 +76,7 @@ class Alignment:
         return self.tables[0].take(free[0]), self.tables[1].take(free[1])
 
     def _placed_key(self, table: Table) -> Array:
-        return mix(_value_key(table), table.column(self.lanes.steady_steps))
+        return mix(_value_key(table), table.column(self.ranks.steady_steps))
 
     def _note_other_values(self, tables: list[Table], found: tuple[Array, Array]) -> None:
         a, b = tables[0]["value"][found[0]], tables[1]["value"][found[1]]
@@ -93,7 +95,7 @@ class Alignment:
             if gaps.any():  # both crossed it, and came out in the same state
                 other = self.tables[1 - side]
                 excused |= gaps & np.isin(table["after"], [other["before"], other["after"]])
-            excused |= table.column(self.lanes.before_resume).astype(bool)
+            excused |= table.column(self.ranks.before_resume).astype(bool)
             kept.append(table.where(~excused))
         return kept[0], kept[1]
 
@@ -119,9 +121,9 @@ class Alignment:
         """What a draw is for, whatever its state: its line, operator, shape, step and worker."""
         return mix(
             table.by_form(lambda f: token(f.operator, f.shape, f.dtype)),
-            table.by_site(self.lanes.site_token),
-            table.column(self.lanes.steady_steps),
-            table.column(lambda process, _: np.uint64(self.lanes.worker_token(process))),
+            table.by_site(self.ranks.site_token),
+            table.column(self.ranks.steady_steps),
+            table.column(lambda process, _: np.uint64(self.ranks.worker_token(process))),
         )
 
     @cached_property
@@ -129,7 +131,7 @@ class Alignment:
         """The draws that the other run does not make in the same role from the same state."""
         a, b = (mix(t["before"], t["after"], self.role_key(t)) for t in self.tables)
         left = (t.take(rows) for t, rows in zip(self.tables, unmatched(a, b), strict=True))
-        first, second = (t.where(~t.column(self.lanes.before_resume).astype(bool)) for t in left)
+        first, second = (t.where(~t.column(self.ranks.before_resume).astype(bool)) for t in left)
         return first, second
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from detlint.runtime.compare import dump_verdict, observation
-from detlint.runtime.compare.dump_pairs import Placed, compare_dumps
+from detlint.runtime.compare import observation
+from detlint.runtime.compare.dumps import verdict as dump_verdict
+from detlint.runtime.compare.dumps.pairs import Placed, compare_dumps
 from detlint.runtime.compare.report import Divergence, Report, Run, Verdict
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.dumps import RecordedDump

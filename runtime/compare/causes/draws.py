@@ -6,13 +6,14 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from detlint.runtime.compare import resumes, seed_causes, wording
-from detlint.runtime.compare.draws import NOT_IN_THEMSELVES, Alignment, Pair
-from detlint.runtime.compare.matching import mix
-from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare.align.draws import NOT_IN_THEMSELVES, Alignment, Pair
+from detlint.runtime.compare.align.keys import mix
+from detlint.runtime.compare.align.processes import RankPair
+from detlint.runtime.compare.align.table import Table
+from detlint.runtime.compare.causes import catalogue, resumes
+from detlint.runtime.compare.causes import seeds as seed_causes
 from detlint.runtime.compare.provenance import ANCHORS, Provenance, chain, loader_seed
 from detlint.runtime.compare.report import Divergence, Side
-from detlint.runtime.compare.table import Table
 from detlint.runtime.store.layout import Flag, Kind, Place, is_global
 from detlint.runtime.store.trace import Array, Event, Process
 
@@ -32,7 +33,7 @@ class _Path:
 class DrawCauses:
     def __init__(self, alignment: Alignment, provenance: Provenance) -> None:
         self._alignment = alignment
-        self._lanes = alignment.lanes
+        self._ranks = alignment.ranks
         self._provenance = provenance
 
     def shifted(
@@ -46,7 +47,7 @@ class DrawCauses:
         )
         # Its partner took the same numbers in the same step, or else has the same role.
         keys = [
-            [mix(t["before"], t.column(self._lanes.steady_steps)) for t in (first, second)],
+            [mix(t["before"], t.column(self._ranks.steady_steps)) for t in (first, second)],
             [self._alignment.role_key(table) for table in (first, second)],
         ]
         candidates = np.flatnonzero(
@@ -75,7 +76,7 @@ class DrawCauses:
         """A dataset draws from the generator of whichever process loads the sample."""
         if result[0].kind != Kind.BATCH:
             return None
-        counts = [_workers_behind(batch, self._lanes) for batch in result]
+        counts = [_workers_behind(batch, self._ranks) for batch in result]
         if counts[0] == counts[1]:
             return None
         for table, batch in zip(self._alignment.left, result, strict=True):
@@ -85,24 +86,24 @@ class DrawCauses:
         return None
 
     def one_sided(self, draw: Event) -> Divergence:
-        side = self._lanes.side(draw.process)
+        side = self._ranks.side(draw.process)
         return self._extra(draw, (None, draw) if side else (draw, None))
 
     def explain(self, x: Event, y: Event) -> Divergence | None:
         """None if the two are one draw, spelled in two ways."""
         origins = self._provenance.origin(x), self._provenance.origin(y)
         if x["before"] != y["before"]:
-            if found := resumes.lost_generator((x, y), self._lanes, self._paths_part(x, y)):
+            if found := resumes.lost_generator((x, y), self._ranks, self._paths_part(x, y)):
                 return found
             if found := seed_causes.random_start((x, y), origins) or self._from_parent(x, y):
                 return found
-        elif _loaders_differ(x, y, self._lanes) and (found := self._from_parent(x, y)):
+        elif _loaders_differ(x, y, self._ranks) and (found := self._from_parent(x, y)):
             return found  # the seed that one run gave to training, the other gave to validation
         if seed_causes.same_start(origins) and (found := self._race(x, y)):
             return found
         paths = self._path(x), self._path(y)
         if paths[0].start != paths[1].start:
-            return seed_causes.other_start((x, y), (paths[0].anchor, paths[1].anchor), self._lanes)
+            return seed_causes.other_start((x, y), (paths[0].anchor, paths[1].anchor), self._ranks)
         return self._parting((x, y), self._ahead(x, paths[0]), self._ahead(y, paths[1]))
 
     def _paths_part(self, x: Event, y: Event) -> bool:
@@ -115,13 +116,13 @@ class DrawCauses:
         if (
             a is None
             or b is None
-            or (a["before"] == b["before"] and not _loaders_differ(x, y, self._lanes))
+            or (a["before"] == b["before"] and not _loaders_differ(x, y, self._ranks))
         ):
             return None
         return self.explain(a, b)
 
     def _displaced_rows(self, event: Event) -> Array:
-        table = self._alignment.displaced[self._lanes.side(event.process)]
+        table = self._alignment.displaced[self._ranks.side(event.process)]
         return next((rows for p, rows in table.parts if p is event.process), np.empty(0, np.int64))
 
     def _race(self, x: Event, y: Event) -> Divergence | None:
@@ -187,14 +188,14 @@ class DrawCauses:
         return None
 
     def _extra(self, draw: Event, shown: tuple[Event | None, Event | None]) -> Divergence:
-        run = self._lanes.run_name(draw.process)
-        name = wording.generator_name(draw.form.name)
+        run = self._ranks.run_name(draw.process)
+        name = catalogue.generator_name(draw.form.name)
         if draw.kind == Kind.GAP:
             message = f"{name} was moved by code that detlint cannot see, and ends up differently."
             return Divergence.at(shown, "other", message, "look for compiled code that draws")
         if draw.has(Flag.BACKWARD):
             return _unreplayed(draw, shown, run)
-        if found := resumes.restored_too_soon(draw, shown, self._lanes):
+        if found := resumes.restored_too_soon(draw, shown, self._ranks):
             return found
         if draw.has(Flag.LOADER_SEED) and draw.loader:
             message = (
@@ -208,7 +209,7 @@ class DrawCauses:
             found = Divergence.at(shown, "extra-draw", message, action, draw.loader.place)
             return replace(found, culprit=Side.of(draw))
         effect = ", which shifts every later draw" if all(shown) else ""
-        message = f"only {run} draws {wording.describe(draw.form)} from {name} here{effect}."
+        message = f"only {run} draws {catalogue.describe(draw.form)} from {name} here{effect}."
         action = "make the draw in both runs, or give it a generator of its own"
         if draw.site.module and "dropout" in getattr(draw.site.library, "function", ""):
             action = "check that the module is in the same mode in both runs: train() or eval()"
@@ -217,7 +218,7 @@ class DrawCauses:
 
     def _lone_caller(self, draw: Event) -> Place | None:
         """If both runs have the draw's line, the line that leads to it in this run alone."""
-        others = self._lanes.both[1 - self._lanes.side(draw.process)]
+        others = self._ranks.both[1 - self._ranks.side(draw.process)]
         sites = [site for process in others for site in process.sites if site.user]
         known = {place.text for site in sites for place in (site.user, *site.callers) if place}
         if draw.site.user is None or draw.site.user.text not in known:
@@ -248,16 +249,16 @@ def _forward(replay: Event) -> Place | None:
     return Event(process, int(rows[-1])).place if len(rows) else replay.place
 
 
-def _workers_behind(batch: Event, lanes: Lanes) -> int:
+def _workers_behind(batch: Event, ranks: RankPair) -> int:
     def serves(process: Process) -> bool:
         return process.parent is batch.process and process.loader == batch.loader
 
-    lane = lanes.both[lanes.side(batch.process)]
+    lane = ranks.both[ranks.side(batch.process)]
     return len({process.worker for process in lane if process.role == "worker" and serves(process)})
 
 
-def _loaders_differ(x: Event, y: Event, lanes: Lanes) -> bool:
-    return lanes.worker_token(x.process) != lanes.worker_token(y.process)
+def _loaders_differ(x: Event, y: Event, ranks: RankPair) -> bool:
+    return ranks.worker_token(x.process) != ranks.worker_token(y.process)
 
 
 def _is_shuffle(a: list[int], b: list[int]) -> bool:
@@ -281,7 +282,7 @@ def _swapped(x: Event, y: Event) -> Divergence:
 
 
 def _different(x: Event, y: Event) -> Divergence:
-    first, second = wording.describe(x.form), wording.describe(y.form)
+    first, second = catalogue.describe(x.form), catalogue.describe(y.form)
     message = f"from the same state, one run draws {first} and the other {second}."
     action = "draw in one shape and dtype, and slice or cast afterwards"
     if first == second and x["count"] != y["count"]:

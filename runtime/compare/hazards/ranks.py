@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from detlint.runtime.compare import source
+from detlint.runtime.compare.align.table import Table
+from detlint.runtime.compare.hazards.repeats import draw_keys
+from detlint.runtime.compare.hazards.training_draws import Usage, is_permutation
 from detlint.runtime.compare.provenance import Provenance
-from detlint.runtime.compare.repeats import draw_keys
 from detlint.runtime.compare.report import Hazard
 from detlint.runtime.compare.slices import later_slices
-from detlint.runtime.compare.table import Table
-from detlint.runtime.compare.usage import Usage, is_permutation
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Event, Process
 

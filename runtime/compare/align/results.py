@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from detlint.runtime.compare.draws import Pair
-from detlint.runtime.compare.matching import match, mix, rest, token, unmatched
-from detlint.runtime.compare.pairing import Lanes, loader_identity
-from detlint.runtime.compare.table import Table
+from detlint.runtime.compare.align.draws import Pair
+from detlint.runtime.compare.align.keys import match, mix, rest, token, unmatched
+from detlint.runtime.compare.align.processes import RankPair, loader_identity
+from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.timings import is_timing
 from detlint.runtime.store.layout import ON_DEVICE, UNKNOWN, Form, Kind
 from detlint.runtime.store.trace import Array, Process
@@ -31,30 +31,30 @@ class Results:
     unpaired: int = 0
 
 
-def compare_results(lanes: Lanes) -> Results:
+def compare_results(ranks: RankPair) -> Results:
     results = Results()
-    pairs = [(a, b) for a, b in lanes.ordered if a and b]
-    ordered = {process for pair in lanes.ordered for process in pair if process}
+    pairs = [(a, b) for a, b in ranks.ordered if a and b]
+    ordered = {process for pair in ranks.ordered for process in pair if process}
     for kind in KINDS:
         for a, b in pairs:
-            if kind != Kind.FINAL or _last_step(lanes, a) == _last_step(lanes, b):
+            if kind != Kind.FINAL or _last_step(ranks, a) == _last_step(ranks, b):
                 first, second = (Table([(p, _rows(p, kind, in_order=True))]) for p in (a, b))
-                grouping = _Grouping(lanes, kind, first, second, results)
+                grouping = _Grouping(ranks, kind, first, second, results)
                 if kind == Kind.READBACK:
-                    first, second = _without_moved_reads(results, lanes, first, second)
+                    first, second = _without_moved_reads(results, ranks, first, second)
                 _compare(results, first, second, grouping)
         first, second = (
             Table((p, _rows(p, kind, in_order=False if p in ordered else None)) for p in lane)
-            for lane in lanes.both
+            for lane in ranks.both
         )
-        grouping = _Grouping(lanes, kind, first, second, results, scattered=True)
+        grouping = _Grouping(ranks, kind, first, second, results, scattered=True)
         _compare(results, first, second, grouping)
     results.differences.sort(key=lambda pair: pair[0]["time"])
     return results
 
 
-def _last_step(lanes: Lanes, process: Process) -> int:
-    return len(process.step_ends) + lanes.offset(process)
+def _last_step(ranks: RankPair, process: Process) -> int:
+    return len(process.step_ends) + ranks.offset(process)
 
 
 def _rows(process: Process, kind: Kind, in_order: bool | None) -> Array:
@@ -68,13 +68,13 @@ def _rows(process: Process, kind: Kind, in_order: bool | None) -> Array:
 
 
 def _without_moved_reads(
-    results: Results, lanes: Lanes, first: Table, second: Table
+    results: Results, ranks: RankPair, first: Table, second: Table
 ) -> tuple[Table, Table]:
     """A line that moves across the optimiser's step reads the same values, counted a step off."""
     if not len(first) or not len(second):
         return first, second
-    a, b = (mix(table.by_site(lanes.site_token), table["value"]) for table in (first, second))
-    steps_a, steps_b = (table.column(lanes.steady_steps) for table in (first, second))
+    a, b = (mix(table.by_site(ranks.site_token), table["value"]) for table in (first, second))
+    steps_a, steps_b = (table.column(ranks.steady_steps) for table in (first, second))
     free_a, free_b = unmatched(mix(a, steps_a), mix(b, steps_b))
     kept_a, kept_b = np.ones(len(a), bool), np.ones(len(b), bool)
     for shift in (1, -1):
@@ -90,7 +90,7 @@ class _Grouping:
 
     def __init__(
         self,
-        lanes: Lanes,
+        ranks: RankPair,
         kind: Kind,
         first: Table,
         second: Table,
@@ -98,7 +98,7 @@ class _Grouping:
         scattered: bool = False,
     ) -> None:
         self.kind = kind
-        self._lanes = lanes
+        self._ranks = ranks
         self._scattered = scattered
         self._trained = so_far.compared[Kind.LOSS] > 0
         labels = [set(np.unique(self._labels(table)).tolist()) for table in (first, second)]
@@ -111,7 +111,7 @@ class _Grouping:
             loaders = table.by_site(lambda site: token(loader_identity(site.loader)))
             return mix(loaders, table["generator"], table.by_form(lambda form: token(form.name)))
         if self.kind == Kind.READBACK:
-            return table.by_site(self._lanes.site_token)
+            return table.by_site(self._ranks.site_token)
         if self.kind == Kind.FINAL:
             return table.by_form(lambda form: token(form.operator, form.name, form.shape))
         return table.by_form(lambda form: token(form.name, form.shape) if form.name else 0)
@@ -119,7 +119,7 @@ class _Grouping:
     def groups(self, table: Table, side: int) -> Groups:
         labels = self._labels(table)
         known = np.isin(labels, self._shared) & (labels != 0)
-        steps = table.column(self._lanes.steady_steps)
+        steps = table.column(self._ranks.steady_steps)
         if self._scattered or self.kind == Kind.FINAL:
             steps = np.zeros_like(steps)
         elif self.kind == Kind.BATCH:

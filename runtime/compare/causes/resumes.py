@@ -4,22 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from detlint.runtime.compare import wording
-from detlint.runtime.compare.draws import Pair
-from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare.align.draws import Pair
+from detlint.runtime.compare.align.processes import RankPair
+from detlint.runtime.compare.causes import catalogue
 from detlint.runtime.compare.report import Divergence
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Array, Event, Process
 
 
-def lost_generator(draws: Pair, lanes: Lanes, streams_part: bool) -> Divergence | None:
+def lost_generator(draws: Pair, ranks: RankPair, streams_part: bool) -> Divergence | None:
     """Loading weights is a resume if the stream starts over with it, or the optimiser does."""
-    found = _one_sided_restart(draws, lanes, needs_optimizer=not streams_part)
+    found = _one_sided_restart(draws, ranks, needs_optimizer=not streams_part)
     if found is None:
         return None
     draw, restart = found
-    name = wording.generator_name(draw.form.name)
-    message = f"{lanes.run_name(draw.process)} resumes from a checkpoint, but {name} does not."
+    name = catalogue.generator_name(draw.form.name)
+    message = f"{ranks.run_name(draw.process)} resumes from a checkpoint, but {name} does not."
     action = "save the generator's state with the checkpoint, and restore it after all set-up"
     divergence = Divergence.at(
         draws, "state-not-restored", message, action, restart.place, "DET511"
@@ -28,11 +28,11 @@ def lost_generator(draws: Pair, lanes: Lanes, streams_part: bool) -> Divergence 
 
 
 def restored_too_soon(
-    extra: Event, shown: tuple[Event | None, Event | None], lanes: Lanes
+    extra: Event, shown: tuple[Event | None, Event | None], ranks: RankPair
 ) -> Divergence | None:
     """A resumed run restores its generator, and then repeats set-up that draws from it."""
     process = extra.process
-    restart = _restart(extra, lanes, needs_optimizer=True)
+    restart = _restart(extra, ranks, needs_optimizer=True)
     rows = process.rows(Kind.RESTORE)
     rows = rows[(rows < extra.row) & (process.events["generator"][rows] == extra["generator"])]
     if restart is None or restart.step != extra.step or not len(rows):
@@ -42,40 +42,40 @@ def restored_too_soon(
         return None
     what = "iterating a DataLoader" if extra.has(Flag.LOADER_SEED) else "set-up"
     message = (
-        f"{lanes.run_name(process)} resumes and restores {wording.generator_name(extra.form.name)}"
-        f", but then {what} at {extra.place} draws from it again."
+        f"{ranks.run_name(process)} resumes and restores "
+        f"{catalogue.generator_name(extra.form.name)}, but then {what} at {extra.place} draws from it again."
     )
     action = "restore the state last: after building the model, and after reaching the next batch"
     found = Divergence.at(shown, "state-not-restored", message, action, restore.place, "DET511")
     return replace(found, site=extra.place, sides=(None, None))
 
 
-def lost_state(results: Pair, lanes: Lanes) -> Divergence | None:
+def lost_state(results: Pair, ranks: RankPair) -> Divergence | None:
     """The draws agree, and yet results part after a resume."""
-    found = _one_sided_restart(results, lanes, needs_optimizer=True)
+    found = _one_sided_restart(results, ranks, needs_optimizer=True)
     if found is None:
         return None
-    run = lanes.run_name(found[0].process)
+    run = ranks.run_name(found[0].process)
     message = f"{run} resumes from a checkpoint here. Its draws agree, so other state was lost."
     action = "save and restore the optimiser, the scheduler and the position in the data too"
     return Divergence.at(results, "state-not-restored", message, action, found[1].place)
 
 
-def _one_sided_restart(events: Pair, lanes: Lanes, needs_optimizer: bool) -> Pair | None:
+def _one_sided_restart(events: Pair, ranks: RankPair, needs_optimizer: bool) -> Pair | None:
     """The event of the run that restarted, if just one did, and the restart."""
-    first, second = (_restart(event, lanes, needs_optimizer) for event in events)
+    first, second = (_restart(event, ranks, needs_optimizer) for event in events)
     if first and not second:
         return events[0], first
     return (events[1], second) if second and not first else None
 
 
-def _restart(event: Event, lanes: Lanes, needs_optimizer: bool) -> Event | None:
+def _restart(event: Event, ranks: RankPair, needs_optimizer: bool) -> Event | None:
     process = event.process if len(event.process.step_ends) else event.process.leader
 
     def last(kind: Kind) -> Event | None:
         rows = process.rows(kind)
         steps = process.steps(rows)
-        rows = rows[(steps + lanes.offset(process) > 0) & (steps <= event.step)]
+        rows = rows[(steps + ranks.offset(process) > 0) & (steps <= event.step)]
         return Event(process, int(rows[-1])) if len(rows) else None
 
     load, optimizer = last(Kind.LOADED), last(Kind.INITIAL)
@@ -84,9 +84,9 @@ def _restart(event: Event, lanes: Lanes, needs_optimizer: bool) -> Event | None:
     return load if load and optimizer and load.step == optimizer.step else None
 
 
-def inferred_offset(lanes: Lanes) -> int:
+def inferred_offset(ranks: RankPair) -> int:
     """The step offset, if one run starts from weights that the other had after some step."""
-    a, b = lanes.ordered[0]
+    a, b = ranks.ordered[0]
     if a is None or b is None:
         return 0
     return _step_with_initial_weights(a, b) or -_step_with_initial_weights(b, a)

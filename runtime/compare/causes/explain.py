@@ -3,21 +3,24 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from detlint.runtime.compare import result_causes, resumes, seed_causes, source
-from detlint.runtime.compare.draw_causes import DrawCauses
-from detlint.runtime.compare.draws import Alignment, Pair
-from detlint.runtime.compare.judging import judge_results
-from detlint.runtime.compare.overwritten import possibly_overwritten, seen_overwritten
-from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare import source
+from detlint.runtime.compare.align.draws import Alignment, Pair
+from detlint.runtime.compare.align.overwritten import possibly_overwritten, seen_overwritten
+from detlint.runtime.compare.align.processes import RankPair
+from detlint.runtime.compare.align.results import Results
+from detlint.runtime.compare.all_results import judge_results
+from detlint.runtime.compare.causes import results as result_causes
+from detlint.runtime.compare.causes import resumes
+from detlint.runtime.compare.causes import seeds as seed_causes
+from detlint.runtime.compare.causes.draws import DrawCauses
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence
-from detlint.runtime.compare.results import Results
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Event, Process
 
 
 @dataclass
-class Findings:
+class RankComparison:
     divergence: Divergence | None = None
     differences: list[Pair] = field(default_factory=list)
     draws_differ: bool = False
@@ -26,22 +29,22 @@ class Findings:
     results: Results = field(default_factory=Results)
 
 
-def compare_lanes(lanes: Lanes, provenance: Provenance, complete: bool) -> Findings:
+def compare_rank(ranks: RankPair, provenance: Provenance, complete: bool) -> RankComparison:
     """Unless both runs are `complete`, work that one of them lacks proves nothing."""
-    scope = lanes.settings.scope
-    results = Results() if scope == "draws" else judge_results(lanes)
+    scope = ranks.settings.scope
+    results = Results() if scope == "draws" else judge_results(ranks)
     # Results that agree show that a rewritten weight kept nothing of its first values.
     vouched = results.compared.total() and not results.differences
-    alignment = Alignment(lanes, possibly_overwritten if vouched else seen_overwritten)
+    alignment = Alignment(ranks, possibly_overwritten if vouched else seen_overwritten)
     causes = DrawCauses(alignment, provenance)
-    found = Findings(None, _shared_differences(results, scope), False, results.compared)
+    found = RankComparison(None, _shared_differences(results, scope), False, results.compared)
     found.unpaired, found.results = results.unpaired, results
     if scope != "results":
         found.compared[Kind.DRAW] = alignment.compared
     if found.differences:
         found.divergence = _explain_results(alignment, causes, found.differences)
-        if any(len(p.listed_rows("rewritten")) for lane in lanes.both for p in lane):
-            lenient = Alignment(lanes, possibly_overwritten)
+        if any(len(p.listed_rows("rewritten")) for lane in ranks.both for p in lane):
+            lenient = Alignment(ranks, possibly_overwritten)
             other = _explain_results(lenient, DrawCauses(lenient, provenance), found.differences)
             starts_equal = results.compared[Kind.INITIAL] and all(
                 x.kind != Kind.INITIAL for x, _ in found.differences
@@ -50,7 +53,7 @@ def compare_lanes(lanes: Lanes, provenance: Provenance, complete: bool) -> Findi
     elif scope != "results" and not alignment.agree:
         found.divergence = _explain_draws(alignment, causes, complete)
         found.draws_differ = found.divergence is not None
-    if not found.differences and scope == "all" and complete and (surplus := _unequal_work(lanes)):
+    if not found.differences and scope == "all" and complete and (surplus := _unequal_work(ranks)):
         # The draws of steps that only one run takes are no finding of their own.
         draws = found.divergence
         if draws is None or (
@@ -78,7 +81,7 @@ def _explain_results(
     if found is None and any(x.kind == Kind.INITIAL for x, _ in differences):
         found = causes.shifted(until, Flag.LOADER_SEED)  # a new head on pretrained weights
     found = (
-        found or resumes.lost_state(first, alignment.lanes) or result_causes.evident(differences)
+        found or resumes.lost_state(first, alignment.ranks) or result_causes.evident(differences)
     )
     if found:
         return found
@@ -106,8 +109,8 @@ def _suspect_extra_draw(alignment: Alignment, result: Pair) -> Event | None:
         near = (table["time"] <= event["time"]) & (steps == event.step)
         if event.kind != Kind.READBACK:
             near &= ~table.flagged(Flag.NO_GRAD)
-        if alignment.lanes.settings.scope != "all":  # only a layer that both runs have
-            near &= table.by_site(lambda s: s.module and alignment.lanes.site_token(s), bool)
+        if alignment.ranks.settings.scope != "all":  # only a layer that both runs have
+            near &= table.by_site(lambda s: s.module and alignment.ranks.site_token(s), bool)
         if near.any():
             return table.where(near).earliest()[0]
     return None
@@ -132,15 +135,15 @@ def _explain_draws(alignment: Alignment, causes: DrawCauses, complete: bool) -> 
     return causes.one_sided(min(firsts, key=lambda draw: draw.step))
 
 
-def _unequal_work(lanes: Lanes) -> Divergence | None:
-    for a, b in lanes.ordered:
+def _unequal_work(ranks: RankPair) -> Divergence | None:
+    for a, b in ranks.ordered:
         if a is None or b is None:
             continue
-        if found := _unequal_count(lanes, "steps", a.each(a.step_ends), b.each(b.step_ends)):
+        if found := _unequal_count(ranks, "steps", a.each(a.step_ends), b.each(b.step_ends)):
             return found
         batches = _batches(a), _batches(b)
-        comparable = all(batches) and not lanes.settings.step_offset
-        if comparable and (found := _unequal_count(lanes, "batches", *batches)):
+        comparable = all(batches) and not ranks.settings.step_offset
+        if comparable and (found := _unequal_count(ranks, "batches", *batches)):
             return found
     return None
 
@@ -151,8 +154,8 @@ def _batches(process: Process) -> list[Event]:
     return process.each(rows[first_fields & process.on_lead_thread(rows)])
 
 
-def _unequal_count(lanes: Lanes, noun: str, a: list[Event], b: list[Event]) -> Divergence | None:
-    surplus = len(a) - len(b) - lanes.settings.step_offset
+def _unequal_count(ranks: RankPair, noun: str, a: list[Event], b: list[Event]) -> Divergence | None:
+    surplus = len(a) - len(b) - ranks.settings.step_offset
     longer = a if surplus > 0 else b
     if not surplus or not longer:
         return None

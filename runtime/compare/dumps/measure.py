@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detlint.runtime.compare.distance import Distance
+from detlint.runtime.compare.dumps.distance import Distance
 from detlint.runtime.compare.report import Shape, Smaller, TensorRow
 from detlint.runtime.compare.settings import Settings, Tolerance
 from detlint.runtime.store.dump_layout import TEXT

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from detlint.runtime.compare import source
-from detlint.runtime.compare.matching import token
-from detlint.runtime.compare.table import Table
+from detlint.runtime.compare.align.keys import token
+from detlint.runtime.compare.align.table import Table
 from detlint.runtime.store.layout import Flag, Kind, Loader, Site
 from detlint.runtime.store.trace import Array, Event, Process
 

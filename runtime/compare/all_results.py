@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from detlint.runtime.compare.draws import Pair
-from detlint.runtime.compare.dump_pairs import compare_dumps, recorded_dumps
-from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare.align.draws import Pair
+from detlint.runtime.compare.align.processes import RankPair
+from detlint.runtime.compare.align.results import Results, compare_results
+from detlint.runtime.compare.align.tolerance import compare_numbers
+from detlint.runtime.compare.dumps.pairs import compare_dumps, recorded_dumps
 from detlint.runtime.compare.report import TensorRow
-from detlint.runtime.compare.results import Results, compare_results
-from detlint.runtime.compare.rounding import compare_numbers
 from detlint.runtime.store.dumps import RecordedDump
 from detlint.runtime.store.layout import Kind
 
@@ -20,12 +20,12 @@ class Judged(Results):
     hashes_differ: bool = False
 
 
-def judge_results(lanes: Lanes) -> Judged:
-    exact, tolerance = compare_results(lanes), lanes.settings.tolerance
-    stored, close = compare_numbers(lanes, tolerance) if tolerance else (exact, 0)
+def judge_results(ranks: RankPair) -> Judged:
+    exact, tolerance = compare_results(ranks), ranks.settings.tolerance
+    stored, close = compare_numbers(ranks, tolerance) if tolerance else (exact, 0)
     judged = Judged(**vars(stored), close=close, hashes_differ=bool(exact.differences))
     judged.set_aside = max(0, exact.compared.total() - stored.compared.total())
-    judged.tensors = compare_dumps(*recorded_dumps(lanes), lanes.settings)
+    judged.tensors = compare_dumps(*recorded_dumps(ranks), ranks.settings)
     judged.compared[Kind.DUMP] = sum(row.status != "skipped" for row in judged.tensors)
     judged.close += sum(row.status == "close" for row in judged.tensors)
     if first := next((row for row in judged.tensors if row.differs), None):

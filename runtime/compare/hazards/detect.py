@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from detlint.runtime.compare import wording
-from detlint.runtime.compare.draws import NOT_IN_THEMSELVES
-from detlint.runtime.compare.overwritten import possibly_overwritten
+from detlint.runtime.compare.align.draws import NOT_IN_THEMSELVES
+from detlint.runtime.compare.align.overwritten import possibly_overwritten
+from detlint.runtime.compare.causes import catalogue
+from detlint.runtime.compare.hazards.ranks import rank_hazards
+from detlint.runtime.compare.hazards.repeats import repeat_hazards
+from detlint.runtime.compare.hazards.training_draws import Usage
 from detlint.runtime.compare.provenance import Provenance
-from detlint.runtime.compare.ranks import rank_hazards
-from detlint.runtime.compare.repeats import repeat_hazards
 from detlint.runtime.compare.report import Hazard
-from detlint.runtime.compare.usage import Usage
 from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.trace import Event, Process, Trace
 
@@ -38,7 +38,7 @@ def _unseeded(process: Process, provenance: Provenance) -> Iterator[Hazard]:
         origin = provenance.origin(draw)
         if origin.is_random and (key := (origin.place, draw.form.name)) not in seen:
             seen.add(key)
-            said = wording.unseeded(draw, origin)
+            said = catalogue.unseeded(draw, origin)
             yield Hazard("unseeded", said.message, said.help, draw.place, said.origin, said.rule)
 
 
@@ -48,7 +48,7 @@ def _gaps(process: Process) -> Iterator[Hazard]:
     for row in np.sort(rows[firsts]):
         gap = Event(process, int(row))
         when = "before this line" if gap.place else "before the program ended"
-        message = f"{wording.generator_name(gap.form.name)} moved with no record {when}."
+        message = f"{catalogue.generator_name(gap.form.name)} moved with no record {when}."
         action = (
             "compiled code, a signal handler or a __del__ drew from it; only its state is compared"
         )

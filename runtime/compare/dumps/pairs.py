@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare.align.processes import RankPair
+from detlint.runtime.compare.dumps.measure import measure, unmeasured_row
 from detlint.runtime.compare.report import TensorRow
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.compare.tensors import measure, unmeasured_row
 from detlint.runtime.store.dumps import Dump, RecordedDump
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Process
@@ -29,11 +29,11 @@ class Placed:
 _Pair = tuple[Placed | None, Placed | None]
 
 
-def recorded_dumps(lanes: Lanes) -> tuple[list[Placed], list[Placed]]:
+def recorded_dumps(ranks: RankPair) -> tuple[list[Placed], list[Placed]]:
     """Each run's, in execution order."""
-    owners = {p: number for number, pair in enumerate(lanes.ordered) for p in pair if p}
+    owners = {p: number for number, pair in enumerate(ranks.ordered) for p in pair if p}
     first, second = (
-        [timed for p in lane for timed in _place(p, lanes, owners.get(p))] for lane in lanes.both
+        [timed for p in lane for timed in _place(p, ranks, owners.get(p))] for lane in ranks.both
     )
     return _by_time(first), _by_time(second)
 
@@ -42,14 +42,14 @@ def _by_time(timed: list[tuple[int, Placed]]) -> list[Placed]:
     return [placed for _, placed in sorted(timed, key=lambda entry: entry[0])]
 
 
-def _place(process: Process, lanes: Lanes, owner: int | None) -> Iterator[tuple[int, Placed]]:
+def _place(process: Process, ranks: RankPair, owner: int | None) -> Iterator[tuple[int, Placed]]:
     rows = process.rows(Kind.DUMP)
     if not len(rows):
         return
     ordered = owner is not None or process.role == "worker"
     who = process.key.removeprefix(process.leader.key) if owner is None else owner
-    steps = (process.steps(rows) + lanes.offset(process)).tolist()
-    steady = lanes.steady_steps(process, rows).tolist()
+    steps = (process.steps(rows) + ranks.offset(process)).tolist()
+    steady = ranks.steady_steps(process, rows).tolist()
     leading = process.on_lead_thread(rows).tolist()
     for event, step, group, leads in zip(process.each(rows), steps, steady, leading, strict=True):
         in_order = ordered and leads

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detlint.runtime.compare.draws import Alignment
-from detlint.runtime.compare.matching import mix, token
-from detlint.runtime.compare.pairing import Lanes, pair_lanes, site_identity
+from detlint.runtime.compare.align.draws import Alignment
+from detlint.runtime.compare.align.keys import mix, token
+from detlint.runtime.compare.align.processes import RankPair, pair_ranks, site_identity
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.events import EVENT_DTYPE, Array
 from detlint.runtime.store.layout import MASK, ROW_FACTS, Flag, Form, Kind
@@ -58,20 +58,20 @@ def thinned(traces: Sequence[Trace], settings: Settings) -> Sequence[Trace]:
         states += [*_windows(traces[0], other, surveys), *_windows(other, traces[0], surveys)]
     kept = _States(states)
     thin = [_thin_trace(trace, kept, surveys) for trace in traces]
-    pairs = (lanes for other in thin[1:] for lanes in pair_lanes(thin[0], other, settings))
+    pairs = (ranks for other in thin[1:] for ranks in pair_ranks(thin[0], other, settings))
     return thin if all(map(_is_decided, pairs)) else traces
 
 
-def _is_decided(lanes: Lanes) -> bool:
+def _is_decided(ranks: RankPair) -> bool:
     """Whether what was left out is equal, or what was kept shows a difference for certain."""
-    if not lanes.first or not lanes.second or lanes.settings.scope == "results":
+    if not ranks.first or not ranks.second or ranks.settings.scope == "results":
         return True
-    if lanes.omitted_agree and not any(_has_folds(p) for lane in lanes.both for p in lane):
+    if ranks.omitted_agree and not any(_has_folds(p) for lane in ranks.both for p in lane):
         return True
-    alignment = Alignment(lanes)
+    alignment = Alignment(ranks)
     if any((table["count"] > 1).any() for table in alignment.left):
         return False  # the other run may have cut these draws into records at other points
-    return lanes.omitted_agree or not alignment.agree
+    return ranks.omitted_agree or not alignment.agree
 
 
 def _has_folds(process: Process) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from detlint.runtime.compare.matching import mix
+from detlint.runtime.compare.align.keys import mix
+from detlint.runtime.compare.align.table import Table
+from detlint.runtime.compare.hazards.training_draws import Usage, experiments, is_permutation
 from detlint.runtime.compare.provenance import Origin, Provenance
 from detlint.runtime.compare.report import Hazard
 from detlint.runtime.compare.slices import later_slices
-from detlint.runtime.compare.table import Table
-from detlint.runtime.compare.usage import Usage, experiments, is_permutation
 from detlint.runtime.store.layout import FROM_ELSEWHERE, FROM_PARENT, Flag, Kind, Place
 from detlint.runtime.store.trace import Array, Event, Process
 

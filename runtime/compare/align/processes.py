@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from detlint.runtime.compare.matching import token
+from detlint.runtime.compare.align.keys import token
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import MASK, Kind, Loader, Site
 from detlint.runtime.store.trace import Array, Process, Trace
@@ -25,7 +25,7 @@ def site_identity(site: Site) -> int:
 
 
 @dataclass(eq=False)
-class Lanes:
+class RankPair:
     """A rank, or a top process, and all that works for it: once for each run."""
 
     first: list[Process]
@@ -106,12 +106,12 @@ def _is_ordered(process: Process) -> bool:
     return process is process.leader or (process.role != "pool" and len(process.step_ends) > 0)
 
 
-def pair_lanes(first: Trace, second: Trace, settings: Settings) -> list[Lanes]:
+def pair_ranks(first: Trace, second: Trace, settings: Settings) -> list[RankPair]:
     a, b = (
         {key: lane for key, lane in trace.lanes().items() if any(len(p.rows(*_WORK)) for p in lane)}
         for trace in (first, second)
     )
-    return [Lanes(x, y, settings) for x, y in _pair(a, b)]
+    return [RankPair(x, y, settings) for x, y in _pair(a, b)]
 
 
 def _pair(

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from detlint.runtime.compare import source, wording
-from detlint.runtime.compare.draws import Pair
-from detlint.runtime.compare.pairing import Lanes
+from detlint.runtime.compare import source
+from detlint.runtime.compare.align.draws import Pair
+from detlint.runtime.compare.align.processes import RankPair
+from detlint.runtime.compare.causes import catalogue
 from detlint.runtime.compare.provenance import Origin
 from detlint.runtime.compare.report import Divergence
 from detlint.runtime.store.layout import FROM_ELSEWHERE, Kind
@@ -20,7 +21,7 @@ _SEED_SOURCES = {
 def random_start(draws: Pair, origins: tuple[Origin, Origin]) -> Divergence | None:
     for draw, origin in zip(draws, origins, strict=True):
         if origin.is_random:
-            said = wording.unseeded(draw, origin)
+            said = catalogue.unseeded(draw, origin)
             return Divergence.at(draws, said.cause, said.message, said.help, said.origin, said.rule)
     return None
 
@@ -31,10 +32,10 @@ def same_start(origins: tuple[Origin, Origin]) -> bool:
 
 
 def other_start(
-    draws: Pair, anchors: tuple[Event | None, Event | None], lanes: Lanes
+    draws: Pair, anchors: tuple[Event | None, Event | None], ranks: RankPair
 ) -> Divergence:
     """`anchors` are what set each state since the last draw that both runs made."""
-    name = wording.generator_name(draws[0].form.name)
+    name = catalogue.generator_name(draws[0].form.name)
     found_as_is = [a is not None and a.form.operator == FROM_ELSEWHERE for a in anchors]
     if all(found_as_is):
         message = f"nothing in the trace seeds {name}, and each run finds it in another state."
@@ -46,7 +47,7 @@ def other_start(
         return Divergence.at(draws, "other", message, "look for compiled code that draws from it")
     if first is None or second is None:
         verb = "restores" if anchor.kind == Kind.RESTORE else "seeds"
-        message = f"only {lanes.run_name(anchor.process)} {verb} {name} at step {anchor.step}."
+        message = f"only {ranks.run_name(anchor.process)} {verb} {name} at step {anchor.step}."
         action = "do so in both runs, or use a generator of its own for what needs that state"
         return Divergence.at(draws, "different-seed", message, action, anchor.place)
     if Kind.RESTORE in (first.kind, second.kind):
@@ -85,7 +86,7 @@ def other_workers(draw: Event, batch: Event, counts: list[int]) -> Divergence:
 
 
 def thread_race(draws: Pair, intruder: Event) -> Divergence:
-    name = wording.generator_name(intruder.form.name)
+    name = catalogue.generator_name(intruder.form.name)
     message = f"several threads draw from {name}, so scheduling decides which gets which numbers."
     action = "give each thread, or each task, a seeded generator of its own"
     return Divergence.at(draws, "race", message, action, intruder.place)

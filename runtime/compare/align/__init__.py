@@ -1,0 +1,1 @@
+"""Pairing the processes, draws and results of two runs."""

@@ -1,0 +1,1 @@
+"""Comparing tensors that were stored whole."""

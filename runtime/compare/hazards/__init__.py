@@ -1,0 +1,1 @@
+"""What one run shows to be wrong with its randomness."""

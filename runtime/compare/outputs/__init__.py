@@ -1,0 +1,1 @@
+"""Comparing what the programs wrote and printed."""
