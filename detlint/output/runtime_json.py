@@ -23,6 +23,10 @@ def report_json(report: Report) -> Json:
         "tensors": [_tensor(row) for row in report.tensors],
         "compared": {name.replace(" ", "_"): count for name, count in report.compared.items()},
         "unobserved": list(report.unobserved),
+        "set_aside": [
+            {"what": each.what, "reason": each.reason, "site": _place(each.site)}
+            for each in report.set_aside
+        ],
         "notes": list(report.notes),
         "leftovers": [leftover.file for leftover in report.leftovers],
         "environment": {name: list(values) for name, values in report.environment.items()},
@@ -113,6 +117,7 @@ def _divergence(found: Divergence) -> Json:
     side = found.sides[0] or found.sides[1]
     return {
         "cause": found.cause,
+        "evidence": found.evidence.value,
         "message": found.message,
         "help": found.help,
         "rule": found.rule,

@@ -1,6 +1,7 @@
 """What comparisons and audits return. It is plain data; `detlint.output` formats it."""
 
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Literal
 
 from detlint.runtime.store.dumps import Dump
@@ -10,6 +11,14 @@ from detlint.runtime.store.trace import Event
 Verdict = Literal["identical", "diverged", "inconclusive"]
 Status = Literal["identical", "close", "different", "shape-mismatch", "skipped"]
 Shape = tuple[int, ...]
+
+
+class Evidence(Enum):
+    """How well a cause is known."""
+
+    OBSERVED = "observed"  # the traces show it
+    CONFIRMED = "confirmed"  # a rerun without it agreed
+    SUSPECTED = "suspected"
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Divergence:
     culprit: Side | None = None  # the draw at `origin`, which under a trainer says more than it
     caller: Place | None = None  # the line that leads to `origin` in one run alone
     if_timing: "Divergence | None" = None  # the answer if further runs do not show it again
+    evidence: Evidence = Evidence.OBSERVED
 
     @classmethod
     def at(
@@ -95,6 +105,15 @@ class Leftover:
     run: int
     file: str
     site: Place | None
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """Something that a run recorded, wrote or printed, and that does not count in the verdict."""
+
+    what: str
+    reason: str
+    site: Place | None = None
 
 
 @dataclass(frozen=True)
@@ -148,3 +167,4 @@ class Report:
     environment: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
     tensors: tuple[TensorRow, ...] = ()
     step_offset: int = 0  # the one that was used, whether given or inferred
+    set_aside: tuple[SetAside, ...] = ()
