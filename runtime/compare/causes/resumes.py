@@ -43,7 +43,8 @@ def restored_too_soon(
     what = "iterating a DataLoader" if extra.has(Flag.LOADER_SEED) else "set-up"
     message = (
         f"{ranks.run_name(process)} resumes and restores "
-        f"{catalogue.generator_name(extra.form.name)}, but then {what} at {extra.place} draws from it again."
+        f"{catalogue.generator_name(extra.form.name)}, but then {what} at {extra.place} "
+        "draws from it again."
     )
     action = "restore the state last: after building the model, and after reaching the next batch"
     found = Divergence.at(shown, "state-not-restored", message, action, restore.place, "DET511")
