@@ -1,27 +1,16 @@
 """What a rule and a finding are."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
-if TYPE_CHECKING:
-    import libcst as cst
+import libcst as cst
 
-    from detlint.analysis.context import Context
+from detlint.analysis.context import Context
+from detlint.analysis.edits import Edit
 
 Severity = Literal["warning", "error"]
-
-
-@dataclass(frozen=True, order=True)
-class Edit:
-    """Replaces the characters from `start` up to `end` of the analysed text."""
-
-    start: int
-    end: int
-    content: str
 
 
 @dataclass(frozen=True)
@@ -39,16 +28,6 @@ class Finding:
     message: str  # the consequence
     help: str  # the action
     fix: Fix | None = None
-
-
-@dataclass(frozen=True)
-class RuleOptions:
-    """The settings that rules can see."""
-
-    torch_version: tuple[int, int] = (2, 4)
-    hot_functions: tuple[str, ...] = ()
-    seed_functions: tuple[str, ...] = ()
-    flag_weight_init: bool = False
 
 
 class Rule(ABC):

@@ -1,23 +1,41 @@
 """All that is known about one file. Each part does its work when a rule first asks."""
 
-from detlint.analysis.bare_tree import Parsed
-from detlint.analysis.calls import Calls
-from detlint.analysis.captured import Captured
-from detlint.analysis.draws import Draws
-from detlint.analysis.editing import Editor
-from detlint.analysis.flow import Flow
-from detlint.analysis.heat import Heat
-from detlint.analysis.inference import Values
-from detlint.analysis.loops import Loops
-from detlint.analysis.names import Names
-from detlint.analysis.roles import Roles
-from detlint.analysis.seedings import Seedings
-from detlint.analysis.timeline import Timeline
-from detlint.analysis.tree import Tree
-from detlint.rule import RuleOptions
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from detlint.analysis.edits import Editor
+from detlint.analysis.randomness.draws import Draws
+from detlint.analysis.randomness.seedings import Seedings
+from detlint.analysis.semantic.calls import Calls
+from detlint.analysis.semantic.dataflow import Flow
+from detlint.analysis.semantic.names import Names
+from detlint.analysis.semantic.roles import Roles
+from detlint.analysis.syntax.from_ast import Parsed
+from detlint.analysis.syntax.tree import Tree
+from detlint.analysis.training.compiled import CompiledCode
+from detlint.analysis.training.hot_paths import HotPaths
+from detlint.analysis.training.loops import Loops
+from detlint.analysis.training.rare_branches import RareBranches
+from detlint.analysis.values.infer import Values
+
+Question = TypeVar("Question", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class RuleOptions:
+    """The settings that rules can see."""
+
+    torch_version: tuple[int, int] = (2, 4)
+    hot_functions: tuple[str, ...] = ()
+    seed_functions: tuple[str, ...] = ()
+    flag_weight_init: bool = False
 
 
 class Context:
+    """What a rule can ask about a file."""
+
     def __init__(self, parsed: Parsed, options: RuleOptions) -> None:
         self.options = options
         self.answers: dict[tuple[object, ...], object] = {}  # see `once_per_file`
@@ -29,8 +47,23 @@ class Context:
         self.values = Values(self.tree, self.names, self.calls, self.roles)
         self.draws = Draws(self.values, self.flow)
         self.loops = Loops(self.values)
-        self.heat = Heat(self.values, self.loops, options.hot_functions)
+        self.rare_branches = RareBranches(self.tree, self.names)
+        self.hot_paths = HotPaths(
+            self.values, self.loops, self.rare_branches, options.hot_functions
+        )
         self.seedings = Seedings(self.values, options.seed_functions)
-        self.timeline = Timeline(self)
-        self.captured = Captured(self.tree, self.names, self.calls)
+        self.compiled = CompiledCode(self.tree, self.names, self.calls)
         self.editor = Editor(parsed, self.tree, self.names)
+
+
+def once_per_file(question: Question) -> Question:
+    """Remembers the answers of a function whose positional arguments end in the `Context`."""
+
+    @wraps(question)
+    def remembered(*arguments: Any) -> Any:
+        answers, key = arguments[-1].answers, (question, *arguments[:-1])
+        if key not in answers:
+            answers[key] = question(*arguments)
+        return answers[key]
+
+    return cast(Question, remembered)

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
-from detlint.analysis.bare_expressions import NeedsLibcstError
-from detlint.analysis.bare_tree import Parsed, parse_bare
 from detlint.analysis.context import Context
-from detlint.analysis.positions import Span
+from detlint.analysis.syntax.from_ast import Parsed, parse_bare
+from detlint.analysis.syntax.from_ast_expressions import NeedsLibcstError
+from detlint.analysis.syntax.lexing import logical_lines
+from detlint.analysis.syntax.spans import Span
 from detlint.lint import limits
 from detlint.lint.diagnostic import Diagnostic, Identity, Location, Suggestion, TextEdit
 from detlint.lint.documents import document_for
 from detlint.lint.identity import digest
-from detlint.lint.lexing import logical_lines
 from detlint.lint.parsing import on_deep_stack, parse
 from detlint.lint.selection import UNREADABLE_FILE, UNUSED_SUPPRESSION
 from detlint.lint.settings import Profile

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from xxhash import xxh3_64_hexdigest
 
-from detlint.lint.lexing import COMMENT, STRING
+from detlint.analysis.syntax.lexing import COMMENT, STRING
 
 _PIECE = re.compile(
     rf"{COMMENT}|(?i:[bfrtu]{{0,2}})(?P<string>{STRING})"

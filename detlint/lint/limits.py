@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import islice
 
-from detlint.lint.lexing import CLOSING, COMMENT, OPENING, STRING
+from detlint.analysis.syntax.lexing import CLOSING, COMMENT, OPENING, STRING
 from detlint.lint.source import Lines, UnreadableError
 
 MOST_FILE_BYTES = 100_000_000  # a notebook's outputs can be large

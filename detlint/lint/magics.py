@@ -4,7 +4,7 @@ import keyword
 import re
 from dataclasses import dataclass, field
 
-from detlint.lint.lexing import logical_line_end
+from detlint.analysis.syntax.lexing import logical_line_end
 
 _RUNS_PYTHON = re.compile(r"%%(capture|debug|prun|time|timeit)\b")
 _ESCAPE = re.compile(r"[%!?/,;]|[\w.*\[\]]+\?{1,2}[ \t]*$", re.MULTILINE)

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import libcst as cst
 
-from detlint.analysis.layout import REJECTIONS
+from detlint.analysis.syntax.layout import REJECTIONS
+from detlint.analysis.syntax.lexing import COMMENT, STRING
 from detlint.lint.diagnostic import Location
-from detlint.lint.lexing import COMMENT, STRING
 from detlint.lint.source import UnreadableError
 
 Result = TypeVar("Result")

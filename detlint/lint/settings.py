@@ -10,9 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from detlint.analysis.context import RuleOptions
 from detlint.errors import DetlintError
 from detlint.lint import selection
-from detlint.rule import RuleOptions
 
 if sys.version_info >= (3, 11):
     import tomllib

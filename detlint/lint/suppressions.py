@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from detlint.analysis.editing import Editor
-from detlint.analysis.positions import Span
+from detlint.analysis.edits import Edit, Editor
+from detlint.analysis.syntax.lexing import landmarks, logical_lines
+from detlint.analysis.syntax.spans import Span
 from detlint.lint.diagnostic import Diagnostic, TextEdit
-from detlint.lint.lexing import landmarks, logical_lines
 from detlint.lint.source import Lines, with_plain_newlines
-from detlint.rule import Edit, Fix
+from detlint.rule import Fix
 from detlint.rules import all_rules
 
 _DIRECTIVE = re.compile(

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from detlint.analysis.catalogue import Library
 from detlint.analysis.context import Context
-from detlint.analysis.draws import Form
-from detlint.analysis.generators import advice
+from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.randomness.draws import Form
 from detlint.rule import Finding, Rule
+from detlint.rules.draws._fixes import advice
 
 
 class GlobalShuffle(Rule):

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import first_argument, index_of, literal, names
+from detlint.analysis.syntax.nodes import first_argument, index_of, literal, name_set
 from detlint.rule import Finding, Rule
 
 _CUDNN = "torch.backends.cudnn"
 _FLAGS = ("benchmark", "deterministic")
-_OTHER_FLAGS = names("allow_tf32 benchmark_limit enabled fp32_precision")
+_OTHER_FLAGS = name_set("allow_tf32 benchmark_limit enabled fp32_precision")
 _NEW_INTERPRETERS = (
-    names("os.execl os.execv os.execve os.execvp os.execvpe")
-    | names("Popen call check_call check_output run", "subprocess.")
-    | names("torch.multiprocessing.spawn")
+    name_set("os.execl os.execv os.execve os.execvp os.execvpe")
+    | name_set("Popen call check_call check_output run", "subprocess.")
+    | name_set("torch.multiprocessing.spawn")
 )
 
 

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.operations import LISTING_FUNCTIONS, LISTING_METHODS
-from detlint.analysis.ordering import consequence_of_order, is_sorted_in_place
-from detlint.analysis.syntax import last_name
+from detlint.analysis.libraries.tensor_ops import LISTING_FUNCTIONS, LISTING_METHODS
+from detlint.analysis.syntax.nodes import last_name
 from detlint.rule import Finding, Fix, Rule
+from detlint.rules.order._order_flow import consequence_of_order, is_sorted_in_place
 
 
 class ListingOrder(Rule):

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import argument, first_argument, last_name, names, receiver
+from detlint.analysis.syntax.nodes import argument, first_argument, last_name, name_set, receiver
 from detlint.rule import Finding, Rule
 
 _ALWAYS, _NEVER = (0, 0), (999, 0)
@@ -11,14 +11,14 @@ _ALWAYS, _NEVER = (0, 0), (999, 0)
 # we know to have a deterministic form. The lists of 2.8, 2.13 and 2.14 were compared.
 DETERMINISTIC_SINCE = {
     **dict.fromkeys(
-        names(
+        name_set(
             """ReplicationPad1d ReplicationPad2d ReplicationPad3d index_add index_copy index_put
             index_select repeat_interleave scatter_add scatter_reduce gather"""
         ),
         _ALWAYS,
     ),
     **dict.fromkeys(
-        names(
+        name_set(
             """AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool2d AvgPool3d CTCLoss
             FractionalMaxPool2d FractionalMaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d
             ReflectionPad1d ReflectionPad2d ReflectionPad3d bincount grid_sample histc

@@ -3,16 +3,16 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.ordering import consequence_of_order
-from detlint.analysis.syntax import last_name, names, words
-from detlint.analysis.value import Kind
+from detlint.analysis.syntax.nodes import last_name, name_set, words
+from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
+from detlint.rules.order._order_flow import consequence_of_order
 
-_TEXT_WORDS = names(
+_TEXT_WORDS = name_set(
     """categories chars corpus filenames files names paths sentences speakers tags text texts
     vocabulary word words"""
 )
-_UNSTABLE = (Kind.STRING, Kind.TENSOR, Kind.MODULE)
+_UNSTABLE = (ValueKind.STRING, ValueKind.TENSOR, ValueKind.MODULE)
 
 
 class SetOrder(Rule):
@@ -113,7 +113,7 @@ class SetOrder(Rule):
         for value in _iterated_values(context):
             items = _unstable_items(value, context)
             if items and (consequence := consequence_of_order(value, context)):
-                sortable = items is Kind.STRING and not context.names.bindings.owner(
+                sortable = items is ValueKind.STRING and not context.names.bindings.owner(
                     "sorted", value
                 )
                 edits = context.editor.wrap(value, "sorted(", ")")
@@ -133,21 +133,21 @@ def _iterated_values(context: Context) -> Iterator[cst.BaseExpression]:
     yield from (loop.iter for loop in tree.all(cst.For))
     yield from (clause.iter for clause in tree.all(cst.CompFor))
     yield from (element.value for element in tree.all(cst.StarredElement))
-    for call in calls.to(*names("enumerate iter list map tuple zip", "builtins."), "tqdm.tqdm"):
+    for call in calls.to(*name_set("enumerate iter list map tuple zip", "builtins."), "tqdm.tqdm"):
         yield from (arg.value for arg in call.args if not arg.keyword and not arg.star)
 
 
-def _unstable_items(value: cst.BaseExpression, context: Context) -> Kind | None:
+def _unstable_items(value: cst.BaseExpression, context: Context) -> ValueKind | None:
     known = context.values.of(value)
-    if known.kind is not Kind.SET:
+    if known.kind is not ValueKind.SET:
         return None
     item = known.item()
     kinds = [each.kind for each in (item, *item.items) if each.kind in _UNSTABLE]
-    if kinds or item.kind is not Kind.UNKNOWN:
+    if kinds or item.kind is not ValueKind.UNKNOWN:
         return kinds[0] if kinds else None
     parts = (
         each
         for source in (value, *context.flow.sources(value))
         for each in context.tree.within(source, cst.Name, cst.Attribute)
     )
-    return Kind.STRING if any(words(last_name(each)) & _TEXT_WORDS for each in parts) else None
+    return ValueKind.STRING if any(words(last_name(each)) & _TEXT_WORDS for each in parts) else None

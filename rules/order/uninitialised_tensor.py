@@ -2,15 +2,22 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.context import Context
-from detlint.analysis.memo import once_per_file
-from detlint.analysis.memory import is_read_unfilled
-from detlint.analysis.syntax import argument, last_name, literal, method_name, names, positional
-from detlint.analysis.value import Kind
+from detlint.analysis.context import Context, once_per_file
+from detlint.analysis.program.execution_order import execution_order
+from detlint.analysis.syntax.nodes import (
+    argument,
+    last_name,
+    literal,
+    method_name,
+    name_set,
+    positional,
+)
+from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Rule
+from detlint.rules.order._unfilled import is_read_unfilled
 
-_ALLOCATORS = names("empty empty_like empty_strided", "torch.")
-_SIZED_CONSTRUCTORS = names("FloatTensor Tensor", "torch.")
+_ALLOCATORS = name_set("empty empty_like empty_strided", "torch.")
+_SIZED_CONSTRUCTORS = name_set("FloatTensor Tensor", "torch.")
 
 
 class UninitialisedTensor(Rule):
@@ -112,7 +119,7 @@ def _allocations(context: Context) -> Iterator[cst.Call]:
 
 def _is_size(given: cst.BaseExpression, context: Context) -> bool:
     """A number, or what another allocation takes as one of several dimensions."""
-    if context.values.of(given).kind is Kind.NUMBER:
+    if context.values.of(given).kind is ValueKind.NUMBER:
         return True
     takers = filter(None, map(context.tree.call_taking, context.flow.other_reads(given)))
     return any(
@@ -142,8 +149,8 @@ def _may_be_filled_elsewhere(allocation: cst.Call, context: Context) -> bool:
         return True
     if _fills_each_parameter(context):
         return True
-    if context.timeline.runs(allocation):
-        return any(map(context.timeline.runs, context.calls.of_method("load_state_dict")))
+    if execution_order(context).runs(allocation):
+        return any(map(execution_order(context).runs, context.calls.of_method("load_state_dict")))
     return not context.draws.among(_fills(owner, context))
 
 

@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis import loaders
-from detlint.analysis.catalogue import DATA_LOADER, PERMUTATIONS
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import argument, is_none, last_name
-from detlint.analysis.value import Kind
+from detlint.analysis.libraries.random_apis import DATA_LOADER, PERMUTATIONS
+from detlint.analysis.program import loaders
+from detlint.analysis.syntax.nodes import argument, is_none, last_name
+from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Rule
 
 
@@ -136,7 +136,7 @@ def _made_once(generator: cst.BaseExpression | None, context: Context) -> list[c
     made = (
         [each for each in context.flow.sources(generator) if not is_none(each)] if generator else []
     )
-    if not made or context.values.of(generator).kind is not Kind.GENERATOR:
+    if not made or context.values.of(generator).kind is not ValueKind.GENERATOR:
         return []
     methods = (context.tree.function_of(each) for each in made)
     replaced = any(m and context.tree.class_of(m) and m.name.value != "__init__" for m in methods)

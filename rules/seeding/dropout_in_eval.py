@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.catalogue import DROPOUT_FUNCTIONS, DROPOUT_MODULES
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import (
+from detlint.analysis.libraries.random_apis import DROPOUT_FUNCTIONS, DROPOUT_MODULES
+from detlint.analysis.syntax.nodes import (
     argument,
     has_unpacking,
     is_decorated,
@@ -167,7 +167,7 @@ def _ignores_mode(call: cst.Call, rate: cst.BaseExpression | None, context: Cont
     given = (each for each in parts if isinstance(each, cst.Param) and each.name.value != "self")
     if any(_owner(each, context) != "__init__" for each in given):
         return False  # a caller decides
-    guards = context.heat.guards
+    guards = context.rare_branches
     tests = [test for node in (call, *parts, *callers) for test in guards.tests_before(node)]
     mentioned = (n for node in (*tests, *parts) for n in tree.within(node, cst.Name, cst.Attribute))
     return not any(words(last_name(each)) & {"train", "training"} for each in mentioned)

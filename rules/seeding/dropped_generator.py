@@ -2,12 +2,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.catalogue import GENERATORS, Library
 from detlint.analysis.context import Context
-from detlint.analysis.draws import Form
-from detlint.analysis.generators import advice, generator_in, generator_parameter, given_generator
-from detlint.analysis.syntax import argument, has_unpacking, is_none, parameters
+from detlint.analysis.libraries.random_apis import GENERATORS, Library
+from detlint.analysis.program.generators import generator_in, generator_parameter, given_generator
+from detlint.analysis.randomness.draws import Form
+from detlint.analysis.syntax.nodes import argument, has_unpacking, is_none, parameters
 from detlint.rule import Finding, Fix, Rule
+from detlint.rules.draws._fixes import advice
 
 _KNOWN_TAKERS = ("diffusers.utils.randn_tensor", "diffusers.utils.torch_utils.randn_tensor")
 
@@ -109,7 +110,7 @@ class DroppedGenerator(Rule):
                     call,
                     f"this call draws without `{given.name}`, so the caller's seed misses it",
                     help=f"pass `{keyword}={given.name}`",
-                    fix=None if context.captured.how(call) else Fix("Pass the generator on", edits),
+                    fix=None if context.compiled.how(call) else Fix("Pass the generator on", edits),
                 )
 
 

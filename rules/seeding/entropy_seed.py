@@ -3,17 +3,18 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.seedings import Seeding
-from detlint.analysis.syntax import is_none, method_name, names
-from detlint.analysis.value import Kind
+from detlint.analysis.program.execution_order import execution_order
+from detlint.analysis.randomness.seedings import Seeding
+from detlint.analysis.syntax.nodes import is_none, method_name, name_set
+from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Rule
 
-_CLOCKS = names("monotonic monotonic_ns perf_counter perf_counter_ns time time_ns", "time.")
+_CLOCKS = name_set("monotonic monotonic_ns perf_counter perf_counter_ns time time_ns", "time.")
 _SOURCES = {
-    **dict.fromkeys(_CLOCKS | names("now today utcnow", "datetime.datetime."), "the clock"),
-    **dict.fromkeys(names("os.getpid threading.get_ident"), "a process or thread id"),
-    **dict.fromkeys(names("os.urandom secrets.randbelow secrets.randbits"), "system entropy"),
-    **dict.fromkeys(names("random.SystemRandom uuid.uuid1 uuid.uuid4"), "system entropy"),
+    **dict.fromkeys(_CLOCKS | name_set("now today utcnow", "datetime.datetime."), "the clock"),
+    **dict.fromkeys(name_set("os.getpid threading.get_ident"), "a process or thread id"),
+    **dict.fromkeys(name_set("os.urandom secrets.randbelow secrets.randbits"), "system entropy"),
+    **dict.fromkeys(name_set("random.SystemRandom uuid.uuid1 uuid.uuid4"), "system entropy"),
     "builtins.id": "a memory address",
 }
 
@@ -118,7 +119,7 @@ def _entropy(seeding: Seeding, context: Context) -> tuple[cst.CSTNode, str] | No
     call, seed, seedings = seeding.call, seeding.seed, context.seedings
     if seed is None or all(map(is_none, context.flow.sources(seed))):
         made_bare = seeding.generator is call and not call.args  # that is DET501
-        left_to_users = seed and not is_none(seed) and context.timeline.is_showcase
+        left_to_users = seed and not is_none(seed) and execution_order(context).is_showcase
         is_meant = made_bare or left_to_users or seedings.is_fallback(call)
         return None if is_meant else (call, "system entropy")
     for part in context.flow.ingredients(seed):
@@ -138,6 +139,6 @@ def _is_default_of_option(part: cst.Call, context: Context) -> bool:
 def _is_salted(call: cst.Call, context: Context) -> bool:
     """Nobody hashes a plain integer, so a lone argument is taken for text unless it is known."""
     value = context.values.of(call.args[0].value if call.args else None)
-    if value.kind is Kind.SEQUENCE:
-        return any(item.kind is Kind.STRING for item in value.items)
-    return value.kind in (Kind.STRING, Kind.UNKNOWN)
+    if value.kind is ValueKind.SEQUENCE:
+        return any(item.kind is ValueKind.STRING for item in value.items)
+    return value.kind in (ValueKind.STRING, ValueKind.UNKNOWN)

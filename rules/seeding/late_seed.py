@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.catalogue import Library
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import last_name, method_name
-from detlint.analysis.timeline import Event, Use
-from detlint.analysis.weights import initialises_weights
+from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.program.execution_order import Event, Use, execution_order
+from detlint.analysis.program.weights import initialises_weights
+from detlint.analysis.syntax.nodes import last_name, method_name
 from detlint.rule import Finding, Rule
 
 
@@ -56,8 +56,10 @@ class LateSeed(Rule):
             position = _first_seeding(library, context)
             if position is None:
                 continue
-            seeding = context.timeline.events[position]
-            early = (use for use in context.timeline.uses(library) if use.position < position)
+            seeding = execution_order(context).events[position]
+            early = (
+                use for use in execution_order(context).uses(library) if use.position < position
+            )
             if use := next((each for each in early if _is_kept(each, seeding, context)), None):
                 what = "this model is built" if use.is_weights else f"{use.draw.label} runs"
                 line = context.editor.row(seeding.call)
@@ -69,7 +71,7 @@ class LateSeed(Rule):
 
 
 def _first_seeding(library: Library, context: Context) -> int | None:
-    for position, event in enumerate(context.timeline.events):
+    for position, event in enumerate(execution_order(context).events):
         if context.seedings.of(library, [event.call]) and not event.later:
             return position
         if context.seedings.may_seed(event.call):
@@ -86,7 +88,7 @@ def _is_kept(use: Use, seeding: Event, context: Context) -> bool:
         return False
     if not use.is_weights:
         return True
-    later = context.timeline.events[context.timeline.events.index(seeding) :]
+    later = execution_order(context).events[execution_order(context).events.index(seeding) :]
     return not any(_initialises_again(event, context) for event in later)
 
 

@@ -2,12 +2,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis import repetition, replicas
 from detlint.analysis.context import Context
-from detlint.analysis.draws import Draw
-from detlint.analysis.loops import Unit
-from detlint.analysis.seedings import Seeding
+from detlint.analysis.program import reseeding
+from detlint.analysis.randomness.draws import Draw
+from detlint.analysis.randomness.seedings import Seeding
+from detlint.analysis.training.loops import Unit
 from detlint.rule import Finding, Rule
+from detlint.rules.seeding import _per_process
 
 
 class RepeatedSeed(Rule):
@@ -210,13 +211,13 @@ class RepeatedSeed(Rule):
     def check(self, context: Context) -> Iterator[Finding]:
         for generator in context.calls.to("torch.Generator"):
             drawn = any(_is_consumed(each, context) for each in context.draws.using(generator))
-            if drawn and repetition.never_seeded(generator, context):
+            if drawn and reseeding.never_seeded(generator, context):
                 yield Finding(
                     generator,
                     "every new `torch.Generator()` starts from one constant, so its draws repeat",
                     help="seed it, or make it once and pass it in",
                 )
-        for draw in replicas.forked_draws(context):
+        for draw in _per_process.forked_draws(context):
             yield Finding(
                 draw.call,
                 "each forked worker inherits the same generator state, so tasks repeat its values",
@@ -245,15 +246,15 @@ def _is_consumed(draw: Draw, context: Context) -> bool:
     returned = any(
         tree.enclosing(each, cst.Return) for each in context.flow.influenced(draw.call, most=4)
     )
-    return bool(optional or returned) or repetition.feeds_training(draw, context)
+    return bool(optional or returned) or reseeding.feeds_training(draw, context)
 
 
 def _repeats_every(seeding: Seeding, context: Context) -> str | None:
-    if loop := repetition.restarting_loop(seeding, context):
+    if loop := reseeding.restarting_loop(seeding, context):
         return "epoch" if context.loops.unit(loop) is Unit.EPOCH else "step"
-    if replicas.is_same_on_every_rank(seeding, context):
+    if _per_process.is_same_on_every_rank(seeding, context):
         return "rank"
-    return repetition.restarting_method(seeding, context) or replicas.repeats_in_workers(
+    return reseeding.restarting_method(seeding, context) or _per_process.repeats_in_workers(
         seeding, context
     )
 

@@ -2,13 +2,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.catalogue import GLOBAL_RESTORERS, Library
 from detlint.analysis.context import Context
-from detlint.analysis.draws import Draw, Form
-from detlint.analysis.syntax import last_name, method_name, names, receiver, words
+from detlint.analysis.libraries.random_apis import GLOBAL_RESTORERS, Library
+from detlint.analysis.program.execution_order import execution_order
+from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.syntax.nodes import last_name, method_name, name_set, receiver, words
 from detlint.rule import Finding, Rule
 
-_OPTIMISER_WORDS = names("opt optim optimiser optimizer")
+_OPTIMISER_WORDS = name_set("opt optim optimiser optimizer")
 _NEARBY = 60  # steps of data flow
 _GETTERS = {
     Library.TORCH: "`torch.get_rng_state()`",
@@ -101,7 +102,7 @@ class ResumeWithoutRng(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         resuming = (call for call in context.calls.to("torch.load") if _resumes(call, context))
-        loads = list(filter(context.timeline.may_run, resuming))
+        loads = list(filter(execution_order(context).may_run, resuming))
         if not loads or not context.seedings.all() or _calls_restoring_helper(context):
             return
         if any(_is_reseeded_from(load, context) for load in loads):

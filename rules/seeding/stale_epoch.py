@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis import loaders
-from detlint.analysis.catalogue import DATA_LOADER
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import argument, dotted, first_argument, last_name
-from detlint.analysis.value import Kind
+from detlint.analysis.libraries.random_apis import DATA_LOADER
+from detlint.analysis.program import loaders
+from detlint.analysis.syntax.nodes import argument, dotted, first_argument, last_name
+from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
 
 _SAMPLER = "torch.utils.data.DistributedSampler"
@@ -170,7 +170,7 @@ def _fix(shuffler: cst.Call, loader: cst.Call, loop: cst.CSTNode, context: Conte
     if not isinstance(loop, cst.For) or not isinstance(loop.body, cst.IndentedBlock):
         return None
     epoch = context.names.binding_at(loop.target)
-    if epoch is None or context.values.bound(epoch).kind is not Kind.NUMBER:
+    if epoch is None or context.values.bound(epoch).kind is not ValueKind.NUMBER:
         return None
     spellings = [(held, "") for held in context.flow.stored_in(shuffler)]
     for role, position in (("dataset", 0), ("sampler", 3)):

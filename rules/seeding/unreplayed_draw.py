@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.captured import CHECKPOINTS
-from detlint.analysis.catalogue import Library
 from detlint.analysis.context import Context
-from detlint.analysis.draws import Draw, Form
-from detlint.analysis.syntax import argument, first_argument, is_none, method_name
+from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.syntax.nodes import argument, first_argument, is_none, method_name
+from detlint.analysis.training.compiled import CHECKPOINTS
 from detlint.rule import Finding, Rule
 
 
@@ -71,7 +71,7 @@ class UnreplayedDraw(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for checkpoint in context.calls.to(*CHECKPOINTS):
-            calls = context.captured.calls_run_by(first_argument(checkpoint))
+            calls = context.compiled.calls_run_by(first_argument(checkpoint))
             restores = any(method_name(call) in ("set_state", "setstate") for call in calls)
             if (
                 restores

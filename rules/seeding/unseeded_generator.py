@@ -3,8 +3,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.repetition import never_seeded
-from detlint.analysis.syntax import is_none
+from detlint.analysis.program.reseeding import never_seeded
+from detlint.analysis.syntax.nodes import is_none
 from detlint.rule import Finding, Rule
 
 

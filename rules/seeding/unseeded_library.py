@@ -2,11 +2,10 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.catalogue import DEVICE_SEEDERS, GLOBAL_SEEDERS, Library
-from detlint.analysis.context import Context
-from detlint.analysis.memo import once_per_file
-from detlint.analysis.seedings import Seeding
-from detlint.analysis.timeline import Use
+from detlint.analysis.context import Context, once_per_file
+from detlint.analysis.libraries.random_apis import DEVICE_SEEDERS, GLOBAL_SEEDERS, Library
+from detlint.analysis.program.execution_order import Use, execution_order
+from detlint.analysis.randomness.seedings import Seeding
 from detlint.rule import Finding, Fix, Rule
 
 # The module, the alias to import it under, and the seeding function.
@@ -156,7 +155,7 @@ class UnseededLibrary(Rule):
         if not _means_to_be_reproducible(context):
             return
         for library in Library:
-            uses = context.timeline.uses(library)
+            uses = execution_order(context).uses(library)
             use = next((each for each in uses if not _may_be_seeded(library, each, context)), None)
             if use is None:
                 continue
@@ -173,12 +172,12 @@ class UnseededLibrary(Rule):
 
 def _means_to_be_reproducible(context: Context) -> bool:
     """A library's file that shows off its classes on random input does not."""
-    timeline = context.timeline
-    if not timeline.events or any(context.seedings.may_seed(each.call) for each in timeline.events):
+    order = execution_order(context)
+    if not order.events or any(context.seedings.may_seed(each.call) for each in order.events):
         return False
-    if timeline.learns or (context.seedings.all() and not timeline.is_showcase):
+    if order.learns or (context.seedings.all() and not order.is_showcase):
         return True
-    return not (timeline.has_main_guard and context.tree.all(cst.ClassDef))
+    return not (order.has_main_guard and context.tree.all(cst.ClassDef))
 
 
 def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
@@ -194,13 +193,15 @@ def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
 
 @once_per_file
 def _seedings_run(library: Library, context: Context) -> list[Seeding]:
-    return [each for each in context.seedings.of(library) if context.timeline.may_run(each.call)]
+    return [
+        each for each in context.seedings.of(library) if execution_order(context).may_run(each.call)
+    ]
 
 
 @once_per_file
 def _may_seed_unseen(context: Context) -> bool:
     unseen = filter(context.seedings.may_seed, context.tree.all(cst.Call))
-    return any(map(context.timeline.may_run, unseen))
+    return any(map(execution_order(context).may_run, unseen))
 
 
 def _futile_seeding(
@@ -225,7 +226,7 @@ def _futility(seeding: Seeding, use: Use, context: Context) -> tuple[str, str] |
         is_seed = seeding.seed is not None and context.tree.same_code(test, seeding.seed)
         if outcome and is_seed and context.flow.default_of(test) == 0:
             return "a seed of 0 is false and skips this", "test the seed with `is not None`"
-    if context.timeline.misses_spawned(seeding.call, use.event):
+    if execution_order(context).misses_spawned(seeding.call, use.event):
         return "spawned processes do not inherit this", "seed in the function that they run"
     return None
 
@@ -233,7 +234,7 @@ def _futility(seeding: Seeding, use: Use, context: Context) -> tuple[str, str] |
 def _fix(library: Library, context: Context) -> Fix | None:
     """Repeats the script's first seeding, with the same seed, for this library."""
     tree, editor, (module, alias, function) = context.tree, context.editor, _SEEDERS[library]
-    for event in context.timeline.events:
+    for event in execution_order(context).events:
         seeding, line = context.seedings.at(event.call), tree.parent(tree.parent(event.call))
         seed = seeding.seed if seeding and not seeding.generator and not event.later else None
         if seed is None or any(

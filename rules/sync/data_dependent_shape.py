@@ -3,12 +3,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.loops import Unit
-from detlint.analysis.readbacks import is_device_tensor, may_be_device_tensor
-from detlint.analysis.syntax import first_argument, last_name, names, receiver
+from detlint.analysis.syntax.nodes import first_argument, last_name, name_set, receiver
+from detlint.analysis.training.loops import Unit
 from detlint.rule import Finding, Rule
+from detlint.rules.sync._readbacks import is_device_tensor, may_be_device_tensor
 
-_OPERATIONS = names("argwhere masked_select nonzero unique unique_consecutive")
+_OPERATIONS = name_set("argwhere masked_select nonzero unique unique_consecutive")
 _VECTORISED = (
     "handle the whole batch at once: `rows, columns = mask.nonzero(as_tuple=True)`, "
     "or `mask.int().argmax(dim=1)` for each row's first match"
@@ -64,7 +64,7 @@ class DataDependentShape(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for node, label in _operations(context):
-            if hot := context.heat.of(node):
+            if hot := context.hot_paths.of(node):
                 yield Finding(
                     node,
                     f"{label} waits for the device to learn the result's size {hot.when}",

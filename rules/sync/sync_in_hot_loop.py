@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from detlint.analysis.context import Context
-from detlint.analysis.deferral import defer
-from detlint.analysis.loops import Unit
-from detlint.analysis.readbacks import readbacks
+from detlint.analysis.training.loops import Unit
 from detlint.rule import Finding, Rule
+from detlint.rules.sync._fixes import defer
+from detlint.rules.sync._readbacks import readbacks
 
 
 class SyncInHotLoop(Rule):
@@ -206,7 +206,7 @@ class SyncInHotLoop(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for readback in readbacks(context):
-            if not (hot := context.heat.of(readback.node)):
+            if not (hot := context.hot_paths.of(readback.node)):
                 continue
             fix = defer(readback.node, context)
             action = "keep the value on the device, and read it after the loop or every N steps"

@@ -3,11 +3,11 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.readbacks import is_device_tensor, may_be_device_tensor
-from detlint.analysis.syntax import method_name, names, receiver
+from detlint.analysis.syntax.nodes import method_name, name_set, receiver
 from detlint.rule import Finding, Rule
+from detlint.rules.sync._readbacks import is_device_tensor, may_be_device_tensor
 
-_COMPARING_BUILTINS = names("all any max min sorted", "builtins.")
+_COMPARING_BUILTINS = name_set("all any max min sorted", "builtins.")
 
 
 class TensorBranch(Rule):
@@ -71,7 +71,7 @@ class TensorBranch(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for test in _truth_tests(context):
-            if _needs_value(test, context) and (hot := context.heat.of(test)):
+            if _needs_value(test, context) and (hot := context.hot_paths.of(test)):
                 yield Finding(
                     test,
                     f"branching on a tensor makes the host wait for the device {hot.when}",
@@ -80,7 +80,7 @@ class TensorBranch(Rule):
         for call in context.calls.to(*_COMPARING_BUILTINS):
             compared = (arg.value for arg in call.args if not arg.keyword)
             if any(is_device_tensor(each, context) for each in compared) and (
-                hot := context.heat.of(call)
+                hot := context.hot_paths.of(call)
             ):
                 name = context.names.callee(call).removeprefix("builtins.")
                 yield Finding(

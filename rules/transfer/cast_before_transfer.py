@@ -2,14 +2,15 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.catalogue import DATA_LOADER
 from detlint.analysis.context import Context
-from detlint.analysis.conversions import BYTES, CAST_METHODS, Cast
-from detlint.analysis.journeys import Journey, follow
-from detlint.analysis.syntax import argument, has_unpacking, method_name, positional
-from detlint.analysis.value import Place
-from detlint.analysis.widths import Narrow, narrower_source
-from detlint.rule import Edit, Finding, Fix, Rule
+from detlint.analysis.edits import Edit
+from detlint.analysis.libraries.random_apis import DATA_LOADER
+from detlint.analysis.syntax.nodes import argument, has_unpacking, method_name, positional
+from detlint.analysis.values.conversions import BYTES, CAST_METHODS, Cast
+from detlint.analysis.values.value import Device
+from detlint.rule import Finding, Fix, Rule
+from detlint.rules.transfer._cast_flow import Journey, follow
+from detlint.rules.transfer._widening import Narrow, narrower_source
 
 _METHODS = {dtype: name for name, dtype in CAST_METHODS.items()}
 
@@ -152,7 +153,9 @@ def _journey(cast: Cast, context: Context) -> Journey:
     move = context.values.conversions.move(cast.call)
     if move is None:
         return follow(cast.call, context)
-    converts_on_host = move.place is Place.DEVICE and not argument(cast.call, "non_blocking", 2)
+    converts_on_host = move.destination is Device.ACCELERATOR and not argument(
+        cast.call, "non_blocking", 2
+    )
     return Journey([move] if converts_on_host else [])
 
 
@@ -165,7 +168,7 @@ def _consequence(source: Narrow, dtype: str) -> str:
 
 def _fix(cast: Cast, source: Narrow, journey: Journey, context: Context) -> Fix | None:
     editor, call, method = context.editor, cast.call, method_name(cast.call)
-    if not journey.direct or context.names.callee(call) or context.captured.how(call):
+    if not journey.direct or context.names.callee(call) or context.compiled.how(call):
         return None
     if editor.holds_comment(editor.method_span(call)) or cast.dtype not in _METHODS:
         return None

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.conversions import Move
-from detlint.analysis.operations import FACTORIES
-from detlint.analysis.syntax import argument, last_name, literal, method_name
-from detlint.analysis.value import Kind, Place
+from detlint.analysis.libraries.tensor_ops import FACTORIES
+from detlint.analysis.syntax.nodes import argument, last_name, literal, method_name
+from detlint.analysis.values.conversions import Move
+from detlint.analysis.values.value import Device, ValueKind
 from detlint.rule import Finding, Fix, Rule
 
 _EXACT = ("empty", "eye", "full", "ones", "zeros")
@@ -71,11 +71,15 @@ class HostBuiltTensor(Rule):
         for factory in context.calls.to(*FACTORIES):
             sent = context.tree.call_on(factory)
             move = sent and context.values.conversions.move(sent)
-            if not move or move.place is not Place.DEVICE or argument(factory, "generator"):
+            if (
+                not move
+                or move.destination is not Device.ACCELERATOR
+                or argument(factory, "generator")
+            ):
                 continue
             if not context.values.of(factory).on_host or argument(factory, "pin_memory"):
                 continue
-            if hot := context.heat.of(factory):
+            if hot := context.hot_paths.of(factory):
                 action = "build it there with `device=`"
                 if context.draws.at(factory):
                     action += "; the numbers will change, as the device has its own generator"
@@ -90,7 +94,7 @@ class HostBuiltTensor(Rule):
 def _fix(factory: cst.Call, move: Move, context: Context) -> Fix | None:
     editor, name = context.editor, context.names.callee(factory).removeprefix("torch.")
     hides_keywords = any(arg.star == "**" for arg in factory.args)
-    if context.draws.at(factory) or context.captured.how(factory) or hides_keywords:
+    if context.draws.at(factory) or context.compiled.how(factory) or hides_keywords:
         return None
     if any(argument(factory, keyword) for keyword in ("device", "out", "requires_grad")):
         return None
@@ -108,7 +112,7 @@ def _fix(factory: cst.Call, move: Move, context: Context) -> Fix | None:
 
 def _is_whole(bound: cst.BaseExpression, context: Context) -> bool:
     sources = context.flow.sources(bound)
-    return context.values.of(bound).kind is Kind.NUMBER and all(
+    return context.values.of(bound).kind is ValueKind.NUMBER and all(
         isinstance(literal(each), int)
         or context.names.callee(each) == "builtins.len"
         or method_name(each) == "size"

@@ -2,12 +2,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from detlint.analysis.blends import Blend, blend_in
 from detlint.analysis.context import Context
-from detlint.analysis.syntax import names, positional, words
-from detlint.rule import Edit, Finding, Fix, Rule
+from detlint.analysis.edits import Edit
+from detlint.analysis.syntax.nodes import name_set, positional, words
+from detlint.rule import Finding, Fix, Rule
+from detlint.rules.transfer._ema import Blend, blend_in
 
-_UPDATE_WORDS = names("average ema momentum polyak soft update")
+_UPDATE_WORDS = name_set("average ema momentum polyak soft update")
 
 
 class PerParameterLoop(Rule):
@@ -113,7 +114,7 @@ def _runs_each_step(loop: cst.For, context: Context) -> bool:
     function = context.tree.function_of(loop)
     if function and words(function.name.value) & _UPDATE_WORDS:
         return not context.roles.in_test(loop)
-    return context.heat.of(loop) is not None
+    return context.hot_paths.of(loop) is not None
 
 
 def _fix(loop: cst.For, blend: Blend, context: Context) -> Fix | None:
@@ -125,7 +126,7 @@ def _fix(loop: cst.For, blend: Blend, context: Context) -> Fix | None:
     scope = context.names.bindings.scope_of(loop)
     free = (name for name in ("averages", "average_params") if editor.is_free(name, scope))
     start, end = editor.span(loop.body.body[0]).start, editor.span(loop.body.body[-1]).end
-    if not (averages := next(free, None)) or context.captured.how(zipped):  # type: ignore[arg-type]
+    if not (averages := next(free, None)) or context.compiled.how(zipped):  # type: ignore[arg-type]
         return None
     if editor.holds_comment(editor.span(loop)._replace(start=start)):
         return None

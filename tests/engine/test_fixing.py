@@ -129,7 +129,7 @@ def test_a_fix_that_would_change_how_other_bytes_read_is_withheld(tmp_path, sour
 def test_a_fix_that_would_break_the_code_is_withheld(tmp_path, ending):
     write(tmp_path, {"a.py": CAST})
     faulty = (
-        "from detlint.analysis.editing import Editor\nappend = Editor.append\n"
+        "from detlint.analysis.edits import Editor\nappend = Editor.append\n"
         f"Editor.append = lambda self, node, text: append(self, node, text + {ending!r})"
     )
 
@@ -143,13 +143,13 @@ def test_stdin_takes_the_settings_of_its_name(tmp_path):
     settings = "exclude = ['old']\n[per-file-ignores]\n'demo.py' = ['DET101']"
     write(tmp_path, {"detlint.toml": settings, "a.py": ""})
 
-    def names(*args):
+    def name_set(*args):
         return [each["filename"] for each in findings_in(tmp_path, *args, input=DRAW)]
 
-    assert names("-") == ["-"]
-    assert names("--stdin-filename", "a.py") == ["a.py"]
-    assert names("--stdin-filename", "demo.py", "-") == []
-    assert names("--stdin-filename", "old/a.py", "--force-exclude") == []
+    assert name_set("-") == ["-"]
+    assert name_set("--stdin-filename", "a.py") == ["a.py"]
+    assert name_set("--stdin-filename", "demo.py", "-") == []
+    assert name_set("--stdin-filename", "old/a.py", "--force-exclude") == []
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ import textwrap
 
 import libcst as cst
 
-from detlint.analysis.bare_tree import Parsed
+from detlint.analysis.context import RuleOptions
+from detlint.analysis.syntax.from_ast import Parsed
 from detlint.lint.checker import check_text
 from detlint.lint.fixing import fix_text
 from detlint.lint.selection import default_codes
 from detlint.lint.settings import Profile
-from detlint.rule import RuleOptions
 from tests.support import run
 
 DRAW = "import torch\ndef noise():\n    return torch.randn(3)\n"

@@ -5,10 +5,9 @@ import ast
 import libcst as cst
 import pytest
 
-from detlint.analysis.bare_tree import parse_bare
-from detlint.analysis.context import Context
-from detlint.analysis.value import Kind, Place
-from detlint.rule import RuleOptions
+from detlint.analysis.context import Context, RuleOptions
+from detlint.analysis.syntax.from_ast import parse_bare
+from detlint.analysis.values.value import Device, ValueKind
 from tests.static.helpers import parse_in_full, tidy
 from tests.support import REPOSITORY
 
@@ -62,43 +61,53 @@ def test_names_resolve_through_imports_aliases_and_shadowing(source, expected):
 @pytest.mark.parametrize(
     ("source", "kind", "place", "dtype"),
     [
-        ("probe(torch.zeros(3, dtype=torch.uint8)[0].t())", Kind.TENSOR, Place.HOST, "uint8"),
+        ("probe(torch.zeros(3, dtype=torch.uint8)[0].t())", ValueKind.TENSOR, Device.HOST, "uint8"),
         (
             "x = torch.zeros(3)\nif a:\n    x = x.cuda()\nprobe(x)",
-            Kind.TENSOR,
-            Place.DEVICE,
+            ValueKind.TENSOR,
+            Device.ACCELERATOR,
             "float32",
         ),
         (
             "x = torch.ones(3).cuda()\nx = x.cpu().numpy()\nprobe(x)",
-            Kind.ARRAY,
-            Place.HOST,
+            ValueKind.ARRAY,
+            Device.HOST,
             "float32",
         ),
-        ("for row in np.ones(3, dtype='int16'):\n    probe(row)", Kind.ARRAY, Place.HOST, "int16"),
+        (
+            "for row in np.ones(3, dtype='int16'):\n    probe(row)",
+            ValueKind.ARRAY,
+            Device.HOST,
+            "int16",
+        ),
         (
             "x = None\nfor _ in y:\n    probe(x)\n    x = np.ones(1)",
-            Kind.ARRAY,
-            Place.HOST,
+            ValueKind.ARRAY,
+            Device.HOST,
             "float64",
         ),
         (
             "def f():\n    return 1, torch.ones(3) > 0\n_, m = f()\nprobe(m)",
-            Kind.TENSOR,
-            Place.HOST,
+            ValueKind.TENSOR,
+            Device.HOST,
             "bool",
         ),
         (
             "def f(x):\n    probe(x)\nf(torch.ones(1).to(args.device))",
-            Kind.TENSOR,
-            Place.DEVICE,
+            ValueKind.TENSOR,
+            Device.ACCELERATOR,
             "float32",
         ),
-        ("def f(x: torch.Tensor | None):\n    probe(x.sum())", Kind.TENSOR, Place.UNKNOWN, None),
-        ("def f(x: torch.Tensor | int):\n    probe(x)", Kind.MIXED, Place.UNKNOWN, None),
-        ("probe(torch.nn.Linear(1, 1).to(device))", Kind.MODULE, Place.DEVICE, None),
-        ("probe(torch.Generator().manual_seed(0))", Kind.GENERATOR, Place.HOST, None),
-        ("probe(load())", Kind.UNKNOWN, Place.UNKNOWN, None),
+        (
+            "def f(x: torch.Tensor | None):\n    probe(x.sum())",
+            ValueKind.TENSOR,
+            Device.UNKNOWN,
+            None,
+        ),
+        ("def f(x: torch.Tensor | int):\n    probe(x)", ValueKind.MIXED, Device.UNKNOWN, None),
+        ("probe(torch.nn.Linear(1, 1).to(device))", ValueKind.MODULE, Device.ACCELERATOR, None),
+        ("probe(torch.Generator().manual_seed(0))", ValueKind.GENERATOR, Device.HOST, None),
+        ("probe(load())", ValueKind.UNKNOWN, Device.UNKNOWN, None),
         (
             """
             class A:
@@ -108,7 +117,7 @@ def test_names_resolve_through_imports_aliases_and_shadowing(source, expected):
                 def f(self):
                     probe(self.x)
             """,
-            *(Kind.TENSOR, Place.HOST, "float16"),
+            *(ValueKind.TENSOR, Device.HOST, "float16"),
         ),
         (
             """
@@ -118,7 +127,7 @@ def test_names_resolve_through_imports_aliases_and_shadowing(source, expected):
             for i, (x, y) in enumerate(torch.utils.data.DataLoader(Rows())):
                 probe(x)
             """,
-            *(Kind.TENSOR, Place.HOST, "uint8"),
+            *(ValueKind.TENSOR, Device.HOST, "uint8"),
         ),
     ],
 )
@@ -127,7 +136,7 @@ def test_values_are_followed(source, kind, place, dtype):
 
     value = context.values.of(node)
 
-    assert (value.kind, value.place, value.dtype) == (kind, place, dtype)
+    assert (value.kind, value.device, value.dtype) == (kind, place, dtype)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +182,7 @@ def test_values_are_followed(source, kind, place, dtype):
 def test_heat_and_its_reason(source, when):
     context, node = probe(source)
 
-    hot = context.heat.of(node)
+    hot = context.hot_paths.of(node)
 
     assert (hot and hot.when) == when
 

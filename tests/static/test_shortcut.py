@@ -8,14 +8,14 @@ from pathlib import Path
 import libcst as cst
 import pytest
 
-from detlint.analysis.bare_expressions import NeedsLibcstError
-from detlint.analysis.bare_tree import parse_bare
-from detlint.analysis.layout import Layout
-from detlint.analysis.syntax import literal
-from detlint.analysis.tree import Tree
+from detlint.analysis.context import RuleOptions
+from detlint.analysis.syntax.from_ast import parse_bare
+from detlint.analysis.syntax.from_ast_expressions import NeedsLibcstError
+from detlint.analysis.syntax.layout import Layout
+from detlint.analysis.syntax.nodes import literal
+from detlint.analysis.syntax.tree import Tree
 from detlint.lint import checker
 from detlint.lint.settings import Profile
-from detlint.rule import RuleOptions
 from detlint.rules import all_rules
 from tests.static.helpers import DRAW, findings, parse_in_full, tidy
 

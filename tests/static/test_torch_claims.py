@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 
-from detlint.analysis import catalogue, operations
+from detlint.analysis.libraries import random_apis, tensor_ops
 from detlint.rules.order.nondeterministic_kernel import DETERMINISTIC_SINCE, UNLISTED_SINCE
 from tests.support import run
 
@@ -53,9 +53,9 @@ def test_the_catalogue_has_every_torch_function_that_takes_a_generator():
     }
 
     functions = {f"torch.{name}" for name in public if callable(getattr(torch, name, None))}
-    assert functions | initialisers == catalogue.TORCH_DRAWS
+    assert functions | initialisers == random_apis.TORCH_DRAWS
     methods = {name for name in public if hasattr(torch.Tensor, name)}
-    assert methods == catalogue.TORCH_IN_PLACE_DRAWS | catalogue.TORCH_METHOD_DRAWS
+    assert methods == random_apis.TORCH_IN_PLACE_DRAWS | random_apis.TORCH_METHOD_DRAWS
 
 
 def test_the_catalogue_has_every_numpy_and_stdlib_draw():
@@ -63,28 +63,28 @@ def test_the_catalogue_has_every_numpy_and_stdlib_draw():
     legacy = set(np.random.mtrand.__all__) - not_draws - {"set_state"}
     stdlib = set(random.__all__) - {"Random", "SystemRandom", "getstate", "seed", "setstate"}
 
-    assert {f"numpy.random.{name}" for name in legacy} == catalogue.NUMPY_DRAWS
-    assert stdlib | {"binomialvariate"} == catalogue.STDLIB_METHODS
-    for name in catalogue.NUMPY_SHARED_METHODS:
+    assert {f"numpy.random.{name}" for name in legacy} == random_apis.NUMPY_DRAWS
+    assert stdlib | {"binomialvariate"} == random_apis.STDLIB_METHODS
+    for name in random_apis.NUMPY_SHARED_METHODS:
         assert hasattr(np.random.Generator, name) and hasattr(np.random.RandomState, name)
 
 
 def test_generator_arguments_are_where_the_catalogue_says():
-    for name, position in catalogue.SHUFFLERS.items():
+    for name, position in random_apis.SHUFFLERS.items():
         assert list(inspect.signature(resolve(name)).parameters).index("generator") == position
-    for name in catalogue.RANDOM_STATE_ALWAYS | catalogue.RANDOM_STATE_IF_SHUFFLED:
+    for name in random_apis.RANDOM_STATE_ALWAYS | random_apis.RANDOM_STATE_IF_SHUFFLED:
         assert {"random_state", "rng"} & set(inspect.signature(resolve(name)).parameters), name
 
 
 def test_the_operation_tables_name_real_operations():
-    for name in operations.TENSOR_ONLY_METHODS:
+    for name in tensor_ops.TENSOR_ONLY_METHODS:
         assert hasattr(torch.Tensor, name), name
         assert not hasattr(np.ndarray, name) and not hasattr(nn.Module, name), name
-    for name in operations.ARITHMETIC | operations.SAME_DTYPE:
+    for name in tensor_ops.ARITHMETIC | tensor_ops.SAME_DTYPE:
         assert any(hasattr(owner, name) for owner in (torch, torch.Tensor, np, F)), name
 
 
-@pytest.mark.parametrize("name", sorted(catalogue.RANDOMLY_INITIALISED))
+@pytest.mark.parametrize("name", sorted(random_apis.RANDOMLY_INITIALISED))
 def test_these_layers_draw_when_they_are_built(name):
     arguments = {"Bilinear": (2, 2, 2), "Transformer": (2, 2, 1, 1, 2)}
     short = name.rpartition(".")[2]

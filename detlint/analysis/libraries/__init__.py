@@ -1,0 +1,1 @@
+"""Tables of what torch, NumPy and other libraries do."""

@@ -1,0 +1,148 @@
+"""The random functions of torch, NumPy, the standard library and the packages built on them."""
+
+import builtins
+from enum import Enum
+
+from detlint.analysis.syntax.nodes import name_set
+
+
+class Library(Enum):
+    """The three global generators, by the name that users know."""
+
+    TORCH = "torch"
+    NUMPY = "NumPy"
+    STDLIB = "`random`"
+
+
+TORCH_LIKE_DRAWS = name_set("rand_like randint_like randn_like", "torch.")
+TORCH_FACTORY_DRAWS = name_set("rand randint randn randperm", "torch.")
+TORCH_INIT_DRAWS = name_set(
+    """kaiming_normal_ kaiming_uniform_ normal_ orthogonal_ sparse_ trunc_normal_ uniform_
+    xavier_normal_ xavier_uniform_""",
+    "torch.nn.init.",
+)
+TORCH_DRAWS = (
+    TORCH_LIKE_DRAWS
+    | TORCH_FACTORY_DRAWS
+    | TORCH_INIT_DRAWS
+    | name_set("bernoulli binomial multinomial normal poisson", "torch.")
+)
+TORCH_IN_PLACE_DRAWS = name_set(
+    "bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_"
+)
+TORCH_METHOD_DRAWS = name_set("bernoulli multinomial")
+PERMUTATIONS = name_set("permutation randperm shuffle")  # in any of the three libraries
+
+# These take no generator, so they always draw from the global one.
+DROPOUT_FUNCTIONS = name_set("dropout dropout1d dropout2d dropout3d", "torch.nn.functional.")
+DROPOUT_MODULES = name_set("AlphaDropout Dropout Dropout1d Dropout2d Dropout3d", "torch.nn.")
+RANDOMLY_INITIALISED = name_set(
+    """Bilinear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d Embedding
+    EmbeddingBag GRU GRUCell LSTM LSTMCell Linear MultiheadAttention RNN RNNCell Transformer
+    TransformerDecoderLayer TransformerEncoderLayer""",
+    "torch.nn.",
+)
+
+DATA_LOADER = "torch.utils.data.DataLoader"
+# The position of `generator` among the arguments.
+SHUFFLERS = {
+    DATA_LOADER: 12,
+    "torch.utils.data.RandomSampler": 3,
+    "torch.utils.data.SubsetRandomSampler": 1,
+    "torch.utils.data.WeightedRandomSampler": 3,
+    "torch.utils.data.random_split": 2,
+}
+
+# Methods that `RandomState` and `Generator` share, and those of one alone.
+NUMPY_SHARED_METHODS = name_set(
+    """beta binomial bytes chisquare choice dirichlet exponential f gamma geometric gumbel
+    hypergeometric laplace logistic lognormal logseries multinomial multivariate_normal
+    negative_binomial noncentral_chisquare noncentral_f normal pareto permutation poisson power
+    random rayleigh shuffle standard_cauchy standard_exponential standard_gamma standard_normal
+    standard_t triangular uniform vonmises wald weibull zipf"""
+)
+NUMPY_LEGACY_METHODS = name_set("rand randint randn random_integers random_sample")
+NUMPY_MODERN_METHODS = name_set("integers multivariate_hypergeometric permuted")
+NUMPY_METHODS = NUMPY_SHARED_METHODS | NUMPY_LEGACY_METHODS | NUMPY_MODERN_METHODS
+NUMPY_DRAWS = frozenset(
+    f"numpy.random.{name}"
+    for name in NUMPY_SHARED_METHODS | NUMPY_LEGACY_METHODS | {"ranf", "sample"}
+)
+
+STDLIB_METHODS = name_set(
+    """betavariate binomialvariate choice choices expovariate gammavariate gauss getrandbits
+    lognormvariate normalvariate paretovariate randbytes randint random randrange sample shuffle
+    triangular uniform vonmisesvariate weibullvariate"""
+)
+STDLIB_DRAWS = frozenset(f"random.{name}" for name in STDLIB_METHODS)
+
+# Without `random_state` these use NumPy's global generator.
+RANDOM_STATE_ALWAYS = (
+    name_set("resample shuffle", "sklearn.utils.")
+    | name_set("KMeans MiniBatchKMeans SpectralClustering kmeans_plusplus", "sklearn.cluster.")
+    | name_set("GaussianMixture BayesianGaussianMixture", "sklearn.mixture.")
+    | name_set("MLPClassifier MLPRegressor", "sklearn.neural_network.")
+    | name_set("SGDClassifier SGDRegressor RANSACRegressor", "sklearn.linear_model.")
+    | name_set("GaussianRandomProjection SparseRandomProjection", "sklearn.random_projection.")
+    | name_set(
+        """BaggingClassifier BaggingRegressor ExtraTreesClassifier ExtraTreesRegressor
+        IsolationForest RandomForestClassifier RandomForestRegressor""",
+        "sklearn.ensemble.",
+    )
+    | name_set(
+        """GroupShuffleSplit ParameterSampler RandomizedSearchCV RepeatedKFold
+        RepeatedStratifiedKFold ShuffleSplit StratifiedShuffleSplit train_test_split""",
+        "sklearn.model_selection.",
+    )
+    | name_set(
+        """make_blobs make_circles make_classification make_moons make_regression make_s_curve
+        make_swiss_roll""",
+        "sklearn.datasets.",
+    )
+    | name_set("rand random", "scipy.sparse.")
+)
+RANDOM_STATE_IF_SHUFFLED = name_set(
+    "GroupKFold KFold StratifiedGroupKFold StratifiedKFold", "sklearn.model_selection."
+)
+
+NUMPY_BIT_GENERATORS = name_set(
+    "MT19937 PCG64 PCG64DXSM Philox SFC64 SeedSequence", "numpy.random."
+)
+GENERATORS = {
+    "torch.Generator": Library.TORCH,
+    "numpy.random.Generator": Library.NUMPY,
+    "numpy.random.RandomState": Library.NUMPY,
+    "numpy.random.default_rng": Library.NUMPY,
+    "random.Random": Library.STDLIB,
+}
+SEEDED_AT_BIRTH = NUMPY_BIT_GENERATORS | name_set(
+    "numpy.random.RandomState numpy.random.default_rng random.Random"
+)
+GLOBAL_SEEDERS = {
+    "torch.default_generator.manual_seed": Library.TORCH,
+    "torch.manual_seed": Library.TORCH,
+    "torch.seed": Library.TORCH,
+    "numpy.random.seed": Library.NUMPY,
+    "random.seed": Library.STDLIB,
+}
+DEVICE_SEEDERS = name_set("manual_seed manual_seed_all seed seed_all", "torch.cuda.")
+GLOBAL_RESTORERS = {
+    "torch.default_generator.set_state": Library.TORCH,
+    "torch.set_rng_state": Library.TORCH,
+    "numpy.random.set_state": Library.NUMPY,
+    "random.setstate": Library.STDLIB,
+}
+# Helpers that seed all three, whichever package they are imported from.
+SEED_EVERYTHING = name_set("seed_everything set_seed set_random_seed enable_full_determinism")
+
+_STAR_EXPORTS = frozenset(
+    (*TORCH_DRAWS, *NUMPY_DRAWS, *STDLIB_DRAWS, *SHUFFLERS, *GENERATORS, *GLOBAL_SEEDERS)
+) | {"numpy.random", "torch.nn"}
+
+
+def exported_by(star_imports: list[str], name: str) -> str | None:
+    """What `name` means in a file that never binds it."""
+    for package in reversed(star_imports):
+        if f"{package}.{name}" in _STAR_EXPORTS:
+            return f"{package}.{name}"
+    return f"builtins.{name}" if hasattr(builtins, name) else None

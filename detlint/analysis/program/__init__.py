@@ -1,0 +1,1 @@
+"""Questions about a whole program that several families of rules ask."""

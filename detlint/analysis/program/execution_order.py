@@ -1,0 +1,228 @@
+"""The calls that a script makes, in the order that it makes them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import libcst as cst
+
+from detlint.analysis.context import Context, once_per_file
+from detlint.analysis.libraries.random_apis import DATA_LOADER, Library
+from detlint.analysis.program.generators import given_generator
+from detlint.analysis.program.loaders import fetch_method, has_workers
+from detlint.analysis.program.weights import initialises_weights, overwrites_weights
+from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.syntax.nodes import (
+    argument,
+    dotted,
+    first_argument,
+    last_name,
+    method_name,
+    name_set,
+    words,
+)
+
+_PROGRAM_WORDS = name_set("args main run save seed spawn train")
+
+
+@dataclass(frozen=True)
+class Event:
+    call: cst.Call
+    stack: tuple[cst.Call, ...]  # the calls that led here, outermost first
+    later: bool  # it runs when a loader or a trainer gets to it, not at this point
+
+
+@dataclass(frozen=True)
+class Use:
+    """A draw from a global generator that affects what the script computes."""
+
+    draw: Draw
+    event: Event
+    position: int
+    is_weights: bool
+    node: cst.Call  # the place to report: for weights, where the model is built
+
+    @property
+    def is_immediate(self) -> bool:
+        lazy = self.draw.form in (Form.HIDDEN, Form.SHUFFLE, Form.RANDOM_STATE)
+        splits = last_name(self.draw.call.func) in ("random_split", "train_test_split")
+        return not self.event.later and (splits or not lazy)
+
+
+class ExecutionOrder:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._entered: set[int] = set()
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return list(self._run(None, (), later=False)) if self._is_script() else []
+
+    @cached_property
+    def trains(self) -> bool:
+        calls = (event.call for event in self.events)
+        is_training = self._context.loops.is_training_call
+        return any(is_training(call) or method_name(call) == "fit" for call in calls)
+
+    @cached_property
+    def learns(self) -> bool:
+        """Whether it trains in earnest: one lone backward pass only tries a model out."""
+        tree, is_training = self._context.tree, self._context.loops.is_training_call
+        for event in self.events:
+            if method_name(event.call) == "fit":
+                return True
+            route = (*event.stack, event.call)
+            repeats = (tree.enclosing(call, cst.For, cst.While) for call in route)
+            if is_training(event.call) and (method_name(event.call) == "step" or any(repeats)):
+                return True
+        return False
+
+    @cached_property
+    def is_showcase(self) -> bool:
+        """Whether the main guard only tries out a library's file: no `main`, seed or training."""
+        direct = [event.call for event in self.events if not event.stack]
+        return (
+            self.has_main_guard
+            and not self.learns
+            and not any(words(last_name(call.func)) & _PROGRAM_WORDS for call in direct)
+        )
+
+    def runs(self, call: cst.Call) -> bool:
+        return id(call) in self._calls_run
+
+    def may_run(self, call: cst.Call) -> bool:
+        """Frameworks call methods and decorated functions; a script's unused helper is dead."""
+        tree = self._context.tree
+        function = tree.function_of(call)
+        if function is None or not self.events or self.runs(call):
+            return True
+        reachable = tree.class_of(function) or function.decorators
+        mentions = self._context.names.spelled(function.name.value, tree.module)
+        return bool(reachable) or not all(map(self._context.names.binding_at, mentions))
+
+    @cached_property
+    def _calls_run(self) -> frozenset[int]:
+        return frozenset(id(event.call) for event in self.events)
+
+    def misses_spawned(self, call: cst.Call, event: Event) -> bool:
+        """Whether `event` happens in a fresh interpreter that does not run `call`."""
+        context = self._context
+        for launch in event.stack:
+            if context.names.callee(launch) == "torch.multiprocessing.spawn":
+                if call in context.compiled.calls_run_by(first_argument(launch)):
+                    return False
+                route = next(((*e.stack, call) for e in self.events if e.call is call), ())
+                tests = (test for each in route for test, _ in context.tree.conditions_of(each))
+                return any(map(_is_main_guard, tests))
+        return False
+
+    def uses(self, library: Library) -> Iterator[Use]:
+        context = self._context
+        for position, event in enumerate(self.events):
+            draw = context.draws.at(event.call)
+            if draw is None or draw.library is not library or not draw.is_global:
+                continue
+            is_weights = library is Library.TORCH and initialises_weights(draw, context)
+            if self._matters(draw) and not (is_weights and self._overwritten_after(position)):
+                builders = (call for call in event.stack if self._builds_model(call))
+                node = next(builders, draw.call) if is_weights else draw.call
+                yield Use(draw, event, position, is_weights, node)
+
+    def _builds_model(self, call: cst.Call) -> bool:
+        return self._context.roles.is_module(self._context.calls.constructed(call))
+
+    def _matters(self, draw: Draw) -> bool:
+        context, call = self._context, draw.call
+        if draw.form is Form.HIDDEN:
+            return self.trains
+        if context.seedings.is_fallback(call) or given_generator(draw, context):
+            return False
+        return not context.roles.is_incidental(call) and not context.roles.in_test(call)
+
+    def _overwritten_after(self, position: int) -> bool:
+        return position < self._last_overwrite
+
+    @cached_property
+    def _last_overwrite(self) -> int:
+        """A checkpoint that is only loaded on request leaves training's first weights in force."""
+        tree, last = self._context.tree, -1
+        for position, event in enumerate(self.events):
+            if overwrites_weights(event.call, self._context):
+                tests = (
+                    t for call in (*event.stack, event.call) for t, _ in tree.conditions_of(call)
+                )
+                if not self.trains or all(map(_is_main_guard, tests)):
+                    last = position
+        return last
+
+    @cached_property
+    def has_main_guard(self) -> bool:
+        statements = self._context.tree.module.body
+        return any(_is_main_guard(each.test) for each in statements if isinstance(each, cst.If))
+
+    def _is_script(self) -> bool:
+        """Whether running the file does work, where importing a library only defines things."""
+        context = self._context
+        tree = context.tree
+        if self.has_main_guard:
+            return not context.calls.to("unittest.main", "pytest.main")
+        return any(
+            context.loops.is_training_call(call)
+            or context.names.callee(call) == "torch.save"
+            # A library may print a warning as it is imported, but only under some test.
+            or (
+                context.names.callee(call) == "builtins.print" and not any(tree.conditions_of(call))
+            )
+            or context.seedings.at(call)
+            or method_name(call) in ("fit", "parse_args")
+            or (type(tree.parent(call)) is cst.Expr and context.calls.target(call))
+            for call in self._own_calls(None)
+            if not tree.enclosing(call, cst.ExceptHandler)
+        )
+
+    def _own_calls(self, function: cst.FunctionDef | None) -> list[cst.Call]:
+        tree = self._context.tree
+        calls = [
+            call
+            for call in tree.within(function.body if function else tree.module, cst.Call)
+            if tree.function_of(call) is function
+        ]
+        return sorted(calls, key=lambda call: (tree.extent(call)[1], -tree.order(call)))
+
+    def _run(
+        self, function: cst.FunctionDef | None, stack: tuple[cst.Call, ...], *, later: bool
+    ) -> Iterator[Event]:
+        for call in self._own_calls(function):
+            postponed = later or self._context.tree.enclosing(call, cst.Lambda) is not None
+            yield Event(call, stack, postponed)
+            for callee, afterwards in self._callees(call):
+                if callee and id(callee) not in self._entered:
+                    self._entered.add(id(callee))
+                    yield from self._run(callee, (*stack, call), later=postponed or afterwards)
+
+    def _callees(self, call: cst.Call) -> Iterator[tuple[cst.FunctionDef | None, bool]]:
+        context = self._context
+        if context.names.callee(call) == DATA_LOADER:
+            if not has_workers(call, context):  # torch seeds all three generators in a worker
+                yield fetch_method(call, context), True
+                collate = argument(call, "collate_fn")
+                yield context.calls.function(collate) if collate else None, True
+            return
+        yield context.calls.target(call), False
+        if model := context.calls.constructed(call):
+            yield context.calls.method(model, "training_step"), True
+        for arg in call.args:  # mp.spawn(main), app.run(main), model.apply(init)
+            if any(
+                type(each.site) is cst.FunctionDef for each in context.names.definitions(arg.value)
+            ):
+                launches = last_name(call.func) in ("Fire", "apply", "run", "spawn")
+                yield context.calls.function(arg.value), not launches
+
+
+@once_per_file
+def execution_order(context: Context) -> ExecutionOrder:
+    return ExecutionOrder(context)
+
+
+def _is_main_guard(test: cst.BaseExpression) -> bool:
+    return isinstance(test, cst.Comparison) and dotted(test.left) == "__name__"

@@ -1,0 +1,88 @@
+"""What a `DataLoader(...)` call is given, and the loops that iterate it."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context, once_per_file
+from detlint.analysis.libraries.random_apis import DATA_LOADER
+from detlint.analysis.syntax.nodes import argument, first_argument, has_unpacking, last_name
+from detlint.analysis.training.loops import Unit
+
+
+def has_workers(loader: cst.Call, context: Context) -> bool:
+    """Whether it can start workers. A computed count is there to be more than 0."""
+    count = argument(loader, "num_workers", 5)
+    return context.flow.constant(count) != 0 if count else has_unpacking(loader)
+
+
+def is_persistent(loader: cst.Call, context: Context) -> bool:
+    flag = argument(loader, "persistent_workers")
+    return flag is not None and context.flow.constant(flag) is not False
+
+
+def dataset_class(loader: cst.Call, context: Context) -> cst.ClassDef | None:
+    return _class_beneath(argument(loader, "dataset", 0), context)
+
+
+def _class_beneath(dataset: cst.BaseExpression | None, context: Context) -> cst.ClassDef | None:
+    if found := context.calls.class_of(dataset):
+        return found
+    made = [dataset, *(binding.value for binding in context.names.definitions(dataset))]
+    for call in made:
+        if isinstance(call, cst.Call) and last_name(call.func) in ("Subset", "random_split"):
+            return context.calls.class_of(first_argument(call))
+    return None
+
+
+def fetch_method(loader: cst.Call, context: Context) -> cst.FunctionDef | None:
+    """The dataset's method that runs in the workers."""
+    owner, method = dataset_class(loader, context), context.calls.method
+    return (method(owner, "__getitem__") or method(owner, "__iter__")) if owner else None
+
+
+def worker_initialiser(loader: cst.Call, context: Context) -> cst.CSTNode | None:
+    """The function or lambda behind `worker_init_fn`, if the file holds it."""
+    given = argument(loader, "worker_init_fn", 10)
+    if isinstance(given, cst.Call) and context.names.callee(given) == "functools.partial":
+        given = first_argument(given)
+    return (
+        given if given is None or isinstance(given, cst.Lambda) else context.calls.function(given)
+    )
+
+
+def loaders_taking(value: cst.BaseExpression, context: Context) -> list[cst.Call]:
+    """The loaders that get this dataset or sampler."""
+    takers = filter(None, map(context.tree.call_taking, context.flow.carriers(value)))
+    found = []
+    for call in takers:
+        if context.names.callee(call) == DATA_LOADER:
+            found.append(call)
+        elif context.names.callee(call) == "torch.utils.data.BatchSampler":
+            found += loaders_taking(call, context)
+    return found
+
+
+def training_loops(loader: cst.Call, context: Context) -> list[cst.For]:
+    """The loops that train on this loader's batches."""
+    iterating = _loops_by_iterated(context)
+    loops = {loop for each in context.flow.carriers(loader) for loop in iterating.get(each, ())}
+    return sorted(filter(context.loops.trains, loops), key=context.tree.order)
+
+
+def epoch_loops(loader: cst.Call, context: Context) -> Iterator[cst.For | cst.While]:
+    """The loops that train on all of this loader once in each round."""
+    tree = context.tree
+    for batches in training_loops(loader, context):
+        for loop, _ in context.calls.loops_around(batches):
+            if context.loops.unit(loop) is Unit.EPOCH and not tree.contains(loop, loader):
+                yield loop
+
+
+@once_per_file
+def _loops_by_iterated(context: Context) -> dict[cst.CSTNode, list[cst.For]]:
+    found: dict[cst.CSTNode, list[cst.For]] = {}
+    for loop in context.tree.all(cst.For):
+        for each in context.loops.iterated(loop.iter):
+            found.setdefault(each, []).append(loop)
+    return found

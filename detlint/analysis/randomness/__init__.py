@@ -1,0 +1,1 @@
+"""The calls that draw random numbers, and those that seed."""

@@ -1,0 +1,1 @@
+"""Scopes, control flow, and what each name and call refers to."""

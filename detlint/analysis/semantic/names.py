@@ -1,0 +1,269 @@
+"""What a name refers to: its bindings, its reads, and the import behind it."""
+
+import builtins
+from collections import defaultdict
+from functools import cached_property
+
+import libcst as cst
+
+from detlint.analysis.libraries.random_apis import exported_by
+from detlint.analysis.semantic.scopes import COMPREHENSIONS, Binding, Bindings, Origin
+from detlint.analysis.semantic.use_def import MOST_BINDINGS, Reach
+from detlint.analysis.syntax.nodes import (
+    dotted,
+    is_decorated,
+    is_none,
+    last_name,
+    literal,
+    parameters,
+    positional,
+)
+from detlint.analysis.syntax.tree import Tree
+
+Reference = cst.Name | cst.Attribute
+
+# Longer spellings of the same thing, by the prefix that the catalogues use.
+_SYNONYMS = {
+    "numpy.random.mtrand.": "numpy.random.",
+    "pytorch_lightning.": "lightning.",
+    "lightning.pytorch.": "lightning.",
+    "torch.functional.": "torch.",
+    "torch.nn.parameter.": "torch.nn.",
+    "torch.random.": "torch.",
+    "torch.utils.data.dataloader.": "torch.utils.data.",
+    "torch.utils.data.dataset.": "torch.utils.data.",
+    "torch.utils.data.distributed.": "torch.utils.data.",
+    "torch.utils.data.sampler.": "torch.utils.data.",
+}
+_SYNONYM_PREFIXES = tuple(_SYNONYMS)
+
+
+def _canonical(name: str) -> str:
+    if name.startswith(_SYNONYM_PREFIXES):
+        prefix = next(prefix for prefix in _SYNONYMS if name.startswith(prefix))
+        return _SYNONYMS[prefix] + name.removeprefix(prefix)
+    return name
+
+
+def _root(value: cst.BaseExpression) -> str | None:
+    """The variable at the start of a dotted name, or of a call that imports."""
+    if isinstance(value, cst.Call) and last_name(value.func) in ("import_module", "importorskip"):
+        value = value.func
+    return (dotted(value) or "").partition(".")[0] or None
+
+
+class Names:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.bindings = Bindings(tree)
+        self._definitions: dict[int, list[Binding]] = {}
+        self._qualified: dict[int, str | None] = {}
+        self._reads_by_region: dict[tuple[str, int], dict[Binding, list[Reference]]] = {}
+
+    @cached_property
+    def imported_packages(self) -> frozenset[str]:
+        imports = [binding.imported for binding in self.bindings.all if binding.imported]
+        return frozenset(name.partition(".")[0] for name in imports + self.bindings.star_imports)
+
+    def qualified(self, node: cst.CSTNode | None) -> str | None:
+        """The import that `node` stands for, such as "torch.randn" or "builtins.float"."""
+        key = id(node)
+        if key not in self._qualified:
+            self._qualified[key] = None  # `a = a` ends here
+            name = self._qualify(node)
+            self._qualified[key] = name and _canonical(name)
+        return self._qualified[key]
+
+    def callee(self, call: cst.CSTNode | None) -> str:
+        """The qualified name of what `call` calls, or an empty string."""
+        return (self.qualified(call.func) or "") if type(call) is cst.Call else ""
+
+    def definitions(self, node: cst.CSTNode | None) -> list[Binding]:
+        """The bindings that can have given this name or attribute its value."""
+        if type(node) is not cst.Name and type(node) is not cst.Attribute:
+            return []
+        if id(node) not in self._definitions:
+            found = self._variable(node) if isinstance(node, cst.Name) else self._attribute(node)
+            self._definitions[id(node)] = list(dict.fromkeys(found))
+        return self._definitions[id(node)]
+
+    def reads(self, binding: Binding) -> list[Reference]:
+        """The names and attributes that can see the value which `binding` gave."""
+        base, _, label = binding.name.rpartition(".")
+        shared = base or type(binding.scope) is cst.ClassDef
+        region = self._tree.module if shared else binding.scope
+        if (label, id(region)) not in self._reads_by_region:
+            found = self._reads_by_region[label, id(region)] = defaultdict(list)
+            for reference in self._tree.slice(self._references_by_label.get(label, []), region):
+                for each in self.definitions(reference):
+                    found[each].append(reference)
+        return self._reads_by_region[label, id(region)].get(binding, [])
+
+    def binding_at(self, target: cst.CSTNode) -> Binding | None:
+        return self.bindings.by_target.get(id(target))
+
+    def instance_class(self, node: cst.CSTNode) -> cst.ClassDef | None:
+        """The class whose instance `node` is, if it is the first parameter of a method."""
+        if type(node) is not cst.Name:
+            return None
+        method = self.bindings.owner(node.value, node)
+        if not isinstance(method, cst.FunctionDef):
+            return None
+        if [param.name.value for param in parameters(method)[:1]] != [node.value]:
+            return None
+        if is_decorated(method, "staticmethod"):
+            return None
+        return self._tree.class_of(method)
+
+    def ancestry(self, definition: cst.ClassDef) -> list[cst.ClassDef]:
+        """The class and those of its bases that the file defines, nearest first."""
+        found = [definition]
+        for each in found:
+            for base in each.bases:
+                for binding in self.definitions(base.value):
+                    if isinstance(binding.site, cst.ClassDef) and binding.site not in found:
+                        found.append(binding.site)
+        return found
+
+    def base_names(self, definition: cst.ClassDef) -> list[str]:
+        """The qualified names of the bases that come from elsewhere."""
+        bases = [base.value for each in self.ancestry(definition) for base in each.bases]
+        plain = [base.value if isinstance(base, cst.Subscript) else base for base in bases]
+        return [name for base in plain if (name := self.qualified(base))]
+
+    def members(self, definition: cst.ClassDef, attribute: str) -> list[Binding]:
+        """What the class body and the methods assign to `self.attribute`."""
+        return [
+            binding
+            for each in self.ancestry(definition)
+            for binding in (
+                *self.bindings.in_scope(each, attribute),
+                *self.instance_attributes.get(id(each), {}).get(attribute, [])[:MOST_BINDINGS],
+            )
+        ]
+
+    @cached_property
+    def instance_attributes(self) -> dict[int, dict[str, list[Binding]]]:
+        found: dict[int, dict[str, list[Binding]]] = defaultdict(lambda: defaultdict(list))
+        for binding in self.bindings.all:
+            holder = getattr(binding.target, "func", binding.target)
+            if type(holder) is cst.Attribute and (owner := self.instance_class(holder.value)):
+                found[id(owner)][binding.name.rpartition(".")[2]].append(binding)
+        return found
+
+    @cached_property
+    def _references_by_label(self) -> dict[str, list[Reference]]:
+        found: dict[str, list[Reference]] = defaultdict(list)
+        for node in self._tree.all(cst.Name, cst.Attribute):
+            binding = self.binding_at(node)
+            if binding is None or binding.origin is Origin.UPDATE:
+                found[last_name(node)].append(node)  # type: ignore[arg-type]
+        return found
+
+    def spelled(self, name: str, region: cst.CSTNode) -> list[cst.Name]:
+        """The reads and stores in `region` of any variable with this name."""
+        return self._tree.slice(self._variables.get(name, []), region)
+
+    @cached_property
+    def _variables(self) -> dict[str, list[cst.Name]]:
+        found = defaultdict(list)
+        for name in self._tree.all(cst.Name):
+            found[name.value].append(name)
+        return found
+
+    @cached_property
+    def from_outside(self) -> dict[str, list[cst.Attribute]]:
+        """By label, the attributes of anything but `self`, whose owner we cannot tell."""
+        found = defaultdict(list)
+        for attribute in self._tree.all(cst.Attribute):
+            if not self.instance_class(attribute.value):
+                found[attribute.attr.value].append(attribute)
+        return dict(found)
+
+    def is_mentioned(self, label: str) -> bool:
+        """Whether the file reads any name or attribute that is spelled so."""
+        return label in self._references_by_label
+
+    def _variable(self, name: cst.Name) -> list[Binding]:
+        owner = self.bindings.owner(name.value, name)
+        if owner is None:
+            return []
+        candidates = self.bindings.in_scope(owner, name.value)
+        if len(candidates) == 1 or owner is not self._running_scope(name):
+            return candidates  # a closure or a global can be read at any time
+        reach = Reach(self._tree, candidates)
+        reach.search(name, owner)
+        from_elsewhere = self._bound_from_elsewhere.get((id(owner), name.value), [])
+        return [*reach.found, *from_elsewhere] or candidates
+
+    @cached_property
+    def _bound_from_elsewhere(self) -> dict[tuple[int, str], list[Binding]]:
+        """Assignments through `global` and `nonlocal`, which can happen during any call."""
+        found = defaultdict(list)
+        if self._tree.all(cst.Global, cst.Nonlocal):
+            for binding in self.bindings.all:
+                local = binding.origin in (Origin.PARAMETER, Origin.LOOP)
+                if not local and self._running_scope(binding.site) is not binding.scope:
+                    found[id(binding.scope), binding.name].append(binding)
+        return found
+
+    def _attribute(self, attribute: cst.Attribute) -> list[Binding]:
+        name = dotted(attribute)
+        if name not in self._assigned_attributes and type(attribute.value) is not cst.Name:
+            return []
+        scope = self._running_scope(attribute)
+        reach = Reach(self._tree, self.bindings.in_scope(scope, name or ""))
+        if name in self._assigned_attributes and reach.search(attribute, scope):
+            return reach.found
+        if owner := self.instance_class(attribute.value):
+            return self.members(owner, attribute.attr.value)
+        return reach.found
+
+    @cached_property
+    def _assigned_attributes(self) -> frozenset[str]:
+        return frozenset(binding.name for binding in self.bindings.all if "." in binding.name)
+
+    def _running_scope(self, node: cst.CSTNode) -> cst.CSTNode:
+        scope = self.bindings.scope_of(node)
+        while type(scope) in COMPREHENSIONS:
+            scope = self.bindings.scope_of(scope)
+        return scope
+
+    def _qualify(self, node: cst.CSTNode | None) -> str | None:
+        if type(node) is cst.Attribute:
+            base = self.qualified(node.value)
+            return base and f"{base}.{node.attr.value}"
+        if type(node) is cst.Call:
+            loads = self.qualified(node.func) in ("importlib.import_module", "pytest.importorskip")
+            module = literal(positional(node)[0]) if loads and positional(node) else None
+            return module if isinstance(module, str) else None
+        if type(node) is not cst.Name:
+            return None
+        if node.value in self._never_imports and not hasattr(builtins, node.value):
+            return None
+        definitions = self.definitions(node)
+        if not definitions:
+            return exported_by(self.bindings.star_imports, node.value)
+        meanings = {
+            binding.imported or self._alias(binding)
+            for binding in definitions
+            if not is_none(binding.assigned)  # `except ImportError: np = None`
+        }
+        return meanings.pop() if len(meanings) == 1 else None
+
+    @cached_property
+    def _never_imports(self) -> frozenset[str]:
+        """Most variables plainly hold no import, which spares a search at each of their reads."""
+        bound = {binding.name for binding in self.bindings.all}
+        suspects = {binding.name for binding in self.bindings.all if binding.imported}
+        copies = [(each.name, _root(each.assigned)) for each in self.bindings.all if each.assigned]
+        while more := {
+            name
+            for name, root in copies
+            if root and name not in suspects and (root in suspects or root not in bound)
+        }:
+            suspects |= more
+        return frozenset() if self.bindings.star_imports else frozenset(bound - suspects)
+
+    def _alias(self, binding: Binding) -> str | None:
+        return self.qualified(binding.assigned) if binding.assigned else None

@@ -1,0 +1,74 @@
+"""Where the nodes of a tree lie in the text, and how they are punctuated."""
+
+from functools import cached_property
+from itertools import accumulate
+from typing import cast
+
+import libcst as cst
+
+from detlint.analysis.syntax.from_ast import Parsed
+from detlint.analysis.syntax.from_ast_expressions import NeedsLibcstError
+from detlint.analysis.syntax.spans import Positions, Span
+from detlint.analysis.syntax.tree import Node, Tree
+
+REJECTIONS = (
+    cst.ParserSyntaxError,
+    cst.CSTValidationError,
+    cst.CSTLogicError,
+    SyntaxError,
+    ValueError,
+)
+_HEADER = "if 1:\n"  # lets an indented statement be parsed alone
+
+
+class Layout:
+    """Does nothing until it is asked, and then only for the statement in question."""
+
+    def __init__(self, parsed: Parsed, tree: Tree) -> None:
+        self._text, self._rows, self._tree = parsed.text, parsed.rows, tree
+        self._written: dict[int, tuple[cst.CSTNode, Positions]] = {}
+
+    def written(self, node: Node) -> tuple[Node, Positions]:
+        """The node with all its punctuation and labels, and the positions of those."""
+        if not self._rows:
+            return node, self._whole
+        if id(node) not in self._written:
+            around: list[cst.CSTNode] = [node, *(parent for _, parent in self._tree.lineage(node))]
+            self._parse(next(each for each in around if id(each) in self._rows))
+        return cast(tuple[Node, Positions], self._written[id(node)])
+
+    @cached_property
+    def comments(self) -> list[Span]:
+        _, positions = self.written(self._tree.module)
+        return list(map(positions.span, positions.comments))
+
+    @cached_property
+    def _whole(self) -> Positions:
+        return Positions(self._tree.module, self._text)
+
+    @cached_property
+    def _row_starts(self) -> list[int]:
+        return [0, *accumulate(len(line) + 1 for line in self._text.split("\n"))]
+
+    def _parse(self, statement: cst.CSTNode) -> None:
+        tree, (first, last) = self._tree, self._rows[id(statement)]
+        start, end = self._row_starts[first - 1], self._row_starts[last]
+        header = "" if tree.parent(statement) is tree.module else _HEADER
+        text = header + self._text[start:end]
+        try:
+            module = cst.parse_module(text)
+        except REJECTIONS as error:
+            raise NeedsLibcstError from error
+        ours, theirs = tree.subtree(statement), Tree(module).subtree(module)
+        # The module, then `If`, its test and its block, come before the statement.
+        theirs = theirs[(statement is not tree.module) + 3 * bool(header) :]
+        if list(map(_kind, ours)) != list(map(_kind, theirs)):
+            raise NeedsLibcstError
+        positions = Positions(module, text, shift=start - len(header))
+        for node, written in zip(ours, theirs, strict=True):
+            self._written[id(node)] = written, positions
+
+
+def _kind(node: cst.CSTNode) -> type:
+    """Python's parser joins adjacent strings."""
+    return cst.BaseString if isinstance(node, cst.BaseString) else type(node)

@@ -1,0 +1,1 @@
+"""Training loops, and which lines run on every step."""

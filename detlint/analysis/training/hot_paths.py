@@ -1,0 +1,136 @@
+"""Whether a line runs on every step, and why."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import libcst as cst
+
+from detlint.analysis.semantic.scopes import COMPREHENSIONS, Comprehension
+from detlint.analysis.syntax.nodes import dotted, is_decorated, name_set, parameters, words
+from detlint.analysis.training.loops import Loop, Loops, Unit
+from detlint.analysis.training.rare_branches import RareBranches
+from detlint.analysis.values.infer import Values
+
+_STEP_METHODS = name_set(
+    """compute_loss forward model_step on_after_backward on_before_optimizer_step on_step_end
+    on_train_batch_end on_train_batch_start on_validation_batch_end predict_step prediction_step
+    shared_step test_step train_step training_step validation_step"""
+)
+_STEPPING_CLASSES = ("Optimizer", "Scheduler", "SchedulerMixin")
+_CALLED_EACH_STEP = name_set("attn criterion denoiser loss")
+
+
+@dataclass(frozen=True)
+class Hot:
+    unit: Unit
+    why: str
+    loop: Loop | None = None  # the hot loop, if it is in the same function
+
+    @property
+    def when(self) -> str:
+        return f"on every {self.unit.value}, {self.why}"
+
+
+class HotPaths:
+    def __init__(
+        self, values: Values, loops: Loops, rare: RareBranches, hot_functions: tuple[str, ...]
+    ) -> None:
+        self._tree, self._calls, self._roles = values.tree, values.calls, values.roles
+        self._names = values.names
+        self._loops = loops
+        self._patterns = hot_functions
+        self._rare = rare
+        self._functions: dict[int, Hot | None] = {}
+
+    def is_possible(self, node: cst.CSTNode) -> bool:
+        """A cheap first question, which most of a file fails."""
+        function = self._tree.function_of(node)
+        return self._in_loop[self._tree.order(node)] or bool(
+            function and self.of_function(function)
+        )
+
+    @cached_property
+    def _in_loop(self) -> list[bool]:
+        table = [False] * len(self._tree)
+        for loop in self._tree.all(cst.For, cst.While, *COMPREHENSIONS):
+            self._tree.paint(table, loop, True)
+        return table
+
+    def of(self, node: cst.CSTNode) -> Hot | None:
+        if not self.is_possible(node) or self._roles.in_test(node):
+            return None
+        function, inner = self._tree.function_of(node), None
+        for child, parent in self._tree.local_lineage(node):
+            if self._rare.seldom_enters(child, parent):
+                return None
+            loop = self._repeating(node, child, parent)
+            unit = self._loops.unit(loop) if loop else Unit.OTHER
+            if loop and unit.is_step:
+                return _within(inner, Hot(unit, f"in {self._describe(loop)}", loop))
+            if unit is Unit.EPOCH:
+                return None
+            if loop and unit is not Unit.OTHER:
+                inner = inner or Hot(unit, f"in {self._describe(loop)}", loop)
+        if function and (hot := self.of_function(function)):
+            return _within(inner, hot)
+        per_sample = inner and inner.unit is Unit.SAMPLE and not self._roles.is_set_up(function)
+        return inner if per_sample else None
+
+    def of_function(self, function: cst.FunctionDef) -> Hot | None:
+        if id(function) not in self._functions:
+            self._functions[id(function)] = None
+            self._functions[id(function)] = self._judge(function)
+        return self._functions[id(function)]
+
+    def _judge(self, function: cst.FunctionDef) -> Hot | None:
+        name, owner = function.name.value, self._tree.class_of(function)
+        titles = [name, f"{owner.name.value}.{name}"] if owner else [name]
+        if any(fnmatchcase(title, pattern) for title in titles for pattern in self._patterns):
+            return Hot(Unit.STEP, f"since `hot-functions` names `{name}`")
+        if is_decorated(function, "cache", "cached_property", "lru_cache"):
+            return None
+        if self._is_step_method(function, owner):
+            return Hot(Unit.STEP, f"in `{name}`")
+        for call in self._calls.callers(function) if name != "__init__" else ():
+            if (hot := self.of(call)) and not self._loops.denoises(function):
+                origin, indirect, _ = hot.why.partition(", which")
+                return Hot(
+                    hot.unit, f"{origin}, which {'leads to' if indirect else 'calls'} `{name}`"
+                )
+        return None
+
+    def _is_step_method(self, function: cst.FunctionDef, owner: cst.ClassDef | None) -> bool:
+        name = function.name.value
+        if name.lstrip("_") in _STEP_METHODS and (owner or name != "forward"):
+            return True
+        if owner and name == "step":
+            titles = [owner.name.value, *self._names.base_names(owner)]
+            return any(title.endswith(_STEPPING_CLASSES) and "LR" not in title for title in titles)
+        if owner and name == "__call__":
+            timed = any(param.name.value in ("t", "timestep") for param in parameters(function))
+            return timed or bool(words(owner.name.value) & _CALLED_EACH_STEP)
+        takes_data = len(parameters(function)) > bool(owner)
+        return takes_data and name != "main" and self._loops.takes_one_step(function)
+
+    def _repeating(self, node: cst.CSTNode, child: cst.CSTNode, parent: cst.CSTNode) -> Loop | None:
+        if type(parent) is cst.For:
+            return parent if child is parent.body else None
+        if type(parent) is cst.While:
+            return parent if child is not parent.orelse else None
+        if isinstance(parent, Comprehension) and not self._tree.contains(parent.for_in.iter, node):
+            return parent.for_in
+        return None
+
+    def _describe(self, loop: Loop) -> str:
+        if isinstance(loop, cst.While):
+            return "the `while` loop"
+        named = (dotted(each) for each in self._loops.iterated(loop.iter))
+        if source := next(filter(None, named), None):
+            return f"the loop over `{source}`"
+        target = dotted(loop.target)
+        return f"the `for {target}` loop" if target and target != "_" else "a loop"
+
+
+def _within(inner: Hot | None, outer: Hot) -> Hot:
+    return replace(outer, unit=inner.unit, loop=inner.loop) if inner else outer

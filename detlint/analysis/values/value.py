@@ -1,0 +1,147 @@
+"""What is known about a value. Every field has a state that means "no evidence"."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+
+class ValueKind(Enum):
+    UNKNOWN = auto()
+    MIXED = auto()  # the evidence disagrees
+    NONE = auto()
+    NUMBER = auto()
+    STRING = auto()  # paths too
+    TENSOR = auto()
+    ARRAY = auto()
+    IMAGE = auto()
+    FRAME = auto()
+    MODULE = auto()
+    GENERATOR = auto()
+    DEVICE = auto()
+    SEQUENCE = auto()  # anything that is only iterated or indexed, loaders included
+    SET = auto()
+    MAPPING = auto()
+
+
+class Device(Enum):
+    UNKNOWN = auto()
+    HOST = auto()
+    ACCELERATOR = auto()  # wherever the model is
+
+
+_HOST_KINDS = (
+    ValueKind.NUMBER,
+    ValueKind.STRING,
+    ValueKind.ARRAY,
+    ValueKind.IMAGE,
+    ValueKind.FRAME,
+)
+_CONTAINERS = (ValueKind.SEQUENCE, ValueKind.SET, ValueKind.MAPPING)
+_DEEPEST_CONTAINER = 4
+
+
+@dataclass(frozen=True)
+class Value:
+    kind: ValueKind = ValueKind.UNKNOWN
+    device: Device = Device.UNKNOWN
+    dtype: str | None = None
+    maker: str | None = None  # the qualified name of the constructor
+    items: tuple[Value, ...] = ()  # by position in a tuple; one for all in other containers
+    small: bool = False  # a scalar or a few constants
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.kind is ValueKind.TENSOR
+
+    @property
+    def on_host(self) -> bool:
+        return self.kind in _HOST_KINDS or self.device is Device.HOST
+
+    @property
+    def on_device(self) -> bool:
+        return self.device is Device.ACCELERATOR
+
+    @property
+    def is_device_tensor(self) -> bool:
+        """A tensor that nothing shows to be on the host."""
+        return self.kind is ValueKind.TENSOR and self.device is not Device.HOST
+
+    def item(self, position: int | None = None) -> Value:
+        """What iterating, unpacking or indexing gives."""
+        if self.kind in (ValueKind.TENSOR, ValueKind.ARRAY, ValueKind.STRING):
+            return replace(self, maker=None)
+        if position is not None and len(self.items) > 1 and 0 <= position < len(self.items):
+            return self.items[position]
+        if self.items:
+            return join(self.items)
+        return Value(device=Device.HOST if self.on_host else self.device)
+
+    def but(self, *, device: Device | None = None, dtype: str | None = "") -> Value:
+        return replace(
+            self, device=device or self.device, dtype=self.dtype if dtype == "" else dtype
+        )
+
+    def _depth(self) -> int:
+        return 1 + max((item._depth() for item in self.items), default=0)
+
+
+UNKNOWN = Value()
+NONE = Value(ValueKind.NONE)
+NUMBER = Value(ValueKind.NUMBER, small=True)
+STRING = Value(ValueKind.STRING)
+TENSOR = Value(ValueKind.TENSOR)
+ARRAY = Value(ValueKind.ARRAY, Device.HOST)
+IMAGE = Value(ValueKind.IMAGE, Device.HOST, "uint8")
+FRAME = Value(ValueKind.FRAME, Device.HOST)
+MODULE = Value(ValueKind.MODULE)
+DEVICE = Value(ValueKind.DEVICE)
+ON_HOST = Value(device=Device.HOST)
+ON_DEVICE = Value(device=Device.ACCELERATOR)
+
+
+def container(
+    *items: Value, kind: ValueKind = ValueKind.SEQUENCE, maker: str | None = None
+) -> Value:
+    shallow = tuple(item if item._depth() < _DEEPEST_CONTAINER else UNKNOWN for item in items)
+    return Value(kind, maker=maker, items=shallow)
+
+
+def join(values: Iterable[Value]) -> Value:
+    """What is known of a value that can be any of these. Evidence outweighs the lack of it."""
+    given = list(values)
+    present = [value for value in given if value.kind is not ValueKind.NONE]
+    if len(present) <= 1:
+        return (present or given or [UNKNOWN])[0]
+    kinds = {value.kind for value in present} - {ValueKind.UNKNOWN}
+    kind = ValueKind.MIXED if len(kinds) > 1 else kinds.pop() if kinds else ValueKind.UNKNOWN
+    dtypes = {value.dtype for value in present}
+    makers = {value.maker for value in present} - {None}
+    return Value(
+        kind,
+        _join_devices(present),
+        dtypes.pop() if len(dtypes) == 1 else None,
+        makers.pop() if len(makers) == 1 else None,
+        _join_items([value.items for value in present if value.items]),
+        all(value.small for value in present),
+    )
+
+
+def _join_devices(values: list[Value]) -> Device:
+    if any(value.on_device for value in values):
+        return Device.ACCELERATOR  # as after `if cuda: x = x.cuda()`
+    tensors = [value for value in values if value.is_tensor]
+    arrays = [value for value in values if value.kind is ValueKind.ARRAY]
+    data = [
+        value for value in values if value.kind not in (ValueKind.NUMBER, *_CONTAINERS)
+    ] or values
+    if arrays or all(value.on_host for value in tensors or data):
+        return Device.HOST  # an array beside a tensor is usually that tensor, converted
+    return Device.UNKNOWN
+
+
+def _join_items(each: list[tuple[Value, ...]]) -> tuple[Value, ...]:
+    if len({len(items) for items in each}) == 1:
+        return tuple(join(column) for column in zip(*each, strict=True))
+    return (join(item for items in each for item in items),) if each else ()

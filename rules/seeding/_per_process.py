@@ -1,0 +1,137 @@
+"""Decides whether a loader's workers, or a job's ranks, all start from the same seed."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from detlint.analysis.context import Context, once_per_file
+from detlint.analysis.libraries.random_apis import (
+    DATA_LOADER,
+    DEVICE_SEEDERS,
+    PERMUTATIONS,
+    Library,
+)
+from detlint.analysis.program import loaders
+from detlint.analysis.program.execution_order import execution_order
+from detlint.analysis.program.reseeding import draws_from, feeds_training
+from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.randomness.seedings import Seeding
+from detlint.analysis.syntax.nodes import (
+    argument,
+    first_argument,
+    is_none,
+    last_name,
+    method_name,
+    name_set,
+    receiver,
+    words,
+)
+
+_PROCESS_POOLS = name_set(
+    "concurrent.futures.ProcessPoolExecutor multiprocessing.Pool torch.multiprocessing.Pool"
+)
+_FIXED_CALLS = name_set("builtins.int argparse.ArgumentParser")
+
+
+def _open_inputs(seed: cst.BaseExpression, context: Context) -> list[cst.CSTNode]:
+    """The parts of a seed that are neither constants nor the run's settings."""
+    found: list[cst.CSTNode] = []
+    for part in context.flow.ingredients(seed):
+        if isinstance(part, cst.Call):
+            settled = context.names.callee(part) in _FIXED_CALLS or context.calls.target(part)
+            found += [] if settled or method_name(part) == "parse_args" else [part]
+        elif isinstance(part, (cst.Param, cst.For, cst.AugAssign)) or (
+            words(last_name(part)) & {"epoch", "rank"}
+        ):
+            found.append(part)
+    return found
+
+
+def repeats_in_workers(seeding: Seeding, context: Context) -> str | None:
+    """Returns "worker" or "epoch's worker" if a `worker_init_fn` seeds each of those alike."""
+    if not seeding.libraries or seeding.seed is None or is_none(seeding.seed):
+        return None
+    for loader, initialiser in _initialised_loaders(context):
+        if not context.tree.contains(initialiser, seeding.call):
+            continue
+        if not loaders.has_workers(loader, context) or not _workers_draw(loader, seeding, context):
+            continue
+        inputs = _open_inputs(seeding.seed, context)
+        if not inputs:
+            return "worker"
+        own = context.tree.within(initialiser, cst.Param)[:1]
+        restarted = not loaders.is_persistent(loader, context)
+        if inputs == own and restarted and any(loaders.epoch_loops(loader, context)):
+            return "epoch's worker"
+    return None
+
+
+@once_per_file
+def _initialised_loaders(context: Context) -> list[tuple[cst.Call, cst.CSTNode]]:
+    made = context.calls.to(DATA_LOADER)
+    return [(each, hook) for each in made if (hook := loaders.worker_initialiser(each, context))]
+
+
+def _workers_draw(loader: cst.Call, seeding: Seeding, context: Context) -> bool:
+    """A dataset from elsewhere is taken to draw, since someone thought it worth seeding."""
+    fetch = loaders.fetch_method(loader, context)
+    if fetch is None:
+        return not context.values.of(loader).item().items
+    draws = context.draws.among(context.calls.reachable(fetch.body))
+    return any(draw.is_global and draw.library in seeding.libraries for draw in draws)
+
+
+def is_same_on_every_rank(seeding: Seeding, context: Context) -> bool:
+    """Whether this seeding is alike on all ranks, and the last before they draw their noise."""
+    order = execution_order(context)
+    if not context.calls.to("torch.distributed.init_process_group") or not order.runs(seeding.call):
+        return False
+    calls = [event.call for event in order.events if not event.later]
+    noise = [
+        draw
+        for draw in draws_from(seeding, calls, context)
+        if draw.form in (Form.FUNCTION, Form.METHOD)
+        and context.hot_paths.of(draw.call)
+        and _is_per_sample_noise(draw.call, context)
+        and feeds_training(draw, context)
+    ]
+    if not noise:
+        return False
+    same_stream = [seeding] if seeding.generator else context.seedings.of(noise[0].library)
+    if seeding is not same_stream[-1] or any(
+        each.seed is None or _open_inputs(each.seed, context) for each in same_stream
+    ):
+        return False
+    others = context.calls.to(*DEVICE_SEEDERS) + context.calls.of_method("manual_seed")
+    by_rank = any(each.args and _open_inputs(each.args[0].value, context) for each in others)
+    return not by_rank and not any(map(context.seedings.may_seed, calls))
+
+
+def forked_draws(context: Context) -> Iterator[Draw]:
+    """Draws in a pool's task from NumPy or torch, whose state each forked worker inherits."""
+    for call in context.calls.of_method("imap", "imap_unordered", "map", "starmap", "submit"):
+        pools = (binding.value for binding in context.names.definitions(receiver(call)))
+        if not any(
+            context.names.callee(pool) in _PROCESS_POOLS for pool in pools if _is_plain(pool)
+        ):
+            continue
+        task = context.compiled.calls_run_by(first_argument(call))
+        if not any(context.seedings.at(each) or context.seedings.may_seed(each) for each in task):
+            shared = (each for each in context.draws.among(task) if each.is_global)
+            yield from [each for each in shared if each.library is not Library.STDLIB][:1]
+
+
+def _is_plain(pool: cst.BaseExpression | None) -> bool:
+    return isinstance(pool, cst.Call) and not argument(pool, "initializer", 1)
+
+
+def _is_per_sample_noise(draw: cst.Call, context: Context) -> bool:
+    """A permutation or a batch that each rank then slices is meant to be the same on all."""
+    if last_name(draw.func) in PERMUTATIONS:
+        return False
+    for value in context.flow.influenced(draw, most=24):
+        if isinstance(value, cst.Subscript):
+            labels = map(last_name, context.tree.within(value, cst.Name, cst.Attribute))
+            if any("rank" in words(label) for label in labels):
+                return False
+    return True
