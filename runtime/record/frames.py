@@ -8,7 +8,7 @@ import sys
 from types import FrameType
 
 import detlint
-from detlint.runtime.store.layout import Flag, Place
+from detlint.runtime.store.layout import LONGEST_LINE, Flag, Place
 
 USER, LIBRARY, TORCH, STANDARD, TOOL, MACHINERY, OURS = range(7)
 
@@ -189,7 +189,7 @@ def resolve(raw: RawPlace | None, root: str) -> Place | None:
     filename, line, function = raw
     if OWNERS[filename] != USER:
         return Place(_installed_name(filename) or filename, line, function)
-    text = linecache.getline(filename, line).strip()[:300]
+    text = linecache.getline(filename, line).strip()[:LONGEST_LINE]
     return Place(_cell_name(filename) or shorten(filename, root), line, function, text)
 
 

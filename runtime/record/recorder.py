@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import linecache
 import os
 import signal
 import sys
@@ -10,10 +11,10 @@ from typing import Any
 
 from detlint.runtime.record import frames
 from detlint.runtime.record.frames import RawPlace
-from detlint.runtime.record.hashing import HASH_NAME
+from detlint.runtime.record.hashing import HASH_NAME, hash_bytes
 from detlint.runtime.record.log import Log, SizeLimitReached, Slot
 from detlint.runtime.record.options import Options
-from detlint.runtime.store.layout import Flag, Form, Kind, Loader, Site
+from detlint.runtime.store.layout import SOURCE_SUFFIX, Flag, Form, Kind, Loader, Place, Site
 
 _MOST_POSITIONS = 100_000  # a program may compile new code for ever
 
@@ -49,6 +50,7 @@ class Recorder:
         self._positions: dict[tuple[Any, ...], tuple[int, object, object]] = {}
         self._forms: dict[Form, int] = {}
         self._said: set[tuple[str, str]] = set()
+        self._kept: set[str] = set()
         self._main_thread = 0
 
     def open(self, options: Options) -> None:
@@ -56,6 +58,7 @@ class Recorder:
         self.options = options
         self.log = Log(options.folder, options.max_bytes)
         self._sites, self._positions, self._forms, self._said = {}, {}, {}, set()
+        self._kept = set()
         self._main_thread = _thread.get_ident()
         ThreadState.__init__(THREAD)
         self.on = True
@@ -101,11 +104,23 @@ class Recorder:
         key = (user, library, module, thread.name or "", thread.loader, callers)
         number = self._sites.get(key)
         if number is None:
-            root = self.options.root
-            outer = tuple(filter(None, (frames.resolve(caller, root) for caller in callers)))
-            site = Site(frames.resolve(user, root), frames.resolve(library, root), *key[2:5], outer)
+            outer = tuple(filter(None, map(self.place, callers)))
+            site = Site(self.place(user), self.place(library), *key[2:5], outer)
             number = self._define(self._sites, key, "site", site)
         return number
+
+    def place(self, raw: RawPlace | None) -> Place | None:
+        """A line as the trace names it. If it is the user's, the trace keeps a copy of its file."""
+        place = frames.resolve(raw, self.options.root)
+        if raw and place and place.text and raw[0] not in self._kept:
+            self._kept.add(raw[0])
+            content = "".join(linecache.getlines(raw[0])).encode(errors="replace")
+            digest = f"{hash_bytes(content):016x}"
+            copy = os.path.join(self.options.folder, digest + SOURCE_SUFFIX)
+            with contextlib.suppress(FileExistsError), open(copy, "xb") as file:
+                file.write(content)
+            self.log.fact("source", [place.file, digest])
+        return place
 
     def form(self, form: Form) -> int:
         number = self._forms.get(form)

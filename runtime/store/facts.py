@@ -71,6 +71,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "site": _site,
     "form": _form,
     "child": _child,
+    "source": lambda raw: (str(raw[0]), f"{int(raw[1], 16):016x}"),
     "rank": _number,
     "world": lambda raw: _number(raw, most=_MOST_RANKS),
     "limit": _number,

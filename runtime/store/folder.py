@@ -29,6 +29,7 @@ from detlint.runtime.store.layout import (
     MANIFEST,
     MARKER,
     OUTPUT_LOG,
+    SOURCE_SUFFIX,
 )
 
 DEFAULT_HOME = Path(".detlint")
@@ -99,6 +100,8 @@ def _clear(trace: Path, joins: bool, member: list[int] | None) -> None:
                 file.unlink(missing_ok=True)
             (launch / DUMPS_FOLDER).rmdir()
         with contextlib.suppress(OSError):  # another node may be clearing it too
+            for file in launch.glob(f"*{SOURCE_SUFFIX}"):
+                file.unlink(missing_ok=True)
             for file in launch.iterdir():
                 if is_recording(file) or file.name in (MANIFEST, OUTPUT_LOG, FULL_MARKER):
                     file.unlink(missing_ok=True)

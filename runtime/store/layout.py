@@ -13,6 +13,7 @@ OUTPUT_LOG = "output.log"
 FULL_MARKER = "full"
 FACTS_SUFFIX = ".facts"
 EVENTS_SUFFIX = ".events"
+SOURCE_SUFFIX = ".source"
 DUMPS_FOLDER = "dumps"
 DUMP_SUFFIX = ".safetensors"
 
@@ -31,6 +32,7 @@ EVENT_FIELDS = (
 )
 EVENT = struct.Struct("<" + "".join(code for _, code in EVENT_FIELDS))
 MASK = 2**64 - 1
+LONGEST_LINE = 300  # of the text that a place holds
 UNKNOWN = 0  # in place of a hash that could not be taken
 
 

@@ -124,18 +124,21 @@ def test_one_run_by_call_site_and_process(project):
     assert lanes[lanes.index("numpy generator") - 1].startswith("main/")
 
 
-def test_an_edited_file_lends_no_lines_to_an_excerpt(project):
+def test_an_excerpt_shows_the_file_as_it_ran(project):
     source = "import numpy as np\nnp.random.rand(2)\n"
     project.write(source)
     project.trace()
     project.write("# added since\n" + source)
 
-    page = page_of(project, "show", "trace", status=1)
+    def shown():
+        page = page_of(project, "show", "trace", status=1)
+        return texts(section(page, "hazards").find(".//div[@class='source']"))
 
-    assert texts(section(page, "hazards").find(".//div[@class='source']")) == [
-        "2",
-        "np.random.rand(2)",
-    ]
+    assert shown() == ["1", "import numpy as np", "2", "np.random.rand(2)"]
+
+    (copy,) = project.folder.glob("trace/*/*.source")
+    copy.unlink()
+    assert shown() == ["2", "np.random.rand(2)"]  # the edited file lends no lines
 
 
 @pytest.mark.parametrize(

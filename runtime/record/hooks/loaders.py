@@ -45,7 +45,7 @@ def _describe(loader: Any) -> Loader:
     dataset = loader.dataset
     names = [*values.attributes(dataset), *dir(type(dataset))]
     return Loader(
-        place=frames.resolve(_built_at.get(id(loader)), RECORDER.options.root),
+        place=RECORDER.place(_built_at.get(id(loader))),
         dataset=type(dataset).__name__,
         in_order=bool(getattr(loader, "in_order", True)),
         iterable=isinstance(dataset, tensors.torch.utils.data.IterableDataset),
