@@ -4,7 +4,7 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,9 @@ from detlint import __version__
 from detlint.cli import check, explain, runtime_commands, server, shortcut
 from detlint.errors import DetlintError
 from detlint.output.terminal import print_error
+
+if TYPE_CHECKING:
+    from detlint.runtime.launch.run import Runner
 
 app = typer.Typer(
     name="detlint",
@@ -44,7 +47,8 @@ app.command()(server.server)
 runtime_commands.register(app)
 
 
-def main() -> None:
+def main(runner: "Runner | None" = None) -> None:
+    """With `runner`, `trace` and `verify` run programs through it."""
     gc.set_threshold(50_000)  # imports make many objects and little garbage
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -52,7 +56,7 @@ def main() -> None:
     try:
         if arguments := shortcut.plain_check_arguments(sys.argv[1:]):
             shortcut.run_check(arguments)
-        app(prog_name="detlint")
+        app(prog_name="detlint", obj=runner)
     except DetlintError as error:
         print_error(str(error))
         sys.exit(2)

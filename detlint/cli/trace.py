@@ -4,12 +4,15 @@ import contextlib
 import sys
 from pathlib import Path
 
+import typer
+
 from detlint.cli import runtime_options as shared
 from detlint.errors import DetlintError
 from detlint.output.terminal import Painter, print_warning
 
 
 def trace(
+    context: typer.Context,
     program: shared.Program = None,
     as_module: shared.AsModule = False,
     output: shared.Output = None,
@@ -33,7 +36,7 @@ def trace(
     samples = -1 if values else 0
     options = shared.recording_options(record, every, max_steps, max_size, samples, dump)
     folder = output or new_default_folder("trace")
-    outcome = run_traced(command, folder, options)
+    outcome = (context.obj or run_traced)(command, folder, options)
     # Whatever becomes of the summary, the status is the program's.
     with contextlib.suppress(OSError, KeyboardInterrupt):
         if outcome.unsealed:

@@ -27,6 +27,7 @@ Perturb = Annotated[
 
 
 def verify(
+    context: typer.Context,
     program: shared.Program = None,
     as_module: shared.AsModule = False,
     output: shared.Output = None,
@@ -60,6 +61,7 @@ def verify(
     from detlint.runtime.compare.settings import checked_settings
     from detlint.runtime.launch import verify as verification
     from detlint.runtime.launch.program import command_for
+    from detlint.runtime.launch.run import run_traced
     from detlint.runtime.record.options import SAMPLES_PER_SITE
     from detlint.runtime.store.folder import new_default_folder
     from detlint.runtime.store.reader import read_trace
@@ -81,7 +83,7 @@ def verify(
         perturb=_perturbations(perturb, verification.PERTURBATIONS),
         folder=output or new_default_folder("verify"),
     )
-    report = verification.verify(plan, TerminalProgress())
+    report = verification.verify(plan, TerminalProgress(), context.obj or run_traced)
     folders = [Path(run.trace) for run in report.runs]
     shared.print_verdict(report, output_format, html, lambda: list(map(read_trace, folders)))
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from detlint.errors import DetlintError
 from detlint.runtime.launch import program
@@ -26,6 +27,22 @@ class Outcome:
     unsealed: str | None  # why the trace could not be finished
 
 
+class Runner(Protocol):
+    """`run_traced`, or something that runs a program in its place."""
+
+    def __call__(
+        self,
+        command: Sequence[str],
+        trace: Path,
+        options: Options,
+        *,
+        capture: bool = False,
+        stdin: int | None = None,
+        variables: Mapping[str, str] | None = None,
+        on_tick: OnTick | None = None,
+    ) -> Outcome: ...
+
+
 def run_traced(
     command: Sequence[str],
     trace: Path,
@@ -35,6 +52,7 @@ def run_traced(
     stdin: int | None = None,
     variables: Mapping[str, str] | None = None,
     on_tick: OnTick | None = None,
+    spawn: Callable[..., "subprocess.Popen[bytes]"] = subprocess.Popen,
 ) -> Outcome:
     """With `capture`, the program's output goes to a log in the trace."""
     details = {"command": list(command), "root": os.getcwd(), "commit": program.commit()}
@@ -46,7 +64,7 @@ def run_traced(
         output = stack.enter_context(log.open("wb")) if log else None
         relay = stack.enter_context(Relay())
         try:
-            child = subprocess.Popen(
+            child = spawn(
                 command,
                 env={**os.environ, **(variables or {}), **tracing},
                 stdin=stdin,

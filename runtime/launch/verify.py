@@ -18,7 +18,7 @@ from detlint.runtime.compare.causes import results as result_causes
 from detlint.runtime.compare.outputs import printed
 from detlint.runtime.compare.report import Divergence, Leftover, Report
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.launch.run import Outcome, run_traced
+from detlint.runtime.launch.run import Outcome, Runner
 from detlint.runtime.launch.stdin import Replay
 from detlint.runtime.record.options import Options
 from detlint.runtime.store.reader import read_trace
@@ -48,14 +48,15 @@ class Plan:
     perturb: tuple[str, ...] = ()
 
 
-def verify(plan: Plan, progress: Progress) -> Report:
-    return _Verification(plan, progress).report()
+def verify(plan: Plan, progress: Progress, runner: Runner) -> Report:
+    return _Verification(plan, progress, runner).report()
 
 
 class _Verification:
-    def __init__(self, plan: Plan, progress: Progress) -> None:
+    def __init__(self, plan: Plan, progress: Progress, runner: Runner) -> None:
         self._plan = plan
         self._progress = progress
+        self._runner = runner
         self._stdin = Replay()
         self._began: int | None = None
         self._logs: list[Path] = []
@@ -132,7 +133,7 @@ class _Verification:
         self._began = self._began or os.stat(scratch).st_mtime_ns + 1
         variables = {"DETLINT_RUN_DIR": scratch, **_perturbed(options.perturb), **extra}
         with self._stdin.for_one_run() as stdin:
-            outcome = run_traced(
+            outcome = self._runner(
                 plan.against if second and plan.against else plan.command,
                 trace,
                 options,
