@@ -8,7 +8,8 @@ import pytest
 
 from detlint.output.rule_pages import reference
 from detlint.rules import all_rules
-from tests.support import REPOSITORY, run
+from tests.forks.commands import run
+from tests.support import REPOSITORY
 
 README = (REPOSITORY / "README.md").read_text()
 PAGES = sorted((REPOSITORY / "docs").glob("*.md"))

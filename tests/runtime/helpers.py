@@ -6,7 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-from tests.support import run
+from tests import support
+from tests.forks import commands
 
 HERE = Path(__file__).parent
 DETLINT = (sys.executable, "-m", "detlint")
@@ -39,10 +40,14 @@ SECOND = os.path.basename(os.environ.get("DETLINT_RUN_DIR", "")).split("-")[0].e
 
 
 class Project:
-    """A folder with programs in it. A line that ends in `# name` can be looked up by that name."""
+    """A folder with programs in it. A line that ends in `# name` can be looked up by that name.
 
-    def __init__(self, folder):
+    Commands are forked from the warm servers of tests/forks, unless `forked` is false.
+    """
+
+    def __init__(self, folder, forked=True):
         self.folder = Path(folder)
+        self.forked = forked
 
     def write(self, text, name="train.py", prelude=""):
         (self.folder / name).write_text(prelude + textwrap.dedent(text), encoding="utf-8")
@@ -57,6 +62,7 @@ class Project:
         return {"file": name, "line": number}
 
     def run(self, *command, env=None, **options):
+        run = commands.run if self.forked else support.run
         return run(*command, cwd=self.folder, env={**ENVIRONMENT, **(env or {})}, **options)
 
     def environment(self):

@@ -21,10 +21,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import *
-if "RENDEZVOUS" in os.environ:
-    dist.init_process_group(
-        "gloo", os.environ["RENDEZVOUS"], rank=int(os.environ["RANK"]), world_size=2
-    )
+if "RANK" in os.environ:
+    dist.init_process_group("gloo")
 VARIANT = "variant" in sys.argv
 # Stands in for timing and the heap: true in every second run that `verify` makes.
 SECOND = os.path.basename(os.environ.get("DETLINT_RUN_DIR", "")).split("-")[0].endswith("2")

@@ -137,7 +137,6 @@ RESUMABLE = """
 """
 
 
-@pytest.mark.slow
 def test_a_resumed_process_lines_up_with_an_unbroken_one(project):
     project.torch(RESUMABLE)
     project.trace(to="whole")
@@ -179,7 +178,6 @@ def test_results_walk_back_to_the_difference_that_matters(project):
     assert blame(report) == ("extra-draw", project.at("harm"))
 
 
-@pytest.mark.slow
 def test_a_validation_loader_is_blamed_for_what_training_workers_draw(project):
     project.torch("""
         class Data(Dataset):
@@ -203,7 +201,6 @@ def test_a_validation_loader_is_blamed_for_what_training_workers_draw(project):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.slow
 def test_checkpointing_that_replays_its_draws_changes_nothing(project, reentrant):
     project.torch(f"""
         from torch.utils.checkpoint import checkpoint

@@ -11,7 +11,7 @@ from detlint.lint.checker import check_text
 from detlint.lint.fixing import fix_text
 from detlint.lint.selection import default_codes
 from detlint.lint.settings import Profile
-from tests.support import run
+from tests.forks.commands import run
 
 DRAW = "import torch\ndef noise():\n    return torch.randn(3)\n"
 CAST = (
