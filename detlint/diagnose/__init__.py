@@ -1,0 +1,1 @@
+"""What joins the static analysis to a recorded run."""
