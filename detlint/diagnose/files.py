@@ -6,14 +6,13 @@ from pathlib import PurePosixPath
 
 import libcst as cst
 
-from detlint.analysis.context import Context
+from detlint.analysis.context import Context, RuleOptions
 from detlint.analysis.syntax.from_ast import Parsed
 from detlint.analysis.syntax.lexing import logical_lines
 from detlint.analysis.syntax.spans import Positions
 from detlint.lint import limits
 from detlint.lint.parsing import on_deep_stack, parse
 from detlint.lint.source import Lines, UnreadableError
-from detlint.rule import RuleOptions
 from detlint.runtime.store.layout import Place
 from detlint.runtime.store.sources import source_around, source_text
 from detlint.runtime.store.trace import Process
