@@ -9,7 +9,7 @@ from detlint.analysis.semantic.names import Names
 from detlint.analysis.semantic.scopes import Binding, Origin
 from detlint.analysis.syntax.from_ast import Parsed
 from detlint.analysis.syntax.layout import Layout
-from detlint.analysis.syntax.nodes import is_none
+from detlint.analysis.syntax.nodes import argument
 from detlint.analysis.syntax.spans import Span
 from detlint.analysis.syntax.tree import Tree
 
@@ -81,10 +81,9 @@ class Editor:
         return Edit(start, end, "")
 
     def set_keyword(self, call: cst.Call, keyword: str, value: str) -> tuple[Edit, ...]:
-        """Passes `keyword=value`, in place of an explicit `None` if there is one."""
-        for arg in call.args:
-            if arg.keyword and arg.keyword.value == keyword and is_none(arg.value):
-                return (self.replace(arg.value, value),)
+        """Passes `keyword=value`, in place of what the call gives for it now."""
+        if given := argument(call, keyword):
+            return (self.replace(given, value),)
         if not call.args:
             end = self.span(call).end - 1
             return (Edit(end, end, f"{keyword}={value}"),)
@@ -95,40 +94,15 @@ class Editor:
             Span(self.span(call.args[-1]).start, self.outer_span(last).end), f"{keyword}={value}"
         )
 
-    def add_keyword_parameter(self, function: cst.FunctionDef, parameter: str) -> tuple[Edit, ...]:
-        """Adds a keyword-only parameter to a function that takes no `**kwargs`."""
-        written, positions = self.layout.written(function)
-        params = written.params
-        starred = isinstance(params.star_arg, (cst.Param, cst.ParamStar))
-        items = [parameter] if starred else ["*", parameter]
-        ordered = [
-            *params.posonly_params,
-            params.posonly_ind,
-            *params.params,
-            params.star_arg,
-            *params.kwonly_params,
-        ]
-        last = next((each for each in ordered[::-1] if isinstance(each, cst.CSTNode)), None)
-        if isinstance(last, cst.Param):
-            final = last.default or (last.annotation.annotation if last.annotation else last.name)
-            end = positions.outer_span(final).end
-            return self._add_item(Span(positions.span(last).start, end), *items)
-        if isinstance(last, cst.ParamSlash):
-            slash = positions.span(last).start
-            return self._add_item(Span(slash, slash + 1), *items)
-        title = positions.span(written.type_parameters or written.name)
-        start = self.source.index("(", title.end) + 1
-        return (Edit(start, start, ", ".join(items)),)
-
-    def _add_item(self, last: Span, *items: str) -> tuple[Edit, ...]:
+    def _add_item(self, last: Span, item: str) -> tuple[Edit, ...]:
         """Adds to a list in brackets: on new lines if it has one item a line."""
         start, end = last
         indent = self.source[self.line_start(start) : start]
         rest = self.source[end : self.line_end(end)].partition("#")[0].strip()
         if not indent.strip() and rest == ",":
             at = self.line_end(end)
-            return (Edit(at, at, "".join(f"{indent}{item},\n" for item in items)),)
-        return (Edit(end, end, "".join(f", {item}" for item in items)),)
+            return (Edit(at, at, f"{indent}{item},\n"),)
+        return (Edit(end, end, f", {item}"),)
 
     def line_start(self, offset: int) -> int:
         return self.source.rfind("\n", 0, offset) + 1
@@ -140,6 +114,10 @@ class Editor:
     def indent_of(self, statement: cst.CSTNode) -> str:
         start = self.span(statement).start
         return self.source[self.line_start(start) : start]
+
+    def indent_step(self, loop: cst.For) -> str:
+        """By how much this file indents a block."""
+        return self.indent_of(loop.body.body[0]).removeprefix(self.indent_of(loop))
 
     def lines_of(self, statement: cst.CSTNode) -> Span:
         """The whole lines that a statement takes up, with a comment at their end."""
@@ -180,7 +158,8 @@ class Editor:
                     return binding.name, ()
         name = alias or module
         taken = [each for each in bindings.all if each.name == name and each.imported != module]
-        if taken or not (place := self._import_place(at)):
+        starred = bindings.star_imports and self._names.is_mentioned(name)
+        if taken or starred or not (place := self._import_place(at)):
             return None
         statement = f"import {module} as {alias}" if alias else f"import {module}"
         return name, (self.insert_after(place, statement),)

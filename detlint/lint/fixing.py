@@ -13,7 +13,7 @@ from detlint.lint.documents import Edits, document_for
 from detlint.lint.parsing import compiles
 from detlint.lint.settings import Profile
 
-# One fix can uncover another, as when a caller must pass on a new `generator` parameter.
+# One fix can uncover another, as when a caller must pass on the generator that is now used.
 _MOST_PASSES = 50
 
 

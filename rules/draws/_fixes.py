@@ -6,19 +6,17 @@ from detlint.analysis.context import Context
 from detlint.analysis.edits import Edit
 from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
-from detlint.analysis.program.generators import Held, in_scope
+from detlint.analysis.program.generators import Held, generator_in, in_scope
 from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.semantic.scopes import Binding
 from detlint.analysis.syntax.nodes import (
     argument,
-    decorator_names,
-    dotted,
     has_unpacking,
     is_none,
     method_name,
     positional,
-    receiver,
 )
-from detlint.analysis.values.value import Device, Value
+from detlint.analysis.values.value import Device, ValueKind
 from detlint.rule import Fix
 
 _LIKE_TAKES_GENERATOR = (2, 10)
@@ -27,8 +25,7 @@ _LIKE_FILLERS = {"torch.rand_like": "uniform_", "torch.randn_like": "normal_"}
 _MODERN_NAMES = {"randint": "integers", "random_sample": "random"}
 _MODERN_WITH_SHAPE = {"rand": "random", "randn": "standard_normal"}
 _LEGACY_ALIASES = {"ranf": "random_sample", "sample": "random_sample"}
-# The parameter to add where no generator is in scope. Its default keeps today's numbers.
-_NEW_PARAMETERS = {Library.TORCH: "generator", Library.NUMPY: "np_rng", Library.STDLIB: "py_rng"}
+_OF_ONE_NUMPY_CLASS = random_apis.NUMPY_LEGACY_METHODS | random_apis.NUMPY_MODERN_METHODS
 _HARM = {
     "compiled": "`generator=` breaks the graph in compiled code",
     "scripted": "TorchScript restricts `generator=`",
@@ -42,38 +39,108 @@ def advice(draw: Draw, context: Context, otherwise: str) -> tuple[str, Fix | Non
         return f"draw outside the {how} function and pass the values in: {_HARM[how]}", None
     held = in_scope(draw.call, draw.library, context)
     if held is None:
-        return otherwise, _new_parameter(draw, context)
+        return otherwise, None
     if draw.library is Library.TORCH and not _same_device(draw, held, context):
         return f"pass a generator on the draw's device; `{held.text}` may be on another", None
-    edits = _use(draw, held, context)
+    usable = can_hand_on(held.binding, draw.call, context)
+    edits = _use(draw, held, context) if usable else ()
     fix = Fix(f"Draw from `{held.text}`", edits) if edits else None
     return f"draw from `{held.text}`, which is in scope", fix
 
 
+def can_hand_on(generator: Binding, call: cst.Call, context: Context) -> bool:
+    """Whether `call` would find this generator in place, and be the better for using it."""
+    origins = _origins(generator, context)
+    if any(is_none(each) or _seeds_itself(each, context) for each in origins):
+        return False  # the finding would go, and the draw would be no more repeatable
+    reads, tree = context.names.reads(generator), context.tree
+    if any(type(tree.parent(read)) in (cst.Del, cst.Subscript) for read in reads):
+        return False
+    others = context.names.bindings.in_scope(generator.scope, generator.name)
+    if not all(generator_in(each, context) for each in others):
+        return False
+    if "." in generator.name and _may_run_before(call, generator, context):
+        return False
+    # TorchScript cannot read a module's variable that holds a generator.
+    return generator.scope is not tree.module or not context.compiled.may_be_scripted(call)
+
+
+def may_be_none(generator: Binding, context: Context) -> bool:
+    params = [generator.site, *_origins(generator, context)]
+    declared = (context.tree.within(each, cst.Name) for each in params if type(each) is cst.Param)
+    return any(name.value in ("None", "Optional") for names in declared for name in names)
+
+
+def _origins(generator: Binding, context: Context) -> list[cst.CSTNode]:
+    default = getattr(generator.site, "default", None)
+    given = [generator.assigned, *(each or default for each in context.calls.arguments(generator))]
+    return [source for each in given if each for source in context.flow.sources(each)]
+
+
+def _seeds_itself(made: cst.CSTNode, context: Context) -> bool:
+    from_seed = context.names.callee(made) in random_apis.SEEDED_AT_BIRTH
+    return from_seed and all(map(is_none, context.tree.operands(made)[1:]))
+
+
+def _may_run_before(call: cst.Call, attribute: Binding, context: Context) -> bool:
+    """Whether a constructor can reach `call` before it has set the attribute."""
+    tree, function = context.tree, context.tree.function_of(call)
+    earlier = tree.between(tree.order(attribute.scope), attribute.order, cst.Call)
+    reached = (each for first in earlier for each in context.calls.reachable(first))
+    # By name too, since a base class calls the method that this class overrides.
+    return function is not attribute.scope and any(
+        each is call or (function and method_name(each) == function.name.value) for each in reached
+    )
+
+
 def _same_device(draw: Draw, held: Held, context: Context) -> bool:
     drawn = Device.HOST if draw.form is Form.SHUFFLE else context.values.of(draw.call).device
+    if held.value.device is Device.HOST:
+        return drawn is Device.HOST
     return Device.UNKNOWN in (drawn, held.value.device) or drawn is held.value.device
 
 
+def _class_is_known(held: Held, context: Context) -> bool:
+    """Whether more than its name says what it is: a GAN has a `generator` too."""
+    kind, reads = context.values.bound(held.binding).kind, context.names.reads(held.binding)
+    if held.value.maker == "torch.Generator" and kind is not ValueKind.MIXED:
+        drawn_from = any(context.draws.at(context.tree.call_taking(read)) for read in reads)
+        return kind is ValueKind.GENERATOR or drawn_from or may_be_none(held.binding, context)
+    methods = {method_name(context.tree.call_on(read)) for read in reads}
+    return kind is ValueKind.GENERATOR or bool(methods & _OF_ONE_NUMPY_CLASS)
+
+
 def _use(draw: Draw, held: Held, context: Context) -> tuple[Edit, ...]:
-    call, editor = draw.call, context.editor
+    call, editor, known = draw.call, context.editor, _class_is_known(held, context)
     if draw.library is Library.TORCH:
-        return _pass_to_torch(call, held.text, context)
+        return _pass_to_torch(call, held.text, context) if known else ()
     modern = held.value.maker in ("numpy.random.Generator", "numpy.random.default_rng")
     if draw.form is Form.RANDOM_STATE:
-        unsupported = modern and context.names.callee(call).startswith("sklearn")
-        return () if unsupported else editor.set_keyword(call, "random_state", held.text)
-    if held.optional:
+        if argument(call, "rng") or (modern and context.names.callee(call).startswith("sklearn")):
+            return ()
+        return editor.set_keyword(call, "random_state", held.text)
+    if may_be_none(held.binding, context):
         return ()
     name = context.names.callee(call).rpartition(".")[2]
     if draw.library is Library.NUMPY:
         name = _LEGACY_ALIASES.get(name, name)
-    if modern and name in _MODERN_WITH_SHAPE:
+    if not modern or name in random_apis.NUMPY_SHARED_METHODS:
+        return (editor.replace(call.func, f"{held.text}.{name}"),)
+    if known and name in _MODERN_WITH_SHAPE:
         return _with_shape(call, f"{held.text}.{_MODERN_WITH_SHAPE[name]}", context)
-    name = _MODERN_NAMES.get(name, name) if modern else name
-    if modern and name not in random_apis.NUMPY_SHARED_METHODS | random_apis.NUMPY_MODERN_METHODS:
+    if not known or name not in _MODERN_NAMES:
         return ()
-    return (editor.replace(call.func, f"{held.text}.{name}"),)
+    callee = f"{held.text}.{_MODERN_NAMES[name]}"
+    if name != "randint" or argument(call, "size", 2):
+        return (editor.replace(call.func, callee),)
+    # `randint` gives Python's int. `integers` gives NumPy's, which JSON and seeding refuse.
+    kinds = {context.values.of(arg.value).kind for arg in call.args}
+    is_scalar = kinds <= {ValueKind.NUMBER, ValueKind.UNKNOWN} and not has_unpacking(call)
+    if not is_scalar or context.names.bindings.owner("int", call):
+        return ()
+    return Edit(
+        editor.span(call).start, editor.outer_span(call.func).end, f"int({callee}"
+    ), editor.append(call, ")")
 
 
 def _with_shape(call: cst.Call, callee: str, context: Context) -> tuple[Edit, ...]:
@@ -91,7 +158,7 @@ def _with_shape(call: cst.Call, callee: str, context: Context) -> tuple[Edit, ..
 def _pass_to_torch(call: cst.Call, generator: str, context: Context) -> tuple[Edit, ...]:
     editor, callee = context.editor, context.names.callee(call)
     version = context.options.torch_version
-    if (given := argument(call, "generator")) and not is_none(given):
+    if given := argument(call, "generator"):
         return (editor.replace(given, generator),)
     if len(positional(call)) > random_apis.SHUFFLERS.get(callee, len(call.args)):
         return ()
@@ -99,7 +166,7 @@ def _pass_to_torch(call: cst.Call, generator: str, context: Context) -> tuple[Ed
         return ()
     if callee not in random_apis.TORCH_LIKE_DRAWS or version >= _LIKE_TAKES_GENERATOR:
         return editor.set_keyword(call, "generator", generator)
-    if callee not in _LIKE_FILLERS or argument(call, "requires_grad") or given:
+    if callee not in _LIKE_FILLERS or argument(call, "requires_grad"):
         return ()
     torch = editor.module_name("torch", call)
     if torch is None:
@@ -107,39 +174,3 @@ def _pass_to_torch(call: cst.Call, generator: str, context: Context) -> tuple[Ed
     name, imports = torch
     filled = editor.append(call, f".{_LIKE_FILLERS[callee]}(generator={generator})")
     return *imports, editor.replace(call.func, f"{name}.empty_like"), filled
-
-
-def _new_parameter(draw: Draw, context: Context) -> Fix | None:
-    call, editor, name = draw.call, context.editor, _NEW_PARAMETERS[draw.library]
-    function = context.tree.function_of(call)
-    if function is None or not _can_take(function, name, context):
-        return None
-    default, maker = "None", "torch.Generator"
-    if draw.library is not Library.TORCH:
-        module = (
-            dotted(receiver(call)) if method_name(call) and draw.form is Form.FUNCTION else None
-        )
-        root = (module or "").partition(".")[0]
-        if draw.form is Form.RANDOM_STATE:
-            name = "random_state"
-        elif module is None or context.names.bindings.owner(root, call) is not context.tree.module:
-            return None
-        default, maker = module or "None", "numpy.random.RandomState"
-    edits = _use(draw, Held(name, Value(maker=maker), optional=False), context)
-    if not edits or not editor.is_free(name, function):
-        return None
-    parameter = editor.add_keyword_parameter(function, f"{name}={default}")
-    return Fix(f"Add a `{name}` parameter to `{function.name.value}`", (*parameter, *edits))
-
-
-def _can_take(function: cst.FunctionDef, name: str, context: Context) -> bool:
-    """Whether a caller could pass a new argument, and none already passes it by way of kwargs."""
-    title, owner = function.name.value, context.tree.class_of(function)
-    if function.params.star_kwarg or context.roles.is_test(function):
-        return False
-    if title.startswith("__") and title.endswith("__") and title not in ("__call__", "__init__"):
-        return False
-    if owner and "torch.autograd.Function" in context.names.base_names(owner):
-        return False
-    plain = ("classmethod", "enable_grad", "inference_mode", "no_grad", "staticmethod")
-    return all(name in plain for name in decorator_names(function))

@@ -14,9 +14,8 @@ class GlobalNumpyDraw(Rule):
     process, so one more draw anywhere changes this line's numbers. scikit-learn, SciPy and pandas
     use that state too unless they get `random_state=`.
 
-    The fix uses the NumPy generator that is in scope, or adds a keyword-only parameter whose
-    default is `np.random` itself. It is unsafe. To keep the numbers of `np.random.seed(s)`, use
-    `np.random.RandomState(s)`: `default_rng(s)` gives another stream.
+    The fix uses the NumPy generator that is in scope. It is unsafe. To keep the numbers of
+    `np.random.seed(s)`, use `np.random.RandomState(s)`: `default_rng(s)` gives another stream.
     """
 
     code = "DET102"
@@ -73,13 +72,8 @@ class GlobalNumpyDraw(Rule):
             import numpy as np
             def crop(seed):
                 rng = np.random.default_rng(seed)
-                return rng.integers(8), rng.standard_normal((2, 3))
+                return int(rng.integers(8)), rng.standard_normal((2, 3))
             """,
-        ),
-        (
-            "import numpy as np\ndef f():\n    return np.random.rand(), np.random.rand(2)",
-            "import numpy as np\ndef f(*, np_rng=np.random):\n"
-            "    return np_rng.rand(), np_rng.rand(2)",
         ),
     )
 

@@ -13,8 +13,7 @@ class GlobalShuffle(Rule):
     Why it matters: the order of the data, or the split itself, then depends on every draw that
     came before. Adding a layer to the model changes which samples are held out.
 
-    The fix passes the generator that is in scope, or adds a keyword-only `generator=None`
-    parameter. It is unsafe, because the order changes.
+    The fix passes the generator that is in scope. It is unsafe, because the order changes.
     """
 
     code = "DET104"
@@ -48,12 +47,12 @@ class GlobalShuffle(Rule):
         (
             """
             from torch.utils.data import DataLoader
-            def batches(dataset):
+            def batches(dataset, generator=None):
                 return DataLoader(dataset, shuffle=True)
             """,
             """
             from torch.utils.data import DataLoader
-            def batches(dataset, *, generator=None):
+            def batches(dataset, generator=None):
                 return DataLoader(dataset, shuffle=True, generator=generator)
             """,
         ),

@@ -13,8 +13,7 @@ class GlobalStdlibDraw(Rule):
     Why it matters: `torch.manual_seed` and `np.random.seed` do not reach it, and any library that
     calls `random` changes this line's numbers.
 
-    The fix uses the `random.Random` that is in scope, or adds a keyword-only parameter whose
-    default is the module itself. It is unsafe.
+    The fix uses the `random.Random` that is in scope. It is unsafe, because the numbers change.
     """
 
     code = "DET103"
@@ -50,13 +49,13 @@ class GlobalStdlibDraw(Rule):
         (
             """
             import random
-            def mix(examples):
+            def mix(examples, rng: random.Random):
                 random.shuffle(examples)
             """,
             """
             import random
-            def mix(examples, *, py_rng=random):
-                py_rng.shuffle(examples)
+            def mix(examples, rng: random.Random):
+                rng.shuffle(examples)
             """,
         ),
     )

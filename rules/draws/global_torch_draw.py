@@ -15,11 +15,11 @@ class GlobalTorchDraw(Rule):
     draw anywhere, even iterating a validation loader, changes the numbers that this line gets.
     Weight initialisation is exempt unless `flag-weight-init` is set.
 
-    The fix passes the generator that is in scope, or adds a keyword-only `generator=None`
-    parameter. It is unsafe, because another generator gives other numbers. Before torch 2.10
-    `randn_like(x)` takes no generator, so unless `torch-version` is at least that, it becomes
-    `empty_like(x).normal_(generator=g)`. There is no fix in compiled, scripted or checkpointed
-    code, or where the generator is on another device.
+    The fix passes the generator that is in scope. It is unsafe, because another generator gives
+    other numbers. Before torch 2.10 `randn_like(x)` takes no generator, so unless `torch-version`
+    is at least that, it becomes `empty_like(x).normal_(generator=g)`. There is no fix in compiled,
+    scripted or checkpointed code, where the generator may be on another device, or where a caller
+    leaves it out.
     """
 
     code = "DET101"
@@ -85,12 +85,12 @@ class GlobalTorchDraw(Rule):
         (
             """
             import torch
-            def add_noise(x):
+            def add_noise(x, generator: torch.Generator):
                 return x + torch.randn_like(x)
             """,
             """
             import torch
-            def add_noise(x, *, generator=None):
+            def add_noise(x, generator: torch.Generator):
                 return x + torch.empty_like(x).normal_(generator=generator)
             """,
         ),
@@ -118,7 +118,7 @@ class GlobalTorchDraw(Rule):
             """,
         ),
         (
-            "from torch import rand_like\ndef f(*xs):\n    return rand_like(xs[0])",
+            "from torch import rand_like\ndef f(*xs, generator=None):\n    return rand_like(xs[0])",
             "from torch import rand_like\nimport torch\ndef f(*xs, generator=None):\n"
             "    return torch.empty_like(xs[0]).uniform_(generator=generator)",
         ),

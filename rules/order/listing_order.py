@@ -4,7 +4,8 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.tensor_ops import LISTING_FUNCTIONS, LISTING_METHODS
-from detlint.analysis.syntax.nodes import last_name
+from detlint.analysis.syntax.nodes import last_name, receiver
+from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
 from detlint.rules.order._order_flow import consequence_of_order, is_sorted_in_place
 
@@ -16,7 +17,8 @@ class ListingOrder(Rule):
     system keeps them. Two runs on one disk agree, and a copy of the same data on another machine
     gives other batches or another split, even after a seeded shuffle.
 
-    The fix wraps the listing in `sorted()`. It is unsafe, because today's order changes.
+    The fix wraps the listing in `sorted()`. It is unsafe, because today's order changes. A
+    listing that may be used as an iterator stays one.
     """
 
     code = "DET402"
@@ -144,5 +146,17 @@ def _fix(listing: cst.Call, context: Context) -> Fix | None:
     name = last_name(listing.func)
     if name == "walk" or context.names.bindings.owner("sorted", listing):
         return None
-    closing = ", key=lambda entry: entry.name)" if name == "scandir" else ")"
-    return Fix("Sort the listing", context.editor.wrap(listing, "sorted(", closing))
+    tree, carriers = context.tree, context.flow.carriers(listing)
+    is_lazy = name not in ("glob", "listdir") or (
+        not context.names.callee(listing)
+        and context.values.of(receiver(listing)).kind is ValueKind.STRING
+    )
+    closed = (type(tree.parent(each)) is cst.WithItem or tree.call_on(each) for each in carriers)
+    if is_lazy and any(closed):
+        return None
+    opening, closing = "sorted(", ", key=lambda entry: entry.name)" if name == "scandir" else ")"
+    takers = {context.names.callee(tree.call_taking(each)) for each in carriers}
+    kept = not isinstance(tree.parent(listing), (cst.Arg, cst.CompFor, cst.For, cst.StarredElement))
+    if "builtins.next" in takers or (kept and is_lazy):
+        opening, closing = f"iter({opening}", f"{closing})"
+    return Fix("Sort the listing", context.editor.wrap(listing, opening, closing))

@@ -149,7 +149,11 @@ def _advice(
 
 
 def _is_module_method(function: cst.FunctionDef | None, context: Context) -> bool:
-    if function is None or not parameters(function) or is_decorated(function, "staticmethod"):
+    if (
+        function is None
+        or not parameters(function)
+        or is_decorated(function, "classmethod", "staticmethod")
+    ):
         return False
     in_module = context.roles.is_module(context.tree.class_of(function))
     return in_module and function.name.value != "training_step"

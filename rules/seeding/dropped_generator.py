@@ -6,9 +6,17 @@ from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import GENERATORS, Library
 from detlint.analysis.program.generators import generator_in, generator_parameter, given_generator
 from detlint.analysis.randomness.draws import Form
-from detlint.analysis.syntax.nodes import argument, has_unpacking, is_none, parameters
+from detlint.analysis.semantic.scopes import Binding
+from detlint.analysis.syntax.nodes import (
+    argument,
+    has_unpacking,
+    is_none,
+    method_name,
+    parameters,
+    receiver,
+)
 from detlint.rule import Finding, Fix, Rule
-from detlint.rules.draws._fixes import advice
+from detlint.rules.draws._fixes import advice, can_hand_on, may_be_none
 
 _KNOWN_TAKERS = ("diffusers.utils.randn_tensor", "diffusers.utils.torch_utils.randn_tensor")
 
@@ -19,7 +27,8 @@ class DroppedGenerator(Rule):
     Why it matters: the caller seeded that generator and expects it to decide the result. The draw
     that was missed uses the global generator, so the same seed gives different outputs.
 
-    The fix passes the generator on. It is unsafe, because that draw's numbers change.
+    The fix passes the generator on. It is unsafe, because that draw's numbers change. A method
+    that a subclass could override gets none, since the override need not take a generator.
     """
 
     code = "DET508"
@@ -105,13 +114,38 @@ class DroppedGenerator(Rule):
                 )
         for call, keyword, library in _calls_without_generator(context):
             if given := generator_parameter(call, library, context):
-                edits = context.editor.set_keyword(call, keyword, given.name)
                 yield Finding(
                     call,
                     f"this call draws without `{given.name}`, so the caller's seed misses it",
                     help=f"pass `{keyword}={given.name}`",
-                    fix=None if context.compiled.how(call) else Fix("Pass the generator on", edits),
+                    fix=_fix(call, keyword, given, context),
                 )
+
+
+def _fix(call: cst.Call, keyword: str, given: Binding, context: Context) -> Fix | None:
+    if context.compiled.how(call) or not can_hand_on(given, call, context):
+        return None
+    if function := context.calls.target(call):
+        taken = context.names.bindings.in_scope(function, keyword)[0]
+        makers = {getattr(generator_in(each, context), "maker", "") for each in (given, taken)}
+        if "numpy.random.RandomState" in makers and len(makers) > 1:
+            return None  # NumPy's two classes have different methods
+        if may_be_none(given, context) and not may_be_none(taken, context):
+            return None
+        if _may_run_another(call, function, context):
+            return None  # an override need not take the parameter
+    return Fix("Pass the generator on", context.editor.set_keyword(call, keyword, given.name))
+
+
+def _may_run_another(call: cst.Call, function: cst.FunctionDef, context: Context) -> bool:
+    owner, called = context.tree.class_of(function), call.func
+    if owner is None or context.calls.constructed(call):
+        return len(context.names.definitions(called)) != 1
+    instance = receiver(call) if method_name(call) == function.name.value else called
+    return context.names.callee(instance) != "builtins.super" and not all(
+        isinstance(each, cst.Call) and context.calls.class_of(each) is owner
+        for each in context.flow.sources(instance)
+    )
 
 
 def _calls_without_generator(context: Context) -> Iterator[tuple[cst.Call, str, Library]]:

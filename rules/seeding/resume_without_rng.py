@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.random_apis import GLOBAL_RESTORERS, Library
+from detlint.analysis.libraries.random_apis import GENERATORS, GLOBAL_RESTORERS, Library
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.syntax.nodes import last_name, method_name, name_set, receiver, words
@@ -162,7 +162,8 @@ def _is_restored(draw: Draw, context: Context) -> bool:
         bool(context.calls.of_method("set_state", "setstate"))
         or any(name.endswith(".bit_generator.state") for name in assigned)
         or not all(
-            context.seedings.at(each) for each in context.flow.sources(draw.generator or draw.call)
+            context.seedings.at(each) or context.names.callee(each) in GENERATORS
+            for each in context.flow.sources(draw.generator or draw.call)
         )
     )
 

@@ -5,7 +5,7 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import DATA_LOADER
 from detlint.analysis.program import loaders
-from detlint.analysis.syntax.nodes import argument, dotted, first_argument, last_name
+from detlint.analysis.syntax.nodes import argument, dotted, first_argument, last_name, parameters
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
 
@@ -172,13 +172,29 @@ def _fix(shuffler: cst.Call, loader: cst.Call, loop: cst.CSTNode, context: Conte
     epoch = context.names.binding_at(loop.target)
     if epoch is None or context.values.bound(epoch).kind is not ValueKind.NUMBER:
         return None
-    spellings = [(held, "") for held in context.flow.stored_in(shuffler)]
+    owner = context.calls.constructed(shuffler)
+    if (setter := owner and context.calls.method(owner, "set_epoch")) and not _takes_epoch(setter):
+        return None
+    spellings = [(held, "", True) for held in context.flow.stored_in(shuffler)]
     for role, position in (("dataset", 0), ("sampler", 3)):
-        if argument(loader, role, position) in context.flow.carriers(shuffler):
-            spellings += [(held, f".{role}") for held in context.flow.stored_in(loader)]
-    scope = context.names.bindings.scope_of(loop)
-    for held, suffix in spellings:
-        if context.names.bindings.in_scope(scope, held.name) == [held]:
-            line = f"{held.name}{suffix}.set_epoch({epoch.name})"
-            return Fix("Call `set_epoch`", (context.editor.insert_before(loop.body.body[0], line),))
+        given = argument(loader, role, position)
+        if given and given in context.flow.carriers(shuffler):
+            is_sure = list(context.flow.sources(given)) == [shuffler]
+            spellings += [(held, f".{role}", is_sure) for held in context.flow.stored_in(loader)]
+    tree, scope = context.tree, context.names.bindings.scope_of(loop)
+    for held, suffix, is_sure in spellings:
+        block = tree.enclosing(held.site, cst.IndentedBlock, cst.SimpleStatementSuite) or scope
+        is_set = tree.contains(block, loop) and held.order < tree.order(loop)
+        if is_set and context.names.bindings.in_scope(scope, held.name) == [held]:
+            lines = [f"{held.name}{suffix}.set_epoch({epoch.name})"]
+            if not is_sure:  # as with `DistributedSampler(data) if distributed else None`
+                step = context.editor.indent_step(loop)
+                lines = [f'if hasattr({held.name}{suffix}, "set_epoch"):', step + lines[0]]
+            edit = context.editor.insert_before(loop.body.body[0], *lines)
+            return Fix("Call `set_epoch`", (edit,))
     return None
+
+
+def _takes_epoch(setter: cst.FunctionDef) -> bool:
+    after_self = setter.params.params[1:]
+    return bool(after_self) and all(each.default for each in parameters(setter)[2:])

@@ -6,6 +6,7 @@ from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.libraries.random_apis import DEVICE_SEEDERS, GLOBAL_SEEDERS, Library
 from detlint.analysis.program.execution_order import Use, execution_order
 from detlint.analysis.randomness.seedings import Seeding
+from detlint.analysis.syntax.nodes import NOT_LITERAL
 from detlint.rule import Finding, Fix, Rule
 
 # The module, the alias to import it under, and the seeding function.
@@ -242,8 +243,24 @@ def _fix(library: Library, context: Context) -> Fix | None:
         ):
             continue
         spelling = editor.module_name(module, event.call, alias)
-        if spelling and isinstance(line, cst.SimpleStatementLine):
+        text = _seed_text(seed, context)
+        if spelling and text and isinstance(line, cst.SimpleStatementLine):
             name, imports = spelling
-            added = editor.insert_after(line, f"{name}.{function}({editor.text(seed)})")
+            added = editor.insert_after(line, f"{name}.{function}({text})")
             return Fix(f"Seed {library.value} too", (*imports, added))
     return None
+
+
+def _seed_text(seed: cst.BaseExpression, context: Context) -> str | None:
+    """Python's integers below 2**32 are the only seeds that all three libraries take."""
+    sources = [each for each in context.flow.sources(seed) if isinstance(each, cst.BaseExpression)]
+    given = [context.flow.default_of(each) for each in sources]
+    if any(each is None or isinstance(each, (str, bytes)) for each in given):
+        return None
+    fits = all(
+        isinstance(value, int) and 0 <= value < 2**32
+        if value is not NOT_LITERAL
+        else type(source) in (cst.Attribute, cst.Name, cst.Subscript)
+        for source, value in zip(sources, given, strict=True)
+    )
+    return context.editor.text(seed) if fits else f"int({context.editor.text(seed)}) % 2**32"

@@ -63,7 +63,8 @@ def test_the_diff_changes_no_file_and_git_applies_it_exactly(tmp_path):
 
 
 def test_unsafe_fixes_wait_to_be_asked_for_and_new_lines_match_the_file(tmp_path):
-    source = DRAW.replace("(3)", "(\n        3,\n    )").replace("\n", "\r\n").encode()
+    given = DRAW.replace("noise()", "noise(generator=None)")
+    source = given.replace("(3)", "(\n        3,\n    )").replace("\n", "\r\n").encode()
     write(tmp_path, {"a.py": source})
 
     assert check(tmp_path, "--fix").returncode == 1

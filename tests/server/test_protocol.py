@@ -58,24 +58,25 @@ async def test_findings_follow_typing_and_go_when_the_buffer_closes(tmp_path):
 
 @pytest.mark.parametrize("like", ["neovim", "visual-studio-code"])
 async def test_quick_fixes_and_fix_all(tmp_path, like):
-    write(tmp_path, {"a.py": DRAW})
+    listing = "import glob\nfiles = glob.glob('*')\ntrain = files[:9]\n"
+    write(tmp_path, {"a.py": listing})
     check(tmp_path, "--fix", "--unsafe-fixes")
 
     async with open_editor(tmp_path, like) as editor:
-        buffer = await editor.open("b.py", MIXED)
+        buffer = await editor.open("b.py", CAST + listing)
         safe, ignore = await buffer.actions(4, ["quickfix"])
         unsafe, _ = await buffer.actions(6, ["quickfix"])
         [fix_all] = await buffer.actions(0, ["source.fixAll"])
         assert await buffer.actions(4, ["refactor", "source.fixAll.ruff"]) == []
-        only_unsafe = await editor.open("c.py", DRAW)
+        only_unsafe = await editor.open("c.py", listing)
         assert await only_unsafe.actions(2, ["source.fixAll.detlint"]) == []
 
     assert (safe.title, safe.is_preferred) == ("DET301: Cast after the transfer", True)
     assert "(unsafe" in unsafe.title and not unsafe.is_preferred
     assert (ignore.title, ignore.is_preferred) == ("DET301: Ignore on this line", False)
     assert fix_all.kind == "source.fixAll.detlint"
-    assert buffer.after(safe) == buffer.after(fix_all) == MIXED.replace(CAST, CAST_FIXED)
-    by_command = (tmp_path / "a.py").read_text().removeprefix("import torch\n")
+    assert buffer.after(safe) == buffer.after(fix_all) == CAST_FIXED + listing
+    by_command = (tmp_path / "a.py").read_text()
     assert buffer.after(unsafe) == CAST + by_command
 
 

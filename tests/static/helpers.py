@@ -16,7 +16,7 @@ from tests.forks.commands import run
 DRAW = "import torch\ndef noise():\n    return torch.randn(3)\n"
 CAST = (
     "import numpy as np\nimport torch\n"
-    "def send(raw, device):\n"
+    "def send(raw, device: str):\n"
     "    pixels = np.frombuffer(raw, dtype=np.uint8)\n"
     "    return torch.from_numpy(pixels).float().to(device)\n"
 )

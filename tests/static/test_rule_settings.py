@@ -35,7 +35,7 @@ def test_seed_functions_count_as_seeding(pattern):
 
 
 def test_fixes_use_only_what_the_oldest_torch_has():
-    source = "import torch\ndef f(x):\n    return torch.{}(x{})"
+    source = "import torch\ndef f(x, generator=None):\n    return torch.{}(x{})"
     normal, integers = source.format("randn_like", ""), source.format("randint_like", ", 9")
 
     assert "empty_like(x).normal_(generator=" in fixed(normal, torch_version=(2, 9))
@@ -105,22 +105,4 @@ def test_a_generator_that_may_not_exist_yet_is_not_passed():
             late = torch.Generator().manual_seed(0)
         """
 
-    assert "torch.rand(3, generator=generator)" in fixed(source)
-
-
-@pytest.mark.parametrize(
-    ("signature", "expected"),
-    [
-        ("()", "(*, generator=None)"),
-        ("(a, /)", "(a, /, *, generator=None)"),
-        ("(a: int = (1), *, b)", "(a: int = (1), *, b, generator=None)"),
-        ("(a,)", "(a, *, generator=None,)"),
-        ("(\n    a,  # first\n)", "(\n    a,  # first\n    *,\n    generator=None,\n)"),
-        ("(**options)", "(**options)"),
-        ("(generator: str)", "(generator: str)"),
-    ],
-)
-def test_a_parameter_is_added_to_any_signature_that_can_take_one(signature, expected):
-    result = fixed(f"import torch\ndef f{signature}:\n    return torch.rand(3)")
-
-    assert f"def f{expected}:" in result
+    assert [each.fix for each in findings(source, "DET101")] == [None]

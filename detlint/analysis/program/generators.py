@@ -27,7 +27,7 @@ class Held:
 
     text: str
     value: Value
-    optional: bool  # it may be None
+    binding: Binding
 
 
 @once_per_file
@@ -93,11 +93,7 @@ def in_scope(node: cst.CSTNode, library: Library, context: Context) -> Held | No
     """The nearest generator of this library that is sure to exist when `node` runs."""
     for text, binding in _visible(node, library, context):
         if (value := generator_in(binding, context)) and _library(binding, context) is library:
-            defaults = [binding.site, binding.assigned]
-            if binding.assigned:
-                defaults += context.flow.sources(binding.assigned)
-            optional = any(is_none(getattr(each, "default", each)) for each in defaults)
-            return Held(text, value, optional)
+            return Held(text, value, binding)
     return None
 
 

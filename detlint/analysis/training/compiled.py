@@ -28,6 +28,15 @@ class CompiledCode:
         """Returns "compiled", "scripted" or "checkpointed" for a call in such code."""
         return self._captured_calls.get(id(call))
 
+    def may_be_scripted(self, call: cst.Call) -> bool:
+        """Whether a `forward` runs it. Any file may hand that module to `torch.jit.script`."""
+        return id(call) in self._run_by_forward
+
+    @cached_property
+    def _run_by_forward(self) -> frozenset[int]:
+        methods = (each for each in self._tree.all(cst.FunctionDef) if each.name.value == "forward")
+        return frozenset(id(call) for each in methods for call in self._calls.reachable(each.body))
+
     def calls_run_by(self, callable_: cst.BaseExpression | None) -> list[cst.Call]:
         """The calls that run when this function, lambda or module is called."""
         return [call for body in self._bodies(callable_) for call in self._calls.reachable(body)]
