@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import looks_like_dataset_class, looks_like_rng, looks_like_split
 from detlint.analysis.libraries.random_apis import DATA_LOADER
 from detlint.analysis.libraries.tensor_ops import ITERATION_WRAPPERS, PROGRESS_BARS
+from detlint.analysis.semantic.dataflow import walk
 from detlint.analysis.semantic.scopes import Comprehension
 from detlint.analysis.syntax.nodes import (
     dotted,
@@ -16,7 +18,6 @@ from detlint.analysis.syntax.nodes import (
     method_name,
     name_set,
     receiver,
-    words,
 )
 
 _KEEP_ORDER = (
@@ -36,7 +37,6 @@ _MAKE_DATA = (
 _SORTS = name_set("builtins.sorted natsort.natsorted numpy.sort numpy.unique")
 _ORDERLESS = name_set("max min sort sort_values unique")
 _PICKS = name_set("choice choices permutation sample shuffle")
-_LONGEST = 200
 
 DRAWS = "which item gets which random numbers"
 DATA = "the order of the data"
@@ -48,15 +48,22 @@ LAST = "which item is taken for the last"
 
 def consequence_of_order(collection: cst.BaseExpression, context: Context) -> str | None:
     """What depends on the order of `collection`, if anything does."""
-    pending: list[cst.CSTNode] = [collection]
-    for value in pending:
-        for carrier in _unless_sorted(context.flow.carriers(value), context):
+    consequences: list[str] = []
+
+    def in_same_order(value: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        if consequences:
+            return
+        carriers = context.flow.carriers(value)
+        # A read that was not reached may be the one that sorts.
+        for carrier in _unless_sorted(carriers, context) if carriers.complete else ():
             for outcome in _outcomes(carrier, context):
                 if isinstance(outcome, str):
-                    return outcome
-                if outcome not in pending and len(pending) < _LONGEST:
-                    pending.append(outcome)
-    return None
+                    consequences.append(outcome)
+                    return
+                yield outcome
+
+    walk(collection, in_same_order)
+    return consequences[0] if consequences else None
 
 
 def _unless_sorted(reads: Iterable[cst.CSTNode], context: Context) -> list[cst.CSTNode]:
@@ -126,12 +133,12 @@ def _as_argument(
         yield call
     elif method_name(call) == "extend":
         yield from _unless_sorted(context.flow.other_reads(receiver(call)), context)
-    elif callee and label.endswith("Dataset") and context.tree.parent(value) in call.args[:1]:
+    elif callee and looks_like_dataset_class(label) and context.tree.parent(value) in call.args[:1]:
         yield DATA
 
 
 def _is_pick_by_unseen_generator(call: cst.Call) -> bool:
-    return method_name(call) in _PICKS and "rng" in words(last_name(receiver(call)))
+    return method_name(call) in _PICKS and looks_like_rng(last_name(receiver(call)))
 
 
 def _becomes_data(value: cst.CSTNode, context: Context) -> bool:
@@ -164,7 +171,7 @@ def _as_indexed(subscript: cst.Subscript, context: Context) -> Iterator[str | cs
     function = context.tree.function_of(subscript)
     if isinstance(part, cst.Slice):
         stored = context.flow.stored_in(subscript)
-        if any(words(each.name) & {"test", "train", "val", "valid"} for each in stored):
+        if looks_like_split(*(each.name for each in stored)):
             yield KEPT
         yield subscript
     elif literal(index_of(subscript)) == -1 and _is_loaded(subscript, context):

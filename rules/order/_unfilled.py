@@ -1,5 +1,6 @@
 """Follows freshly allocated memory, to see whether anything can fill it before it is read."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
 
 import libcst as cst
@@ -11,6 +12,7 @@ from detlint.analysis.libraries.tensor_ops import (
     NUMBER_ATTRIBUTES,
     NUMBER_METHODS,
 )
+from detlint.analysis.semantic.dataflow import walk
 from detlint.analysis.syntax.nodes import last_name, method_name, name_set
 
 _SAME_MEMORY = name_set(
@@ -27,15 +29,18 @@ class Access(Enum):
 
 
 def is_read_unfilled(allocation: cst.Call, context: Context) -> bool:
-    accesses, views = set(), [allocation]
-    for view in views:
-        for holder in context.flow.carriers(view):
-            access = _access(holder, context)
-            if isinstance(access, Access):
-                accesses.add(access)
-            elif access not in views:
-                views.append(access)  # type: ignore[arg-type]
-    return Access.READ in accesses and Access.MAY_FILL not in accesses
+    accesses: set[Access] = set()
+
+    def same_memory(holder: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        yield from context.flow.copied_to(holder)
+        access = _access(holder, context)
+        if isinstance(access, Access):
+            accesses.add(access)
+        else:
+            yield access
+
+    followed = walk(allocation, same_memory)
+    return followed.complete and Access.READ in accesses and Access.MAY_FILL not in accesses
 
 
 def _access(tensor: cst.CSTNode, context: Context) -> Access | cst.CSTNode:

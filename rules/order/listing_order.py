@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.tensor_ops import LISTING_FUNCTIONS, LISTING_METHODS
+from detlint.analysis.libraries.nondeterminism import LISTING_FUNCTIONS, LISTING_METHODS
 from detlint.analysis.syntax.nodes import last_name, receiver
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
+from detlint.analysis.conventions import looks_like_epoch, looks_like_rank
 from detlint.analysis.libraries.random_apis import (
     DATA_LOADER,
     DEVICE_SEEDERS,
@@ -24,7 +25,6 @@ from detlint.analysis.syntax.nodes import (
     method_name,
     name_set,
     receiver,
-    words,
 )
 
 _PROCESS_POOLS = name_set(
@@ -35,13 +35,14 @@ _FIXED_CALLS = name_set("builtins.int argparse.ArgumentParser")
 
 def _open_inputs(seed: cst.BaseExpression, context: Context) -> list[cst.CSTNode]:
     """The parts of a seed that are neither constants nor the run's settings."""
-    found: list[cst.CSTNode] = []
-    for part in context.flow.ingredients(seed):
+    parts = context.flow.ingredients(seed)
+    found: list[cst.CSTNode] = [] if parts.complete else [seed]
+    for part in parts:
         if isinstance(part, cst.Call):
             settled = context.names.callee(part) in _FIXED_CALLS or context.calls.target(part)
             found += [] if settled or method_name(part) == "parse_args" else [part]
         elif isinstance(part, (cst.Param, cst.For, cst.AugAssign)) or (
-            words(last_name(part)) & {"epoch", "rank"}
+            looks_like_epoch(last_name(part)) or looks_like_rank(last_name(part))
         ):
             found.append(part)
     return found
@@ -130,8 +131,6 @@ def _is_per_sample_noise(draw: cst.Call, context: Context) -> bool:
     if last_name(draw.func) in PERMUTATIONS:
         return False
     for value in context.flow.influenced(draw, most=24):
-        if isinstance(value, cst.Subscript):
-            labels = map(last_name, context.tree.within(value, cst.Name, cst.Attribute))
-            if any("rank" in words(label) for label in labels):
-                return False
+        if isinstance(value, cst.Subscript) and looks_like_rank(*context.tree.labels(value)):
+            return False
     return True

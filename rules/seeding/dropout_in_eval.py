@@ -4,6 +4,7 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import DROPOUT_FUNCTIONS, DROPOUT_MODULES
+from detlint.analysis.semantic.dataflow import Walk
 from detlint.analysis.syntax.nodes import (
     argument,
     has_unpacking,
@@ -167,10 +168,10 @@ def _ignores_mode(call: cst.Call, rate: cst.BaseExpression | None, context: Cont
     callers = context.calls.callers(function)
     if not any(_is_module_method(tree.function_of(each), context) for each in (call, *callers)):
         return False
-    parts = context.flow.ingredients(rate) if rate else []
+    parts = context.flow.ingredients(rate) if rate else Walk()
     given = (each for each in parts if isinstance(each, cst.Param) and each.name.value != "self")
-    if any(_owner(each, context) != "__init__" for each in given):
-        return False  # a caller decides
+    if not parts.complete or any(_owner(each, context) != "__init__" for each in given):
+        return False  # a caller may decide
     guards = context.rare_branches
     tests = [test for node in (call, *parts, *callers) for test in guards.tests_before(node)]
     mentioned = (n for node in (*tests, *parts) for n in tree.within(node, cst.Name, cst.Attribute))

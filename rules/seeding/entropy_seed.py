@@ -3,20 +3,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.libraries.nondeterminism import VARYING
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.randomness.seedings import Seeding
-from detlint.analysis.syntax.nodes import is_none, method_name, name_set
+from detlint.analysis.syntax.nodes import is_none, method_name
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Rule
-
-_CLOCKS = name_set("monotonic monotonic_ns perf_counter perf_counter_ns time time_ns", "time.")
-_SOURCES = {
-    **dict.fromkeys(_CLOCKS | name_set("now today utcnow", "datetime.datetime."), "the clock"),
-    **dict.fromkeys(name_set("os.getpid threading.get_ident"), "a process or thread id"),
-    **dict.fromkeys(name_set("os.urandom secrets.randbelow secrets.randbits"), "system entropy"),
-    **dict.fromkeys(name_set("random.SystemRandom uuid.uuid1 uuid.uuid4"), "system entropy"),
-    "builtins.id": "a memory address",
-}
 
 
 class EntropySeed(Rule):
@@ -124,7 +116,7 @@ def _entropy(seeding: Seeding, context: Context) -> tuple[cst.CSTNode, str] | No
         return None if is_meant else (call, "system entropy")
     for part in context.flow.ingredients(seed):
         if isinstance(part, cst.Call) and not seedings.is_fallback(part):
-            if what := _SOURCES.get(context.names.callee(part)):
+            if what := VARYING.get(context.names.callee(part)):
                 return None if _is_default_of_option(part, context) else (part, what)
             if context.names.callee(part) == "builtins.hash" and _is_salted(part, context):
                 return part, "`hash()`"

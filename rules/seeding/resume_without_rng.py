@@ -136,13 +136,12 @@ def _resumes(load: cst.Call, context: Context) -> bool:
 
 def _is_reseeded_from(load: cst.Call, context: Context) -> bool:
     """A seed made from the checkpoint's step starts a new stream, on purpose."""
-    parts = (
-        part
+    computed = (
+        context.flow.ingredients(seeding.seed)
         for seeding in context.seedings.all()
         if seeding.seed and context.tree.within(seeding.seed, cst.BinaryOperation)
-        for part in context.flow.ingredients(seeding.seed)
     )
-    return load in parts
+    return any(load in parts or not parts.complete for parts in computed)
 
 
 def _calls_restoring_helper(context: Context) -> bool:

@@ -36,10 +36,11 @@ COVERED = [
     "{f: g for h in i if j if k for l in m}",
     "import a.b as c, d\nfrom . import e\nfrom ...f.g import (h as i, j)\nfrom k import *",
     "\fdef f():\n    x = '''\n a\n'''  # b\n\n    # c\n    return (\n1)",
+    "match a:\n    case 1 | (-2) | b.c | None:d\n    case E() as f if g:\n        h\n    case _: i",
     "x = 0x" + "f" * 5_000,
 ]
 LEFT_TO_LIBCST = [
-    "match a:\n    case 1: b",
+    "match a:\n    case [b]: c",
     "if a: \\\n    b",
     "x[*a]",
     "t'{a}' if b else t'{c}'\ntype A = int",

@@ -30,6 +30,8 @@ ARITHMETIC = (
         topk tril triu unique unique_consecutive where"""
     )
 )
+# With some arguments these return a tuple of tensors.
+SEVERAL_RESULTS = name_set("max median min nonzero sort topk unique unique_consecutive where")
 SPLITTING = name_set("chunk split tensor_split unbind")
 
 # Calling one of these on a value shows that it is a tensor and not an array or a module.
@@ -63,8 +65,6 @@ STRING_FUNCTIONS = name_set("abspath basename dirname expanduser join relpath", 
     "builtins.str",
     "pathlib.Path",
 }
-LISTING_FUNCTIONS = name_set("glob.glob glob.iglob os.listdir os.scandir os.walk")
-LISTING_METHODS = name_set("glob iterdir rglob")
 NUMBER_FUNCTIONS = name_set("bool float hash id int isinstance len ord", "builtins.") | name_set(
     "allclose equal initial_seed is_tensor numel", "torch."
 )

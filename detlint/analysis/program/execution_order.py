@@ -1,4 +1,8 @@
-"""The calls that a script makes, in the order that it makes them."""
+"""The calls that a script makes, in the order that it makes them.
+
+def main(): Net(); torch.manual_seed(0)
+main()   # the events are `main()`, `Net()`, the calls in its constructor, then the seeding
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +11,7 @@ from functools import cached_property
 import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
+from detlint.analysis.conventions import looks_like_launcher, looks_like_program
 from detlint.analysis.libraries.random_apis import DATA_LOADER, Library
 from detlint.analysis.program.generators import given_generator
 from detlint.analysis.program.loaders import fetch_method, has_workers
@@ -18,15 +23,13 @@ from detlint.analysis.syntax.nodes import (
     first_argument,
     last_name,
     method_name,
-    name_set,
-    words,
 )
-
-_PROGRAM_WORDS = name_set("args main run save seed spawn train")
 
 
 @dataclass(frozen=True)
 class Event:
+    """One call, at the first time that the script gets to it."""
+
     call: cst.Call
     stack: tuple[cst.Call, ...]  # the calls that led here, outermost first
     later: bool  # it runs when a loader or a trainer gets to it, not at this point
@@ -50,6 +53,8 @@ class Use:
 
 
 class ExecutionOrder:
+    """The events of a script. A library has none."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._entered: set[int] = set()
@@ -84,7 +89,7 @@ class ExecutionOrder:
         return (
             self.has_main_guard
             and not self.learns
-            and not any(words(last_name(call.func)) & _PROGRAM_WORDS for call in direct)
+            and not looks_like_program(*(last_name(call.func) for call in direct))
         )
 
     def runs(self, call: cst.Call) -> bool:
@@ -215,7 +220,7 @@ class ExecutionOrder:
             if any(
                 type(each.site) is cst.FunctionDef for each in context.names.definitions(arg.value)
             ):
-                launches = last_name(call.func) in ("Fire", "apply", "run", "spawn")
+                launches = looks_like_launcher(last_name(call.func))
                 yield context.calls.function(arg.value), not launches
 
 

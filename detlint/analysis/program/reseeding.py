@@ -1,29 +1,31 @@
-"""Decides whether a seeding starts the same stream again, and whether training consumes it."""
+"""Decides whether a seeding starts the same stream again, and whether training consumes it.
+
+for x in loader:
+    torch.manual_seed(0)   # a steady seed, so each step gets the same dropout
+"""
 
 import libcst as cst
 
+from detlint.analysis import conventions
 from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.libraries.random_apis import DATA_LOADER, RANDOMLY_INITIALISED, Library
 from detlint.analysis.program.loaders import epoch_loops, training_loops
 from detlint.analysis.program.weights import initialises_weights
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.randomness.seedings import Seeding
-from detlint.analysis.syntax.nodes import argument, is_none, last_name, name_set, words
+from detlint.analysis.syntax.nodes import argument, is_none, last_name, name_set
 from detlint.analysis.values.value import ValueKind
 
 _PURE = name_set("abs int len max min", "builtins.") | name_set(
     "torch.distributed.get_rank torch.initial_seed"
 )
 _PER_CALL = {"__getitem__": "sample", "compute_loss": "step", "training_step": "step"}
-_MODELS = name_set("model net network")
-_MAKING = name_set("build create get init make new")
-_SETTINGS = name_set("args cfg config hparams opt")
 
 
 def is_steady(seed: cst.BaseExpression, region: list[cst.CSTNode], context: Context) -> bool:
     """Whether `seed` has one value however often the code in `region` runs."""
-    tree = context.tree
-    for part in context.flow.ingredients(seed):
+    tree, parts = context.tree, context.flow.ingredients(seed)
+    for part in parts:
         if isinstance(part, cst.AugAssign):
             return False
         function = tree.function_of(part)
@@ -32,7 +34,7 @@ def is_steady(seed: cst.BaseExpression, region: list[cst.CSTNode], context: Cont
                 return False
         elif function and not _runs_before(function, region, context):
             return False
-    return True
+    return parts.complete
 
 
 def _runs_before(function: cst.FunctionDef, region: list[cst.CSTNode], context: Context) -> bool:
@@ -51,8 +53,8 @@ def _is_steady_step(part: cst.CSTNode, context: Context) -> bool:
         case cst.Call():
             return context.names.callee(part) in _PURE
         case cst.Attribute() | cst.Subscript() if not context.names.definitions(part):
-            is_settings = bool(_SETTINGS & {last_name(part), last_name(part.value)})
-            setting = is_settings or "seed" in words(last_name(part))
+            is_settings = conventions.looks_like_settings(last_name(part), last_name(part.value))
+            setting = is_settings or conventions.looks_like_seed(last_name(part))
             is_fixed = setting or context.names.qualified(part) is not None
             return is_fixed and not _is_advanced(part, context)
     return True
@@ -60,8 +62,16 @@ def _is_steady_step(part: cst.CSTNode, context: Context) -> bool:
 
 def _is_advanced(place: cst.CSTNode, context: Context) -> bool:
     """As in `state["seed"] += 1`, which binds no name."""
-    updates = context.tree.all(cst.AugAssign)
-    return any(context.tree.same_code(update.target, place) for update in updates)
+    targets = _updated_by_label(context).get(last_name(place), ())
+    return any(context.tree.same_code(target, place) for target in targets)
+
+
+@once_per_file
+def _updated_by_label(context: Context) -> dict[str, list[cst.CSTNode]]:
+    found: dict[str, list[cst.CSTNode]] = {}
+    for update in context.tree.all(cst.AugAssign):
+        found.setdefault(last_name(update.target), []).append(update.target)
+    return found
 
 
 def restarting_loop(seeding: Seeding, context: Context) -> cst.For | cst.While | None:
@@ -100,7 +110,7 @@ def restarting_method(seeding: Seeding, context: Context) -> str | None:
 @once_per_file
 def _unit_of_call(function: cst.FunctionDef, context: Context) -> str | None:
     name, owner = function.name.value, context.tree.class_of(function)
-    if owner and words(owner.name.value) & {"eval", "test", "val", "validation"}:
+    if owner and conventions.looks_like_evaluation(owner.name.value):
         return None
     for loader in context.calls.to(DATA_LOADER):
         collate = argument(loader, "collate_fn")
@@ -121,7 +131,9 @@ def _starts_afresh(loop: cst.For | cst.While, context: Context) -> bool:
         if callee.startswith("torch.optim.") or callee in RANDOMLY_INITIALISED:
             return True
         made = context.calls.target(call) is None and not callee.startswith("torch.")
-        if made and (words(last_name(call.func)) >= {"optimizer"} or _makes_model(call, context)):
+        if made and (
+            conventions.looks_like_optimiser(last_name(call.func)) or _makes_model(call, context)
+        ):
             return True
     return False
 
@@ -130,8 +142,10 @@ def _makes_model(call: cst.Call, context: Context) -> bool:
     """`make_model()`, or `model = Net()`."""
     label = last_name(call.func)
     if label[:1].isupper():
-        return any(words(each.name) & _MODELS for each in context.flow.stored_in(call))
-    return bool(words(label) & _MODELS and words(label) & _MAKING)
+        return conventions.looks_like_whole_model(
+            *(each.name for each in context.flow.stored_in(call))
+        )
+    return conventions.looks_like_whole_model(label) and conventions.looks_like_factory(label)
 
 
 def _runs_once(node: cst.CSTNode, loop: cst.CSTNode, context: Context) -> bool:
@@ -209,16 +223,18 @@ def feeds_training(draw: Draw, context: Context) -> bool:
 
 def never_seeded(generator: cst.Call, context: Context) -> bool:
     """Whether the file keeps this generator to itself and never gives it a state."""
-    for holder in context.flow.carriers(generator):
+    holders = context.flow.carriers(generator)
+    for holder in holders:
         parent = context.tree.parent(holder)
         if isinstance(parent, cst.Attribute) and parent.attr.value in _STATE_SETTERS:
             return False
         taker = context.tree.call_taking(holder)
-        if taker and words(last_name(taker.func)) & {"restore", "seed", "sync", "synchronize"}:
+        if taker and conventions.looks_like_setting_state(last_name(taker.func)):
             return False
         if isinstance(holder, cst.Attribute) and _is_set_from_outside(holder, context):
             return False
-    return context.values.of(generator).kind in (ValueKind.GENERATOR, ValueKind.ARRAY)
+    kind = context.values.of(generator).kind
+    return holders.complete and kind in (ValueKind.GENERATOR, ValueKind.ARRAY)
 
 
 _STATE_SETTERS = name_set(

@@ -1,7 +1,12 @@
-"""Tells weight initialisation from the draws that training consumes."""
+"""Tells weight initialisation from the draws that training consumes.
+
+self.table = nn.Parameter(torch.randn(8, 4))   # weights
+x = x + torch.randn_like(x)                    # noise
+"""
 
 import libcst as cst
 
+from detlint.analysis import conventions
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import TORCH_INIT_DRAWS
 from detlint.analysis.randomness.draws import Draw, Form
@@ -13,17 +18,9 @@ from detlint.analysis.syntax.nodes import (
     name_set,
     receiver,
     strip_data,
-    words,
 )
 
-_INIT_WORDS = name_set("init initialise initialization initialize initializer reinit reset")
-_WEIGHT_WORDS = name_set(
-    """bias biases conv embed embedding embeddings head kernel layer layers linear lora module
-    param parameter parameters params weight weights"""
-)
-_STATE_WORDS = name_set("env episode hidden image latent latents mask noise population state")
 _CONSTANT_FILLS = name_set("constant_ copy_ eye_ fill_ ones_ zero_ zeros_")
-_INITIALISER_WORDS = name_set("kaiming lecun orthogonal trunc variance xavier")
 
 
 def initialises_weights(draw: Draw, context: Context) -> bool:
@@ -42,7 +39,7 @@ def overwrites_weights(call: cst.Call, context: Context) -> bool:
     """Whether the call replaces random initial weights with saved or constant ones."""
     name = last_name(call.func)
     if name in ("load_state_dict", "vector_to_parameters") or (
-        "load" in words(name) and words(name) & {"checkpoint", "model", "pretrained", "weights"}
+        conventions.looks_like_loading(name) and conventions.looks_like_saved_weights(name)
     ):
         return True
     if name not in _CONSTANT_FILLS or not (call.args or method_name(call)):
@@ -56,14 +53,13 @@ def _in_initialiser(call: cst.Call, context: Context) -> bool:
     if function is None:
         return False
     name, owner = function.name.value, context.tree.class_of(function)
-    hints = words(name)
     if name in ("__init__", "__post_init__"):
         return context.roles.is_module(owner)
-    if hints & _INITIALISER_WORDS:
+    if conventions.looks_like_initialiser(name):
         return True
-    if not hints & _INIT_WORDS or hints & _STATE_WORDS:
+    if not conventions.looks_like_initialising(name) or conventions.looks_like_activations(name):
         return False
-    return bool(hints & _WEIGHT_WORDS) or context.roles.is_module(owner)
+    return conventions.looks_like_weights(name) or context.roles.is_module(owner)
 
 
 def _becomes_parameter(call: cst.Call, context: Context) -> bool:

@@ -1,4 +1,8 @@
-"""Finds the calls that seed a generator, and those that might."""
+"""Finds the calls that seed a generator, and those that might.
+
+torch.manual_seed(0)   # seeds torch's global generator
+utils.setup(args)      # may seed any of them
+"""
 
 import sys
 from dataclasses import dataclass
@@ -7,6 +11,7 @@ from functools import cached_property
 
 import libcst as cst
 
+from detlint.analysis import conventions
 from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.syntax.nodes import (
@@ -15,7 +20,6 @@ from detlint.analysis.syntax.nodes import (
     method_name,
     name_set,
     receiver,
-    words,
 )
 from detlint.analysis.values.infer import Values
 from detlint.analysis.values.value import ValueKind
@@ -24,14 +28,12 @@ _EVERY_LIBRARY = frozenset(Library)
 _NEVER_SEED = sys.stdlib_module_names | name_set(
     "PIL cv2 matplotlib numpy pandas scipy sklearn torch tqdm wandb"
 )
-_SEEDING_WORDS = name_set("determinism deterministic reproducibility reproducible rng seed seeds")
-_SEEDS = name_set("seed seeds")
-_SEED_ONLY_THEMSELVES = name_set("env envs log logger space writer")
-_SETTINGS = name_set("args cfg conf config flags hparams opt options opts")
 
 
 @dataclass(frozen=True)
 class Seeding:
+    """A call that gives generators their first state."""
+
     call: cst.Call
     seed: cst.BaseExpression | None
     libraries: frozenset[Library] = frozenset()  # the global generators that it seeds
@@ -43,6 +45,8 @@ class Seeding:
 
 
 class Seedings:
+    """The seedings of one file."""
+
     def __init__(self, values: Values, seed_functions: tuple[str, ...]) -> None:
         self._values = values
         self._tree, self._names, self._calls = values.tree, values.names, values.calls
@@ -77,7 +81,9 @@ class Seedings:
     @cached_property
     def _handed_on(self) -> set[Library | None]:
         holders = self._tree.all(cst.Arg) + self._tree.all(cst.Element)
-        named = (each.value for each in holders if last_name(each.value).endswith("seed"))
+        named = (
+            each.value for each in holders if conventions.looks_like_seed(last_name(each.value))
+        )
         return {random_apis.GLOBAL_SEEDERS.get(self._names.qualified(each) or "") for each in named}
 
     def may_seed(self, call: cst.Call) -> bool:
@@ -87,26 +93,29 @@ class Seedings:
             return False
         if self._calls.target(call) or self._calls.constructed(call):
             return False
-        if not callee and words(dotted(call.func) or "") & _SEED_ONLY_THEMSELVES:
+        if not callee and conventions.looks_like_seeding_only_itself(dotted(call.func) or ""):
             return False
-        if words(label) & _SEEDING_WORDS or any(self._mentions(arg, _SEEDS) for arg in call.args):
+        if conventions.looks_like_seeding(label) or any(
+            conventions.looks_like_seed(*self._labels(arg)) for arg in call.args
+        ):
             return True
-        if callee.startswith(("transformers.", "trl.")) and label.endswith("Trainer"):
+        if callee.startswith(("transformers.", "trl.")) and conventions.looks_like_trainer(label):
             return True
         if not callee:
             return False
-        takes_settings = any(last_name(arg.value).lower() in _SETTINGS for arg in call.args)
-        return takes_settings or bool(words(label) & {"init", "initialize", "setup"})
+        takes_settings = conventions.looks_like_settings(
+            *(last_name(arg.value) for arg in call.args)
+        )
+        return takes_settings or conventions.looks_like_start_up(label)
 
     def is_fallback(self, node: cst.CSTNode) -> bool:
         """Whether `node` only runs when the user has given no seed or generator."""
-        tests = (test for test, _ in self._tree.conditions_of(node))
-        return any(self._mentions(test, _SEEDING_WORDS | {"generator", "random"}) for test in tests)
+        tested = [name for test, _ in self._tree.conditions_of(node) for name in self._labels(test)]
+        return conventions.looks_like_seeding(*tested) or conventions.looks_like_randomness(*tested)
 
-    def _mentions(self, node: cst.CSTNode, wanted: frozenset[str]) -> bool:
-        parts = self._tree.within(node, cst.Name, cst.Attribute, cst.Subscript)
-        keywords = [arg.keyword for arg in self._tree.within(node, cst.Arg)]
-        return any(words(last_name(part)) & wanted for part in (*parts, *keywords))
+    def _labels(self, node: cst.CSTNode) -> list[str]:
+        keywords = [last_name(arg.keyword) for arg in self._tree.within(node, cst.Arg)]
+        return self._tree.labels(node) + keywords
 
     def _recognise(self, call: cst.Call) -> Seeding | None:
         callee = self._names.callee(call)

@@ -1,4 +1,8 @@
-"""Which of the file's own functions a call runs, and who calls each of them."""
+"""Which of the file's own functions a call runs, and who calls each of them.
+
+net = Net().to(device)
+net(x)   # `target` is `Net.forward`, and this call is among its `callers`
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,11 +10,13 @@ from functools import cached_property
 
 import libcst as cst
 
+from detlint.analysis.semantic.fixed_point import Question, Solver
 from detlint.analysis.semantic.names import Names
 from detlint.analysis.semantic.scopes import Binding
 from detlint.analysis.syntax.nodes import (
     argument,
     first_argument,
+    has_unpacking,
     is_decorated,
     last_name,
     method_name,
@@ -29,12 +35,16 @@ MODULE_WRAPPERS = name_set(
 
 
 class Calls:
+    """The call graph of one file."""
+
     def __init__(self, tree: Tree, names: Names) -> None:
         self._tree = tree
         self._names = names
-        self._targets: dict[int, cst.FunctionDef | None] = {}
-        self._classes: dict[int, cst.ClassDef | None] = {}
-        self._callers: dict[int, list[cst.Call]] = {}
+        solver = Solver(tree.order)
+        self._targets = Question(solver, self._find_target, None, None)
+        self._classes = Question(solver, self._find_class, None, None)
+        nobody: list[cst.Call] = []
+        self._callers = Question(solver, self._find_callers, nobody, nobody)
         self._reachable: dict[int, list[cst.Call]] = {}
 
     @cached_property
@@ -62,9 +72,7 @@ class Calls:
         return sorted(filter(method_name, found), key=self._tree.order)
 
     def target(self, call: cst.Call) -> cst.FunctionDef | None:
-        if id(call) not in self._targets:
-            self._targets[id(call)] = self.function(call.func)
-        return self._targets[id(call)]
+        return self._targets(call)
 
     def function(self, callable_: cst.BaseExpression) -> cst.FunctionDef | None:
         """The function that runs when this expression is called."""
@@ -97,17 +105,24 @@ class Calls:
 
     def class_of(self, value: cst.BaseExpression | None) -> cst.ClassDef | None:
         """The class of this file of which `value` is an instance."""
-        if value is not None and id(value) not in self._classes:
-            self._classes[id(value)] = None
-            self._classes[id(value)] = self._find_class(value)
-        return self._classes.get(id(value))
+        return None if value is None else self._classes(value)
 
     def callers(self, function: cst.FunctionDef) -> list[cst.Call]:
-        if id(function) not in self._callers:
-            self._callers[id(function)] = []
-            found = [call for call in self._candidates(function) if self.target(call) is function]
-            self._callers[id(function)] = found
-        return self._callers[id(function)]
+        return self._callers(function)
+
+    def sees_every_caller(self, function: cst.FunctionDef) -> bool:
+        """Whether it is a script's or a private function, and is only ever called by its name."""
+        binding = self._names.binding_at(function)
+        if binding is None or function.decorators or self._tree.class_of(function):
+            return False
+        private = self._tree.function_of(function) or function.name.value.startswith("_")
+        direct = [call.func for call in self.callers(function) if not has_unpacking(call)]
+        return bool(private or self._is_script) and set(self._names.reads(binding)) == set(direct)
+
+    @cached_property
+    def _is_script(self) -> bool:
+        statements = (each for each in self._tree.all(cst.Expr) if not self._tree.function_of(each))
+        return any(type(each.value) is cst.Call and self.target(each.value) for each in statements)
 
     def passed(self, call: cst.Call, param: cst.Param) -> cst.BaseExpression | None:
         """What `call` passes for a parameter of the function that it runs."""
@@ -162,6 +177,12 @@ class Calls:
         for call in self.callers(function) if function and len(route) < _DEEPEST_ROUTE else ():
             if call not in route:
                 yield from self.loops_around(call, route)
+
+    def _find_target(self, call: cst.Call) -> cst.FunctionDef | None:
+        return self.function(call.func)
+
+    def _find_callers(self, function: cst.FunctionDef) -> list[cst.Call]:
+        return [call for call in self._candidates(function) if self.target(call) is function]
 
     def _candidates(self, function: cst.FunctionDef) -> list[cst.Call]:
         name, owner = function.name.value, self._tree.class_of(function)

@@ -1,4 +1,8 @@
-"""Where a value comes from and where it goes, through variables, attributes and calls."""
+"""Where a value comes from and where it goes, through variables, attributes and calls.
+
+seed = int(time.time())
+torch.manual_seed(seed + rank)   # `time.time()` is among the `ingredients` of the argument
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -28,31 +32,52 @@ _COLLECTORS = name_set("add append appendleft extend insert put update")
 _METADATA = name_set("device dim dtype ndim numel shape size")
 
 
-def _explore(
+class Walk(list[cst.CSTNode]):
+    """The nodes that a search found, nearest first. Unless it is `complete`, there are more.
+
+    That something is absent from an incomplete walk shows nothing.
+    """
+
+    complete = True
+
+
+def walk(
     start: cst.CSTNode,
     step: Callable[[cst.CSTNode], Iterable[cst.CSTNode]],
     most: int = _MOST_NODES,
-) -> list[cst.CSTNode]:
-    found, seen = [start], {id(start)}
+) -> Walk:
+    """`start`, and all that `step` leads to from there."""
+    found, seen = Walk([start]), {id(start)}
     for node in found:
         for following in step(node):
+            if id(following) in seen:
+                continue
             if len(found) == most:
+                found.complete = False
                 return found
-            if id(following) not in seen:
-                seen.add(id(following))
-                found.append(following)
+            seen.add(id(following))
+            found.append(following)
     return found
 
 
 class Flow:
+    """Follows values backwards and forwards through one file."""
+
     def __init__(self, tree: Tree, names: Names, calls: Calls) -> None:
         self._tree = tree
         self._names = names
         self._calls = calls
 
-    def sources(self, value: cst.CSTNode) -> list[cst.CSTNode]:
-        """The expressions whose very value `value` can be, as far back as the file shows."""
-        return [node for node in _explore(value, self._copied_from) if not self._copied_from(node)]
+    def sources(self, value: cst.CSTNode) -> Walk:
+        """The expressions whose very value `value` can be, as far back as the file shows.
+
+        Where they are too many to follow, `value` is its own source, as an unknown name is.
+        """
+        copies = walk(value, self._copied_from)
+        ends = (node for node in copies if not self._copied_from(node))
+        found = Walk(ends if copies.complete else [value])
+        found.complete = copies.complete
+        return found
 
     def constant(self, value: Expression | None) -> object:
         """The one literal that `value` always is; otherwise `NOT_LITERAL`."""
@@ -71,15 +96,15 @@ class Flow:
                     return self.constant(argument(option, "default"))
         return self.constant(value)
 
-    def ingredients(self, value: Expression) -> list[cst.CSTNode]:
+    def ingredients(self, value: Expression) -> Walk:
         """Every expression that `value` can be computed from, itself included."""
-        return _explore(value, self._computed_from)
+        return walk(value, self._computed_from)
 
-    def carriers(self, value: cst.CSTNode) -> list[cst.CSTNode]:
+    def carriers(self, value: cst.CSTNode) -> Walk:
         """The expressions that can later hold this very value, itself included."""
-        return _explore(value, self.copied_to)
+        return walk(value, self.copied_to)
 
-    def influenced(self, value: cst.CSTNode, most: int = _MOST_NODES) -> list[cst.CSTNode]:
+    def influenced(self, value: cst.CSTNode, most: int = _MOST_NODES) -> Walk:
         """The expressions that can be computed from `value`: itself, and then the nearest."""
         entered: set[int] = set()
 
@@ -93,7 +118,7 @@ class Flow:
                 if not stays or self._tree.contains(returned or node, following):
                     yield following
 
-        return _explore(value, step, most)
+        return walk(value, step, most)
 
     def stored_in(self, value: cst.CSTNode) -> list[Binding]:
         """The variables and attributes to which `value` is directly assigned."""

@@ -1,4 +1,9 @@
-"""What a name refers to: its bindings, its reads, and the import behind it."""
+"""What a name refers to: its bindings, its reads, and the import behind it.
+
+import torch.nn.functional as F
+drop = F.dropout
+drop(x)   # `definitions` gives the line above, and `callee` "torch.nn.functional.dropout"
+"""
 
 import builtins
 from collections import defaultdict
@@ -7,8 +12,9 @@ from functools import cached_property
 import libcst as cst
 
 from detlint.analysis.libraries.random_apis import exported_by
+from detlint.analysis.semantic.cfg import ControlFlowGraph
 from detlint.analysis.semantic.scopes import COMPREHENSIONS, Binding, Bindings, Origin
-from detlint.analysis.semantic.use_def import MOST_BINDINGS, Reach
+from detlint.analysis.semantic.use_def import MOST_BINDINGS, Reaching, Variable
 from detlint.analysis.syntax.nodes import (
     dotted,
     is_decorated,
@@ -53,11 +59,16 @@ def _root(value: cst.BaseExpression) -> str | None:
 
 
 class Names:
+    """Resolves the variables and attributes of one file."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self.bindings = Bindings(tree)
         self._definitions: dict[int, list[Binding]] = {}
         self._qualified: dict[int, str | None] = {}
+        self._graphs: dict[int, ControlFlowGraph] = {}
+        self._variables: dict[tuple[int, str], Variable] = {}
+        self._unlisted: dict[str, Binding] = {}
         self._reads_by_region: dict[tuple[str, int], dict[Binding, list[Reference]]] = {}
 
     @cached_property
@@ -79,7 +90,10 @@ class Names:
         return (self.qualified(call.func) or "") if type(call) is cst.Call else ""
 
     def definitions(self, node: cst.CSTNode | None) -> list[Binding]:
-        """The bindings that can have given this name or attribute its value."""
+        """The bindings that can have given this name or attribute its value.
+
+        Where they are too many to list, one binding of an unknown value stands for them.
+        """
         if type(node) is not cst.Name and type(node) is not cst.Attribute:
             return []
         if id(node) not in self._definitions:
@@ -97,7 +111,20 @@ class Names:
             for reference in self._tree.slice(self._references_by_label.get(label, []), region):
                 for each in self.definitions(reference):
                     found[each].append(reference)
-        return self._reads_by_region[label, id(region)].get(binding, [])
+        by_binding = self._reads_by_region[label, id(region)]
+        unlisted = by_binding.get(self._unlisted[label], []) if label in self._unlisted else []
+        return by_binding.get(binding, []) + unlisted
+
+    def graph(self, node: cst.CSTNode) -> ControlFlowGraph:
+        """The graph of the module, class, function or lambda that evaluates `node`."""
+        scope = self._running_scope(node)
+        if id(scope) not in self._graphs:
+            self._graphs[id(scope)] = ControlFlowGraph(scope, self._tree)
+        return self._graphs[id(scope)]
+
+    def is_always_bound(self, read: Reference) -> bool:
+        """Whether every path through the read's own scope gives it a value first."""
+        return not self._reaching(read).unbound
 
     def binding_at(self, target: cst.CSTNode) -> Binding | None:
         return self.bindings.by_target.get(id(target))
@@ -133,14 +160,12 @@ class Names:
 
     def members(self, definition: cst.ClassDef, attribute: str) -> list[Binding]:
         """What the class body and the methods assign to `self.attribute`."""
-        return [
-            binding
-            for each in self.ancestry(definition)
-            for binding in (
-                *self.bindings.in_scope(each, attribute),
-                *self.instance_attributes.get(id(each), {}).get(attribute, [])[:MOST_BINDINGS],
-            )
-        ]
+        found = []
+        for each in self.ancestry(definition):
+            assigned = self.instance_attributes.get(id(each), {}).get(attribute, [])
+            found += self.bindings.in_scope(each, attribute)
+            found += assigned if len(assigned) <= MOST_BINDINGS else [self._unknown(attribute)]
+        return found
 
     @cached_property
     def instance_attributes(self) -> dict[int, dict[str, list[Binding]]]:
@@ -162,10 +187,10 @@ class Names:
 
     def spelled(self, name: str, region: cst.CSTNode) -> list[cst.Name]:
         """The reads and stores in `region` of any variable with this name."""
-        return self._tree.slice(self._variables.get(name, []), region)
+        return self._tree.slice(self._by_spelling.get(name, []), region)
 
     @cached_property
-    def _variables(self) -> dict[str, list[cst.Name]]:
+    def _by_spelling(self) -> dict[str, list[cst.Name]]:
         found = defaultdict(list)
         for name in self._tree.all(cst.Name):
             found[name.value].append(name)
@@ -189,12 +214,38 @@ class Names:
         if owner is None:
             return []
         candidates = self.bindings.in_scope(owner, name.value)
-        if len(candidates) == 1 or owner is not self._running_scope(name):
+        if len(candidates) == 1 or owner is not self._running_scope(name) or self._is_lazy(name):
             return candidates  # a closure or a global can be read at any time
-        reach = Reach(self._tree, candidates)
-        reach.search(name, owner)
         from_elsewhere = self._bound_from_elsewhere.get((id(owner), name.value), [])
-        return [*reach.found, *from_elsewhere] or candidates
+        return [*self._listed(self._reaching(name), name), *from_elsewhere] or candidates
+
+    def _is_lazy(self, node: cst.CSTNode) -> bool:
+        """Whether it lies in a generator expression that is kept, and so runs later."""
+        scope = self.bindings.scope_of(node)
+        return type(scope) is cst.GeneratorExp and not self._tree.call_taking(scope)
+
+    def _reaching(self, read: Reference) -> Reaching:
+        scope, name = self._running_scope(read), dotted(read) or ""
+        if (id(scope), name) not in self._variables:
+            elsewhere = set(self._bound_from_elsewhere.get((id(scope), name), ()))
+            own = [each for each in self.bindings.in_scope(scope, name) if each not in elsewhere]
+            self._variables[id(scope), name] = Variable(own, self.graph(read), self._tree)
+        return self._variables[id(scope), name].at(read)
+
+    def _listed(self, reaching: Reaching, read: Reference) -> list[Binding]:
+        """The last in the file first."""
+        if reaching.bindings is None:
+            return [self._unknown(last_name(read))]
+        return sorted(reaching.bindings, key=self._position, reverse=True)
+
+    def _position(self, binding: Binding) -> int:
+        return self._tree.order(binding.node)
+
+    def _unknown(self, label: str) -> Binding:
+        module = self._tree.module
+        return self._unlisted.setdefault(
+            label, Binding(label, Origin.OTHER, module, module, module)
+        )
 
     @cached_property
     def _bound_from_elsewhere(self) -> dict[tuple[int, str], list[Binding]]:
@@ -211,13 +262,14 @@ class Names:
         name = dotted(attribute)
         if name not in self._assigned_attributes and type(attribute.value) is not cst.Name:
             return []
-        scope = self._running_scope(attribute)
-        reach = Reach(self._tree, self.bindings.in_scope(scope, name or ""))
-        if name in self._assigned_attributes and reach.search(attribute, scope):
-            return reach.found
-        if owner := self.instance_class(attribute.value):
-            return self.members(owner, attribute.attr.value)
-        return reach.found
+        own: list[Binding] = []
+        if self.bindings.in_scope(self._running_scope(attribute), name or ""):
+            reaching = self._reaching(attribute)
+            own = self._listed(reaching, attribute)
+            if not reaching.unbound:
+                return own
+        owner = self.instance_class(attribute.value)
+        return self.members(owner, attribute.attr.value) if owner else own
 
     @cached_property
     def _assigned_attributes(self) -> frozenset[str]:

@@ -1,24 +1,23 @@
-"""What a class or a function is for, as far as its bases and its name show."""
+"""What a class or a function is for, as far as its bases and its name show.
+
+class Pairs(Dataset):
+    def __getitem__(self, i): ...   # data code, where every value is on the host
+"""
 
 import libcst as cst
 
+from detlint.analysis import conventions
 from detlint.analysis.semantic.names import Names
-from detlint.analysis.syntax.nodes import last_name, literal, name_set, parameters, words
+from detlint.analysis.syntax.nodes import last_name, literal, name_set, parameters
 from detlint.analysis.syntax.tree import Tree
 
-_MODULE_BASES = ("Module", "PreTrainedModel", "ModelMixin", "torch.nn.Sequential")
 _DATA_METHODS = name_set("__getitem__ __getitems__ __iter__")
 _CONSTRUCTORS = name_set("__init__ __new__ __post_init__ configure_optimizers")
-_SET_UP_WORDS = name_set("convert export init initialize load prepare reset save setup")
-_INCIDENTAL_WORDS = name_set(
-    "backoff colors colours delay dummy example name nonce port sleep suffix tag uid wait"
-)
-_INCIDENTAL_ENDINGS = tuple(
-    name_set("exp_id job_id log_dir out_dir output_dir run run_id save_dir session_id tmp_dir")
-)
 
 
 class Roles:
+    """Tells models, datasets, tests and set-up code apart. Each answer is a guess."""
+
     def __init__(self, tree: Tree, names: Names) -> None:
         self._tree = tree
         self._names = names
@@ -27,7 +26,11 @@ class Roles:
         if definition is None:
             return False
         bases = self._names.base_names(definition)
-        if any(base.endswith(_MODULE_BASES) and "DataModule" not in base for base in bases):
+        if "torch.nn.Sequential" in bases or any(
+            conventions.looks_like_module_class(base)
+            and not conventions.looks_like_data_module(base)
+            for base in bases
+        ):
             return True
         return bool(bases and self._names.members(definition, "forward"))
 
@@ -35,26 +38,28 @@ class Roles:
         if definition is None:
             return False
         titles = [definition.name.value, *self._names.base_names(definition)]
-        return any(title.endswith(("Dataset", "ImageFolder")) for title in titles)
+        return conventions.looks_like_dataset_class(*titles)
 
     def is_data_code(self, function: cst.FunctionDef | None) -> bool:
         """Whether it runs in a loader, where all values are on the host."""
         if function is None:
             return False
         owner = self._tree.class_of(function)
-        title = words(function.name.value) | words(owner.name.value if owner else "")
+        collates = conventions.looks_like_collate(
+            function.name.value, owner.name.value if owner else ""
+        )
         fetches = function.name.value in _DATA_METHODS
-        return self.is_dataset(owner) or fetches or bool(title & {"collate", "collator"})
+        return self.is_dataset(owner) or fetches or collates
 
     def is_test(self, function: cst.FunctionDef) -> bool:
         """Whether pytest or unittest would run it. `test(model, loader)` is an evaluation."""
         owner, name = self._tree.class_of(function), function.name.value
         if owner:
             titles = [owner.name.value, *(last_name(base.value) for base in owner.bases)]
-            if any(title.endswith(("TestCase", "Tests", "Test")) for title in titles):
+            if conventions.looks_like_test_class(*titles):
                 return True
-            return "test" in words(name) and any("test" in words(each) for each in titles)
-        if "test" in words(name) and not parameters(function):
+            return conventions.looks_like_test(name) and conventions.looks_like_test(*titles)
+        if conventions.looks_like_test(name) and not parameters(function):
             return bool(self._tree.within(function, cst.Assert)) or self._is_collected(name)
         return self._is_collected(name)
 
@@ -67,7 +72,7 @@ class Roles:
 
     def is_set_up(self, function: cst.FunctionDef | None) -> bool:
         name = function.name.value if function else ""
-        return name in _CONSTRUCTORS or bool(words(name) & _SET_UP_WORDS)
+        return name in _CONSTRUCTORS or conventions.looks_like_set_up(name)
 
     def is_incidental(self, value: cst.CSTNode) -> bool:
         """Whether a random value becomes a name, a delay or the like, not a result."""
@@ -81,4 +86,4 @@ class Roles:
                 label = str(literal(holder.key))
             case _:
                 return self._names.callee(getattr(holder, "value", None)) == "time.sleep"
-        return bool(words(label) & _INCIDENTAL_WORDS) or label.endswith(_INCIDENTAL_ENDINGS)
+        return conventions.looks_like_no_result(label)

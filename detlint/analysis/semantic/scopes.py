@@ -13,6 +13,17 @@ from detlint.analysis.syntax.tree import Tree
 Comprehension = cst.ListComp | cst.SetComp | cst.DictComp | cst.GeneratorExp
 COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp)
 BY_ORDER = attrgetter("order")
+_LABELLING = frozenset(
+    (
+        cst.Import,
+        cst.ImportFrom,
+        cst.ExceptHandler,
+        cst.ExceptStarHandler,
+        cst.MatchAs,
+        cst.MatchMapping,
+        cst.MatchStar,
+    )
+)
 _REGISTERING = ("register_buffer", "register_parameter")
 
 
@@ -38,6 +49,11 @@ class Binding:
     path: tuple[int | None, ...] = ()  # positions in an unpacking; None once a star has passed
     imported: str | None = None
     order: int = 0  # the site's, in the tree
+
+    @property
+    def node(self) -> cst.CSTNode:
+        """Its place in the tree, which has no node for the name in an import, handler or case."""
+        return self.site if type(self.site) in _LABELLING else self.target
 
     @property
     def assigned(self) -> cst.BaseExpression | None:
@@ -220,7 +236,11 @@ class Bindings:
         for item in self._tree.all(cst.WithItem):
             if item.asname:
                 self._bind(item.asname.name, Origin.CONTEXT, item, item.item)
-        for handler in self._tree.all(cst.ExceptHandler):
+        handlers: list[cst.ExceptHandler | cst.ExceptStarHandler] = [
+            *self._tree.all(cst.ExceptHandler),
+            *self._tree.all(cst.ExceptStarHandler),
+        ]
+        for handler in handlers:
             if handler.name:
                 self._bind(handler.name.name, Origin.OTHER, handler)
         captures: list[cst.MatchAs | cst.MatchStar] = [
@@ -230,3 +250,6 @@ class Bindings:
         for capture in captures:
             if capture.name:
                 self._bind(capture.name, Origin.OTHER, capture)
+        for mapping in self._tree.all(cst.MatchMapping):
+            if mapping.rest:
+                self._bind(mapping.rest, Origin.OTHER, mapping)

@@ -1,104 +1,110 @@
-"""Which of a variable's bindings can be the one that a given read sees."""
+"""Reaching definitions: which of a variable's bindings can be the one that a read sees.
 
-from bisect import bisect_left
+x = 1
+if flag: x = 2
+print(x)   # both bindings reach this read
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
 
 import libcst as cst
 
-from detlint.analysis.semantic.scopes import BY_ORDER, Binding, Origin
-from detlint.analysis.syntax.nodes import final_statement
+from detlint.analysis.semantic.cfg import ENTRY, ControlFlowGraph, Point
+from detlint.analysis.semantic.scopes import COMPREHENSIONS, Binding, Origin
 from detlint.analysis.syntax.tree import Tree
 
-_BLOCKS = (cst.Module, cst.IndentedBlock, cst.SimpleStatementLine, cst.SimpleStatementSuite)
-_ALWAYS_BIND = (
-    *(cst.Assign, cst.AnnAssign, cst.AugAssign),
-    *(cst.Import, cst.ImportFrom, cst.FunctionDef, cst.ClassDef),
-)
 # Keeps a variable that is assigned under thousands of tests from costing their square.
 MOST_BINDINGS = 32
+_INSIDE_EXPRESSIONS = (cst.NamedExpr, cst.Call)  # `x := ...` and `register_buffer("x", ...)`
 
 
-class Reach:
-    """Searches backwards from one read, through the statements that bind its variable."""
+class Reaching(NamedTuple):
+    """What a read can see."""
 
-    def __init__(self, tree: Tree, bindings: list[Binding]) -> None:
-        self._tree = tree
-        self._bindings = bindings
-        self.found: list[Binding] = []
+    bindings: frozenset[Binding] | None  # None if there are too many to list
+    unbound: bool  # some path from the start of the scope binds nothing
 
-    def search(self, read: cst.CSTNode, scope: cst.CSTNode) -> bool:
-        """Fills `found`, and returns whether every path from the start of `scope` binds."""
-        for child, parent in self._tree.lineage(read):
-            if parent is scope and type(scope) is not cst.Module:
+
+_TOO_MANY = Reaching(None, True)
+
+
+class Variable:
+    """One variable of one scope. Each search goes back only as far as an earlier one's start."""
+
+    def __init__(self, bindings: list[Binding], graph: ControlFlowGraph, tree: Tree) -> None:
+        self._graph, self._tree = graph, tree
+        self._bound_at: dict[Point, list[Binding]] = defaultdict(list)
+        self._replaced_at: set[Point] = set()
+        self._before: dict[Point, Reaching] = {}
+        for binding in bindings:
+            for point in graph.points(binding.node):
+                if self._always_happens(binding):
+                    self._replaced_at.add(point)
+                self._bound_at[point].append(binding)
+
+    def at(self, read: cst.CSTNode) -> Reaching:
+        found: set[Binding] = set()
+        unbound = False
+        for point in self._graph.points(read):
+            own = [each for each in self._bound_at.get(point, ()) if self._precedes(each, read)]
+            found.update(own)
+            if any(self._always_happens(each, read) for each in own):
+                continue
+            earlier = self._before.get(point) or self._search(point)
+            if earlier.bindings is None:
+                return _TOO_MANY
+            self._before[point] = earlier
+            found |= earlier.bindings
+            unbound |= earlier.unbound
+        return Reaching(frozenset(found), unbound)
+
+    def _search(self, start: Point) -> Reaching:
+        found: set[Binding] = set()
+        unbound, pending = False, list(self._graph.predecessors[start])
+        seen = set(pending)
+        while pending:
+            point = pending.pop()
+            found.update(self._bound_at.get(point, ()))
+            if point not in self._replaced_at:
+                if known := self._before.get(point):
+                    found |= known.bindings or set()
+                    unbound |= known.unbound
+                else:
+                    unbound |= point == ENTRY
+                    new = [each for each in self._graph.predecessors[point] if each not in seen]
+                    seen.update(new)
+                    pending += new
+            if len(found) > MOST_BINDINGS:
+                return _TOO_MANY
+        return Reaching(frozenset(found), unbound)
+
+    def _precedes(self, binding: Binding, read: cst.CSTNode) -> bool:
+        """Whether a binding in the read's own step can take effect first."""
+        tree, site = self._tree, binding.site
+        if type(site) not in _INSIDE_EXPRESSIONS:
+            return binding.origin is Origin.OTHER and not tree.contains(site, read)  # `case x if x`
+        if tree.enclosing(site, *COMPREHENSIONS):
+            return True  # in an earlier round
+        later = tree.order(read) >= tree.extent(site)[1]
+        return later and not tree.exclusive(site, read)
+
+    def _always_happens(self, binding: Binding, read: cst.CSTNode | None = None) -> bool:
+        """Whether running the step, or getting to `read` in it, replaces the earlier value."""
+        if type(binding.site) is cst.AnnAssign:
+            return binding.value is not None
+        if type(binding.site) not in _INSIDE_EXPRESSIONS:
+            return True
+        for child, parent in self._tree.lineage(binding.site):
+            if isinstance(parent, (cst.BaseSmallStatement, cst.BaseStatement)):
                 break
-            if self._before(child, parent):
-                return True
-        parameters = [each for each in self._bindings[:1] if each.origin is Origin.PARAMETER]
-        self.found += parameters
-        return bool(parameters)
-
-    def _between(self, start: int, end: int) -> range:
-        return range(
-            bisect_left(self._bindings, start, key=BY_ORDER),
-            bisect_left(self._bindings, end, key=BY_ORDER),
-        )
-
-    def _add_all(self, start: int, end: int) -> bool:
-        chosen = self._between(start, end)[-MOST_BINDINGS:]
-        self.found += [self._bindings[index] for index in chosen]
-        return bool(chosen)
-
-    def _before(self, child: cst.CSTNode, parent: cst.CSTNode) -> bool:
-        start, here = self._tree.order(parent), self._tree.order(child)
-        if type(parent) in _BLOCKS:
-            return self._through_block(parent, here)
-        if type(parent) is cst.For or type(parent) is cst.While:
-            if child is parent.body and self._add_all(start, here):
-                return True
-            if not isinstance(parent, cst.For) or child is not parent.iter:
-                self._through(parent.body)  # what the previous iteration left
-            return False
-        if type(parent) is cst.If:
-            return child is not parent.test and self._add_all(*self._tree.extent(parent.test))
-        if type(parent) is cst.With:
-            items = self._tree.extent(parent.body)[1], self._tree.extent(parent)[1]
-            return self._add_all(start, here) or (child is parent.body and self._add_all(*items))
-        if type(parent) in (cst.Try, cst.TryStar, cst.BooleanOperation, cst.Call, cst.Tuple):
-            self._add_all(start, here)
-        elif type(parent) is cst.IfExp:
-            return child is not parent.test and self._add_all(*self._tree.extent(parent.test))
-        elif type(parent) in (cst.ExceptHandler, cst.MatchCase):
-            return self._add_all(start, here)
-        return False
-
-    def _through_block(self, block: cst.CSTNode, end: int) -> bool:
-        start = self._tree.order(block) + 1
-        while earlier := self._between(start, end):
-            if len(self.found) >= MOST_BINDINGS:
-                return True
-            site = self._bindings[earlier[-1]].site
-            statement = next(c for c, parent in self._tree.lineage(site) if parent is block)
-            if self._through(statement):
-                return True
-            end = self._tree.order(statement)
-        return False
-
-    def _through(self, node: cst.CSTNode) -> bool:
-        """Adds the bindings that outlive `node`, and returns whether it always binds."""
-        start, end = self._tree.extent(node)
-        if type(node) in _BLOCKS:
-            return self._through_block(node, end)
-        if type(node) is cst.If:
-            branches = [self._through_branch(node.body), self._through_branch(node.orelse)]
-            return all(branches) or self._add_all(*self._tree.extent(node.test))
-        if type(node) is cst.With:
-            return self._through(node.body) or self._add_all(start, end)
-        return self._add_all(start, end) and type(node) in _ALWAYS_BIND
-
-    def _through_branch(self, branch: cst.CSTNode | None) -> bool:
-        if isinstance(branch, cst.Else):
-            branch = branch.body
-        if isinstance(branch, cst.BaseSuite) and isinstance(
-            final_statement(branch), (cst.Return, cst.Raise)
-        ):
-            return True  # nothing flows on from here
-        return branch is not None and self._through(branch)
+            if read and self._tree.contains(child, read):
+                break
+            skippable = (
+                (type(parent) is cst.BooleanOperation and child is parent.right)
+                or (type(parent) is cst.IfExp and child is not parent.test)
+                or type(parent) in COMPREHENSIONS
+            )
+            if skippable:
+                return False
+        return True

@@ -61,7 +61,7 @@ class _Statements:
         found: list[cst.BaseStatement] = []
         small: list[cst.BaseSmallStatement] = []
         for node in body:
-            if hasattr(node, "body"):
+            if hasattr(node, "body") or type(node) is ast.Match:
                 found.append(self._compound(node))
                 first = (getattr(node, "decorator_list", None) or [node])[0].lineno
             elif self._starts_line(node):
@@ -158,6 +158,29 @@ class _Statements:
                     orelse=self._else(orelse),
                     finalbody=bare(cst.Finally, body=self._block(final)) if final else None,
                 )
+            case ast.Match(subject, cases):
+                return bare(cst.Match, subject=of(subject), cases=list(map(self._case, cases)))
+        raise NeedsLibcstError
+
+    def _case(self, node: ast.match_case) -> cst.MatchCase:
+        guard, pattern = self._expressions.optional(node.guard), self._pattern(node.pattern)
+        return bare(cst.MatchCase, pattern=pattern, guard=guard, body=self._block(node.body))
+
+    def _pattern(self, node: ast.pattern) -> cst.MatchPattern:
+        """The patterns of a plain switch. Brackets decide libcst's node for the others."""
+        match node:
+            case ast.MatchValue(value):
+                return leaf(cst.MatchValue, self._expressions.of(value))
+            case ast.MatchSingleton(value):
+                return leaf(cst.MatchSingleton, leaf(cst.Name, repr(value)))
+            case ast.MatchAs(inner, name):
+                pattern = inner and self._pattern(inner)
+                return bare(cst.MatchAs, pattern=pattern, name=name and leaf(cst.Name, name))
+            case ast.MatchOr(patterns):
+                options = [bare(cst.MatchOrElement, pattern=self._pattern(p)) for p in patterns]
+                return bare(cst.MatchOr, patterns=options)
+            case ast.MatchClass(cls, [], []):
+                return bare(cst.MatchClass, cls=self._expressions.of(cls), patterns=[], kwds=[])
         raise NeedsLibcstError
 
     def _is_elif(self, node: ast.stmt) -> bool:

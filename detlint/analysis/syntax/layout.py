@@ -8,6 +8,7 @@ import libcst as cst
 
 from detlint.analysis.syntax.from_ast import Parsed
 from detlint.analysis.syntax.from_ast_expressions import NeedsLibcstError
+from detlint.analysis.syntax.lexing import landmarks
 from detlint.analysis.syntax.spans import Positions, Span
 from detlint.analysis.syntax.tree import Node, Tree
 
@@ -39,8 +40,7 @@ class Layout:
 
     @cached_property
     def comments(self) -> list[Span]:
-        _, positions = self.written(self._tree.module)
-        return list(map(positions.span, positions.comments))
+        return [Span(*each.span()) for each in landmarks(self._text) if each.group()[0] == "#"]
 
     @cached_property
     def _whole(self) -> Positions:

@@ -35,7 +35,6 @@ class _Follower(CodegenState):
     def __init__(self, module: cst.Module) -> None:
         super().__init__(module.default_indent, module.default_newline)
         self.own: dict[int, tuple[int, int]] = {}
-        self.comments: list[cst.Comment] = []
         self._starts: list[int] = []
 
     def before_codegen(self, node: cst.CSTNode) -> None:
@@ -43,8 +42,6 @@ class _Follower(CodegenState):
 
     def after_codegen(self, node: cst.CSTNode) -> None:
         self.own.setdefault(id(node), (self._starts.pop(), len(self.tokens)))
-        if type(node) is cst.Comment:
-            self.comments.append(node)
 
     def record_syntactic_position(  # type: ignore[override]
         self, node: cst.CSTNode, *, start_node: Any = None, end_node: Any = None
@@ -78,7 +75,6 @@ class Positions:
         self._ranges = follower.own
         self._tokens = [*_find_tokens(follower.tokens, text), Span(len(text), len(text))]
         self._module, self._text, self._shift = module, text, shift  # ids need their nodes alive
-        self.comments = follower.comments
 
     def span(self, node: cst.CSTNode) -> Span:
         first, after = self._ranges[id(node)]

@@ -122,6 +122,10 @@ class Tree:
     def subtree(self, root: cst.CSTNode) -> list[cst.CSTNode]:
         return self._nodes[slice(*self.extent(root))]
 
+    def labels(self, root: cst.CSTNode) -> list[str]:
+        """The names of the variables, attributes and string keys that `root` mentions."""
+        return list(map(last_name, self.within(root, cst.Name, cst.Attribute, cst.Subscript)))
+
     def same_code(self, first: cst.CSTNode, second: cst.CSTNode) -> bool:
         """Whether two expressions differ in nothing but their layout."""
         return list(map(self._essence, self.subtree(first))) == list(

@@ -1,4 +1,8 @@
-"""Whether a line runs on every step, and why."""
+"""Whether a line runs on every step, and why.
+
+for x in loader:
+    log(x)   # hot, and so is the body of `log`
+"""
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -6,23 +10,19 @@ from functools import cached_property
 
 import libcst as cst
 
+from detlint.analysis import conventions
+from detlint.analysis.semantic.fixed_point import Question, Solver
 from detlint.analysis.semantic.scopes import COMPREHENSIONS, Comprehension
-from detlint.analysis.syntax.nodes import dotted, is_decorated, name_set, parameters, words
+from detlint.analysis.syntax.nodes import dotted, is_decorated, parameters
 from detlint.analysis.training.loops import Loop, Loops, Unit
 from detlint.analysis.training.rare_branches import RareBranches
 from detlint.analysis.values.infer import Values
 
-_STEP_METHODS = name_set(
-    """compute_loss forward model_step on_after_backward on_before_optimizer_step on_step_end
-    on_train_batch_end on_train_batch_start on_validation_batch_end predict_step prediction_step
-    shared_step test_step train_step training_step validation_step"""
-)
-_STEPPING_CLASSES = ("Optimizer", "Scheduler", "SchedulerMixin")
-_CALLED_EACH_STEP = name_set("attn criterion denoiser loss")
-
 
 @dataclass(frozen=True)
 class Hot:
+    """How often a line runs, in the words that a finding uses."""
+
     unit: Unit
     why: str
     loop: Loop | None = None  # the hot loop, if it is in the same function
@@ -33,6 +33,8 @@ class Hot:
 
 
 class HotPaths:
+    """Follows the loops over steps into the functions that they call."""
+
     def __init__(
         self, values: Values, loops: Loops, rare: RareBranches, hot_functions: tuple[str, ...]
     ) -> None:
@@ -41,7 +43,7 @@ class HotPaths:
         self._loops = loops
         self._patterns = hot_functions
         self._rare = rare
-        self._functions: dict[int, Hot | None] = {}
+        self._functions = Question(Solver(self._tree.order), self._judge, None, None)
 
     def is_possible(self, node: cst.CSTNode) -> bool:
         """A cheap first question, which most of a file fails."""
@@ -78,10 +80,7 @@ class HotPaths:
         return inner if per_sample else None
 
     def of_function(self, function: cst.FunctionDef) -> Hot | None:
-        if id(function) not in self._functions:
-            self._functions[id(function)] = None
-            self._functions[id(function)] = self._judge(function)
-        return self._functions[id(function)]
+        return self._functions(function)
 
     def _judge(self, function: cst.FunctionDef) -> Hot | None:
         name, owner = function.name.value, self._tree.class_of(function)
@@ -93,7 +92,9 @@ class HotPaths:
         if self._is_step_method(function, owner):
             return Hot(Unit.STEP, f"in `{name}`")
         for call in self._calls.callers(function) if name != "__init__" else ():
-            if (hot := self.of(call)) and not self._loops.denoises(function):
+            if hot := self.of(call):
+                if self._loops.denoises(function):
+                    return None
                 origin, indirect, _ = hot.why.partition(", which")
                 return Hot(
                     hot.unit, f"{origin}, which {'leads to' if indirect else 'calls'} `{name}`"
@@ -102,14 +103,20 @@ class HotPaths:
 
     def _is_step_method(self, function: cst.FunctionDef, owner: cst.ClassDef | None) -> bool:
         name = function.name.value
-        if name.lstrip("_") in _STEP_METHODS and (owner or name != "forward"):
+        if conventions.looks_like_step_method(name) and (owner or name != "forward"):
             return True
         if owner and name == "step":
             titles = [owner.name.value, *self._names.base_names(owner)]
-            return any(title.endswith(_STEPPING_CLASSES) and "LR" not in title for title in titles)
+            return any(
+                conventions.looks_like_stepping_class(title)
+                and not conventions.looks_like_rate_schedule(title)
+                for title in titles
+            )
         if owner and name == "__call__":
-            timed = any(param.name.value in ("t", "timestep") for param in parameters(function))
-            return timed or bool(words(owner.name.value) & _CALLED_EACH_STEP)
+            timed = conventions.looks_like_timestep(
+                *(param.name.value for param in parameters(function))
+            )
+            return timed or conventions.looks_like_called_each_step(owner.name.value)
         takes_data = len(parameters(function)) > bool(owner)
         return takes_data and name != "main" and self._loops.takes_one_step(function)
 

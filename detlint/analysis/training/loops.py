@@ -1,35 +1,36 @@
-"""What a loop goes over: steps, epochs, the samples of a batch, or a model's parameters."""
+"""What a loop goes over: steps, epochs, the samples of a batch, or a model's parameters.
 
-from collections.abc import Iterator
+for epoch in range(9):      # Unit.EPOCH
+    for x in loader: ...    # Unit.BATCH
+"""
+
+from collections.abc import Iterable, Iterator
 from enum import Enum
 
 import libcst as cst
 
+from detlint.analysis import conventions
 from detlint.analysis.libraries.random_apis import DATA_LOADER
 from detlint.analysis.libraries.tensor_ops import ITERATION_WRAPPERS, PROGRESS_BARS
+from detlint.analysis.semantic.fixed_point import Question, Solver
 from detlint.analysis.syntax.nodes import (
     first_argument,
     last_name,
     method_name,
     name_set,
     receiver,
-    words,
 )
 from detlint.analysis.values.infer import Values
 
 Loop = cst.For | cst.While | cst.CompFor
 
-_BATCH_WORDS = name_set("batches dataloader dl loader minibatches")
-_STEP_WORDS = name_set("iterations iters sigmas steps timesteps")
-_STEP_TARGETS = name_set("batch batch_idx global_step iter_num iteration minibatch step timestep")
-_EPOCH_WORDS = name_set("epoch epochs")
-_BATCH_SIZES = name_set("B batch batch_size bs bsz total_samples")
 _PARAMETER_SOURCES = name_set("named_parameters parameters state_dict")
-_OPTIMISER_WORDS = name_set("opt optim optimiser optimizer scaler")
 _UNWRAPPED = ITERATION_WRAPPERS | {"builtins.enumerate"}
 
 
 class Unit(Enum):
+    """What one round of a loop handles."""
+
     BATCH = "batch"
     STEP = "step"
     EPOCH = "epoch"
@@ -43,16 +44,17 @@ class Unit(Enum):
 
 
 class Loops:
+    """Classifies the loops of one file."""
+
     def __init__(self, values: Values) -> None:
         self._values = values
         self._tree, self._names, self._calls = values.tree, values.names, values.calls
         self._units: dict[int, Unit] = {}
-        self._stepping: dict[int, bool] = {}
+        self._stepping = Question(Solver(self._tree.order), self._steps_once, False, False)
         self._training: dict[int, bool] = {}
 
     def unit(self, loop: Loop) -> Unit:
         if id(loop) not in self._units:
-            self._units[id(loop)] = Unit.OTHER
             self._units[id(loop)] = self._classify(loop)
         return self._units[id(loop)]
 
@@ -80,7 +82,10 @@ class Loops:
     def is_training_call(self, call: cst.Call) -> bool:
         """A backward pass or an optimiser's step."""
         if method_name(call) == "step":
-            return bool(words(last_name(receiver(call))) & _OPTIMISER_WORDS)
+            stepped = last_name(receiver(call))
+            return conventions.looks_like_optimiser(stepped) or conventions.looks_like_scaler(
+                stepped
+            )
         return method_name(call) in ("backward", "manual_backward")
 
     def trains(self, root: cst.CSTNode) -> bool:
@@ -91,15 +96,18 @@ class Loops:
 
     def takes_one_step(self, function: cst.FunctionDef) -> bool:
         """Whether each call of the function trains once, outside any loop of its own."""
-        if id(function) not in self._stepping:
-            self._stepping[id(function)] = False
-            self._stepping[id(function)] = any(map(self._trains_once, self._own_calls(function)))
-        return self._stepping[id(function)]
+        return self._stepping(function)
 
     def denoises(self, function: cst.FunctionDef) -> bool:
         """Whether one call runs a whole schedule, so that the lines around the loop are set-up."""
         loops = self._tree.within(function, cst.For)
-        return any("timesteps" in self._hints(list(self.iterated(each.iter))) for each in loops)
+        return any(
+            conventions.looks_like_timesteps(*self._hints(self.iterated(each.iter)))
+            for each in loops
+        )
+
+    def _steps_once(self, function: cst.FunctionDef) -> bool:
+        return any(map(self._trains_once, self._own_calls(function)))
 
     def _trains_once(self, call: cst.Call) -> bool:
         function = self._calls.target(call)
@@ -122,36 +130,43 @@ class Loops:
             targets = [name.value for name in self._tree.within(loop.target, cst.Name)]
         hints = self._hints(sources)
         makers = (self._values.of(each).maker for each in sources)
-        if not isinstance(loop, cst.While) and (hints & _BATCH_WORDS or DATA_LOADER in makers):
+        if not isinstance(loop, cst.While) and (
+            conventions.looks_like_loader(*hints) or DATA_LOADER in makers
+        ):
             return Unit.BATCH
         if self.is_over_parameters(loop):
             return Unit.PARAMETER
         own = [] if isinstance(loop, cst.CompFor) else self._own_calls(loop)
         if any(map(self._trains_once, own)):
             return Unit.STEP
-        if any(words(name) & _EPOCH_WORDS for name in targets) or (
-            hints & _EPOCH_WORDS and not hints & _STEP_WORDS
+        if conventions.looks_like_epoch(*targets) or (
+            conventions.looks_like_epoch(*hints) and not conventions.looks_like_steps(*hints)
         ):
             return Unit.EPOCH
         if self._holds_steps(loop):
-            return Unit.STEP if "timesteps" in hints and "t" in targets else Unit.EPOCH
+            denoises = conventions.looks_like_timesteps(*hints) and conventions.looks_like_timestep(
+                *targets
+            )
+            return Unit.STEP if denoises else Unit.EPOCH
         if any(map(self._is_samples, sources)):
             return Unit.SAMPLE
         is_grid = any(self._names.callee(each) == "itertools.product" for each in sources)
-        named = bool(hints & _STEP_WORDS or _STEP_TARGETS.intersection(targets)) and not is_grid
+        named = (
+            conventions.looks_like_steps(*hints) or conventions.looks_like_step(*targets)
+        ) and not is_grid
         if any(self._runs_model(call) for call in own) or (named and self._calls_out(own)):
             return Unit.STEP
         return Unit.OTHER
 
-    def _hints(self, sources: list[cst.BaseExpression]) -> frozenset[str]:
-        """The words of what is iterated, and of the bounds of a `range` or a `while`."""
-        found: set[str] = set()
+    def _hints(self, sources: Iterable[cst.BaseExpression]) -> list[str]:
+        """The names of what is iterated, and of the bounds of a `range` or a `while`."""
+        found: list[str] = []
         for source in sources:
             counts = last_name(getattr(source, "func", None)) in ("range", "trange")
             bounded = counts or isinstance(source, (cst.Comparison, cst.BooleanOperation))
             parts = self._tree.within(source, cst.Name, cst.Attribute) if bounded else [source]
-            found.update(*(words(last_name(getattr(part, "func", part))) for part in parts))
-        return frozenset(found)
+            found += (last_name(getattr(part, "func", part)) for part in parts)
+        return found
 
     def _holds_steps(self, loop: Loop) -> bool:
         """Whether each round runs a whole training loop, as an epoch or an experiment does."""
@@ -161,22 +176,25 @@ class Loops:
         if isinstance(source, cst.Call) and method_name(source) in ("items", "values"):
             return any(map(self._is_parameters, self.iterated(receiver(source))))
         label = last_name(source)
-        return method_name(source) in _PARAMETER_SOURCES or label in ("params", "shadow_params")
+        return method_name(source) in _PARAMETER_SOURCES or conventions.looks_like_parameters(label)
 
     def _is_samples(self, source: cst.BaseExpression) -> bool:
         if not isinstance(source, cst.Call) or self._names.callee(source) != "builtins.range":
             return False
         count = first_argument(source) if len(source.args) == 1 else None
-        return isinstance(count, (cst.Name, cst.Attribute)) and last_name(count) in _BATCH_SIZES
+        return isinstance(count, (cst.Name, cst.Attribute)) and conventions.looks_like_batch_size(
+            last_name(count)
+        )
 
     def _runs_model(self, call: cst.Call) -> bool:
         if not call.args:
             return False
         if method_name(call) == "step":  # a scheduler's or an environment's
-            return bool(words(last_name(receiver(call))) & {"env", "envs"}) or len(call.args) > 2
-        hints = words(last_name(call.func))
+            return (
+                conventions.looks_like_environment(last_name(receiver(call))) or len(call.args) > 2
+            )
         calls_itself = self._values.roles.is_module(self._names.instance_class(call.func))
-        if calls_itself or "forward" in hints or hints >= {"next", "token"}:
+        if calls_itself or conventions.looks_like_forward_pass(last_name(call.func)):
             return True
         function = self._calls.target(call)
         if function and self._values.roles.is_module(self._tree.class_of(function)):

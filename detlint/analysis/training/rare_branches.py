@@ -1,10 +1,15 @@
-"""Recognises the tests that seldom pass: intervals, run-once set-up, debugging and failures."""
+"""Recognises the tests that seldom pass: intervals, run-once set-up, debugging and failures.
+
+if step % 100 == 0:
+    print(loss.item())   # seldom runs, so it is not hot
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
 
 import libcst as cst
 
+from detlint.analysis import conventions
 from detlint.analysis.semantic.names import Names
 from detlint.analysis.syntax.nodes import (
     dotted,
@@ -14,28 +19,16 @@ from detlint.analysis.syntax.nodes import (
     leaves_block,
     literal,
     method_name,
-    name_set,
     receiver,
-    words,
 )
 from detlint.analysis.syntax.tree import Tree
 
-_INTERVAL_WORDS = name_set("every freq frequency interval period")
-_RARE_FLAG_WORDS = _INTERVAL_WORDS | name_set(
-    "best debug debugging done dump first isinf isnan last plot profile verbose visualize"
-)
-# `should_log` comes round now and then; `args.log` is on or off for the whole run.
-_CHORE_WORDS = name_set("checkpoint eval evaluate log logging print report save sync validate")
-_TIMING_WORDS = name_set("due need needs now should step time")
-_USUAL_FLAG_WORDS = name_set("built cached initialised initialized initted isfinite ready")
-_COUNTER_WORDS = name_set("batch count epoch i idx index it iter istep iteration itr ni step steps")
-_CACHE_WORDS = name_set("cache cached state")
-_ACCUMULATION_WORDS = name_set("acc accum accumulate accumulation")
-_COMPLAINTS = name_set("error exception warn warning warning_once")
 _MOST_EXITS = 100
 
 
 class RareBranches:
+    """Judges tests by their shape and their names."""
+
     def __init__(self, tree: Tree, names: Names) -> None:
         self._tree = tree
         self._names = names
@@ -57,8 +50,7 @@ class RareBranches:
                 gate = self._gate(parent)
                 return gate is not None and self._tree.order(child) >= self._tree.extent(gate)[1]
             case cst.Call():
-                label = last_name(parent.func)
-                return label in _COMPLAINTS or "assert" in words(label)
+                return conventions.looks_like_complaint(last_name(parent.func))
         return False
 
     def tests_before(self, node: cst.CSTNode) -> Iterator[cst.BaseExpression]:
@@ -95,21 +87,25 @@ class RareBranches:
             and self.is_rare(given[0], outcome, depth + 1)
         ):
             return True
-        hints = self._flag_words(test)
+        hints = self._flag_names(test)
         if method_name(test) == "isEnabledFor":  # a logger's level
             return outcome
         if outcome:
-            return bool(
-                hints & _RARE_FLAG_WORDS or (hints & _CHORE_WORDS and hints & _TIMING_WORDS)
+            # `should_log` comes round now and then; `args.log` is on or off for the whole run.
+            recurring = conventions.looks_like_chore(*hints) and conventions.looks_like_due(*hints)
+            return (
+                recurring
+                or conventions.looks_like_rare_flag(*hints)
+                or conventions.looks_like_interval(*hints)
             )
-        return bool(hints & (_USUAL_FLAG_WORDS | _CACHE_WORDS | {"hasattr"}))
+        return conventions.looks_like_usual_flag(*hints) or conventions.looks_like_cache(*hints)
 
-    def _flag_words(self, test: cst.BaseExpression) -> frozenset[str]:
+    def _flag_names(self, test: cst.BaseExpression) -> list[str]:
         if not isinstance(test, cst.Call):
-            return words(last_name(test))
+            return [last_name(test)]
         inner = test.func.value if isinstance(test.func, cst.Attribute) else None
-        of_result = self._flag_words(inner) if isinstance(inner, cst.Call) else frozenset()
-        return words(last_name(test.func)) | of_result
+        of_result = self._flag_names(inner) if isinstance(inner, cst.Call) else []
+        return [last_name(test.func), *of_result]
 
     def _is_rare_comparison(
         self, test: cst.Comparison, comparison: cst.ComparisonTarget, outcome: bool
@@ -125,25 +121,29 @@ class RareBranches:
         if is_none(right):
             return holds and self._is_filled_in(left)
         if isinstance(operator, (cst.In, cst.NotIn)):
-            if self._words_in(right) & _CACHE_WORDS:
+            if conventions.looks_like_cache(*self._tree.labels(right)):
                 return not holds
-            return holds and bool(words(last_name(left)) & _COUNTER_WORDS)
+            return holds and conventions.looks_like_counter(last_name(left))
         if isinstance(operator, (cst.Equal, cst.NotEqual)):
-            counted = words(last_name(left)) & _COUNTER_WORDS or isinstance(
+            counted = conventions.looks_like_counter(last_name(left)) or isinstance(
                 left, cst.BinaryOperation
             )
-            empty_state = literal(right) == 0 and self._words_in(left) & _CACHE_WORDS
-            return holds and bool(counted or empty_state) and not isinstance(literal(right), str)
+            empty_state = literal(right) == 0 and conventions.looks_like_cache(
+                *self._tree.labels(left)
+            )
+            return holds and (counted or empty_state) and not isinstance(literal(right), str)
         overdue = isinstance(operator, (cst.GreaterThan, cst.GreaterThanEqual)) == outcome
-        hints = self._words_in(test)
-        timed = hints & (_INTERVAL_WORDS | {"best", "last", "next", "time"})
-        return overdue and bool(timed) and literal(right) != 0
+        hints = self._tree.labels(test)
+        timed = conventions.looks_like_interval(*hints) or conventions.looks_like_deadline(*hints)
+        return overdue and timed and literal(right) != 0
 
     def _is_interval(self, node: cst.BaseExpression) -> bool:
         """`step % n`. Gradient accumulation does not count, since its `n` is often 1."""
         if not (isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Modulo)):
             return False
-        return literal(node.right) != 1 and not self._words_in(node.right) & _ACCUMULATION_WORDS
+        return literal(node.right) != 1 and not conventions.looks_like_accumulation(
+            *self._tree.labels(node.right)
+        )
 
     def _is_flushed(self, size: cst.BaseExpression) -> bool:
         """`if len(buffer) == n:`, where the branch empties the buffer."""
@@ -166,11 +166,7 @@ class RareBranches:
             return True
         guarded = self._tree.enclosing(subject, cst.If) or subject
         callees = (last_name(call.func) for call in self._tree.within(guarded, cst.Call))
-        return any(words(name) & {"build", "init", "initialize", "setup"} for name in callees)
-
-    def _words_in(self, node: cst.CSTNode) -> frozenset[str]:
-        parts = self._tree.within(node, cst.Name, cst.Attribute, cst.Subscript)
-        return frozenset(word for part in parts for word in words(last_name(part)))
+        return conventions.looks_like_lazy_set_up(*callees)
 
     def _ends_loop(self, branch: cst.CSTNode) -> bool:
         if not isinstance(branch, cst.BaseSuite) or not self._tree.loops_around(branch):

@@ -1,9 +1,14 @@
-"""What a type annotation says about a value."""
+"""What a type annotation says about a value.
+
+Batches = list[tuple[Tensor, Tensor]]
+def train(batches: Batches): ...   # a sequence of pairs of tensors
+"""
 
 import libcst as cst
 
 from detlint.analysis.libraries.random_apis import DATA_LOADER, GENERATORS
 from detlint.analysis.semantic.names import Names
+from detlint.analysis.semantic.scopes import Binding
 from detlint.analysis.syntax.nodes import is_none, literal, name_set
 from detlint.analysis.values import value as known
 from detlint.analysis.values.conversions import TYPED_CONSTRUCTORS
@@ -32,18 +37,25 @@ _CONTAINERS = {
 }
 
 
-def annotated(node: cst.BaseExpression, names: Names) -> Value:
+def annotated(node: cst.BaseExpression, names: Names, within: tuple[Binding, ...] = ()) -> Value:
+    """`within` are the aliases being read, as one may mention itself."""
     if is_none(node):
         return known.NONE
     if isinstance(text := literal(node), str):
         return _TYPES.get(text.removesuffix(" | None").replace("np.", "numpy."), known.UNKNOWN)
     if isinstance(node, cst.BinaryOperation):
-        return join([annotated(node.left, names), annotated(node.right, names)])
+        return join([annotated(node.left, names, within), annotated(node.right, names, within)])
+
+    aliases = names.definitions(node) if type(node) is cst.Name else []
+    if len(aliases) == 1 and (meaning := aliases[0].assigned) and aliases[0] not in within:
+        return annotated(meaning, names, (*within, aliases[0]))
 
     inner: list[Value] = []
     if isinstance(node, cst.Subscript):
         indices = [each.slice.value for each in node.slice if isinstance(each.slice, cst.Index)]
-        inner = [annotated(each, names) for each in indices if type(each) is not cst.Ellipsis]
+        inner = [
+            annotated(each, names, within) for each in indices if type(each) is not cst.Ellipsis
+        ]
         node = node.value
     name = names.qualified(node) or ""
     generic = name.rpartition(".")[2].lower()

@@ -1,10 +1,15 @@
-"""Recognises casts and moves between devices, in all the ways that they are written."""
+"""Recognises casts and moves between devices, in all the ways that they are written.
+
+x.float(), x.to(torch.float32), torch.as_tensor(x, dtype=torch.float)   # casts
+x.cuda(), x.to(device), torch.tensor(x, device=device)                  # moves
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import libcst as cst
 
+from detlint.analysis.conventions import looks_like_cpu, looks_like_device, looks_like_dtype
 from detlint.analysis.semantic.names import Names
 from detlint.analysis.syntax.nodes import (
     argument,
@@ -14,7 +19,6 @@ from detlint.analysis.syntax.nodes import (
     method_name,
     positional,
     receiver,
-    words,
 )
 from detlint.analysis.values.value import Device, Value, ValueKind
 
@@ -53,11 +57,12 @@ _DTYPES = {
 CONVERTERS = frozenset(
     ("torch.as_tensor", "torch.asarray", "torch.tensor", "numpy.array", "numpy.asarray")
 )
-_DEVICE_WORDS = frozenset(("cuda", "dev", "device", "devices", "gpu", "rank"))
 
 
 @dataclass(frozen=True)
 class Cast:
+    """A call that changes a dtype."""
+
     call: cst.Call
     source: cst.BaseExpression
     dtype: str | None  # None where it is computed
@@ -65,6 +70,8 @@ class Cast:
 
 @dataclass(frozen=True)
 class Move:
+    """A call that sends data to a device, or back."""
+
     call: cst.Call
     source: cst.BaseExpression
     device: cst.BaseExpression | None
@@ -72,6 +79,8 @@ class Move:
 
 
 class Conversions:
+    """Reads a call as a cast, a move, or both."""
+
     def __init__(self, names: Names, value_of: Callable[[cst.CSTNode], Value]) -> None:
         self._names = names
         self._value_of = value_of
@@ -87,7 +96,7 @@ class Conversions:
         """Where this expression points. A variable that is only ever "cpu" is still a setting."""
         if self._names.callee(device) == "torch.device" and isinstance(device, cst.Call):
             device = first_argument(device) or device
-        if literal(device) in ("cpu", "meta") or "cpu" in words(last_name(device)):
+        if literal(device) in ("cpu", "meta") or looks_like_cpu(last_name(device)):
             return Device.HOST
         if isinstance(device, cst.Attribute) and self._value_of(device.value).on_host:
             return Device.HOST
@@ -96,10 +105,12 @@ class Conversions:
     def is_device(self, node: cst.BaseExpression) -> bool:
         if isinstance(literal(node), (str, int)):
             return True
-        kind, hints = self._value_of(node).kind, words(last_name(node))
+        kind, name = self._value_of(node).kind, last_name(node)
         if kind in (ValueKind.DEVICE, ValueKind.STRING):
             return True
-        return kind is not ValueKind.TENSOR and bool(hints & _DEVICE_WORDS) and "dtype" not in hints
+        return (
+            kind is not ValueKind.TENSOR and looks_like_device(name) and not looks_like_dtype(name)
+        )
 
     def cast(self, call: cst.Call) -> Cast | None:
         callee, method = self._names.callee(call), method_name(call)

@@ -1,24 +1,36 @@
-"""Works out what an expression is, from what was assigned to it and how it is used."""
+"""Works out what an expression is, from what was assigned to it and how it is used.
 
+pixels = np.frombuffer(raw, dtype=np.uint8)
+torch.from_numpy(pixels).to(device)   # a tensor of uint8, on the accelerator
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
 import libcst as cst
 
+from detlint.analysis.conventions import (
+    looks_like_host_data,
+    looks_like_loss,
+    looks_like_model_output,
+    looks_like_scheduler,
+)
 from detlint.analysis.libraries import tensor_ops
 from detlint.analysis.semantic.calls import Calls
+from detlint.analysis.semantic.fixed_point import Question, Solver, Subject
 from detlint.analysis.semantic.names import Names
 from detlint.analysis.semantic.roles import Roles
 from detlint.analysis.semantic.scopes import Binding, Origin
 from detlint.analysis.syntax.nodes import (
     first_argument,
+    has_unpacking,
     index_of,
     last_name,
     literal,
     method_name,
-    name_set,
+    parameters,
     positional,
-    words,
 )
 from detlint.analysis.syntax.tree import Tree
 from detlint.analysis.values import value as known
@@ -27,44 +39,99 @@ from detlint.analysis.values.conversions import Conversions
 from detlint.analysis.values.returns import CallResults, combined
 from detlint.analysis.values.value import Device, Value, ValueKind, container, join
 
-_HOST_WORDS = name_set("cpu np numpy")
-_ALWAYS_ON_HOST = ("batch_sizes",)  # as in a `PackedSequence`
-_MODEL_OUTPUTS = name_set("last_hidden_state logits loss sample")
 _IDENTITY_TESTS = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
-_DEVICE_TENSOR = known.TENSOR.but(device=Device.ACCELERATOR)
+_DEVICE_TENSOR = known.TENSOR.but(device=Device.ACCELERATOR).guessed()
+_DESCRIPTIONS = {
+    **dict.fromkeys(tensor_ops.NUMBER_ATTRIBUTES, known.NUMBER),
+    "device": known.DEVICE,
+    "shape": container(known.NUMBER),
+}
 
 
 class Values:
+    """Infers the values of one file, each when it is first needed."""
+
     def __init__(self, tree: Tree, names: Names, calls: Calls, roles: Roles) -> None:
         self.tree, self.names, self.calls, self.roles = tree, names, calls, roles
         self.conversions = Conversions(names, self.of)
         self.results = CallResults(self)
-        self._known: dict[int, Value] = {}
+        solver = Solver(lambda each: tree.order(each.node if type(each) is Binding else each))
+        self._nodes = Question(solver, self._of_node, known.PENDING, known.UNKNOWN)
+        self._bindings = Question(solver, self._of_binding, known.PENDING, known.UNKNOWN)
+        self._functions = Question(solver, self._of_function, known.PENDING, known.UNKNOWN)
+        self._needed_pending = False
+        self._results_by_function: dict[int, list[cst.CSTNode]] = {}
 
     def of(self, node: cst.CSTNode | None) -> Value:
-        if node is None:
-            return known.UNKNOWN
-        if id(node) not in self._known:
-            self._known[id(node)] = known.NONE  # a cycle adds no evidence
-            self._known[id(node)] = self._infer(node)
-        return self._known[id(node)]
+        return known.UNKNOWN if node is None else self._needed(self._nodes(node))
 
     def bound(self, binding: Binding) -> Value:
-        if id(binding) not in self._known:
-            self._known[id(binding)] = known.NONE
-            value = self._given(binding)
-            if value.kind is ValueKind.UNKNOWN:
-                value = self._judged_by_use(binding, value)
-            elif value.kind in (ValueKind.SEQUENCE, ValueKind.SET) and not value.items:
-                value = replace(value, items=self._added_items(binding))
-            self._known[id(binding)] = value
-        return self._known[id(binding)]
+        return self._needed(self._bindings(binding))
 
-    def returned(self, function: cst.FunctionDef) -> Value:
+    def returned(self, function: cst.FunctionDef, call: cst.Call | None = None) -> Value:
+        """A parameter that is handed straight back is what `call` passes, not what others do."""
+        results = self._results(function) if call else []
+        if not call or not any(type(each) is cst.Param for each in results):
+            return self._needed(self._functions(function))
+        given = (
+            self.calls.passed(call, each) or each.default if type(each) is cst.Param else each
+            for each in results
+        )
+        value = self._needed(_refined(self._declared_result(function), self._any_of(given)))
+        return value.guessed() if has_unpacking(call) else value
+
+    def _results(self, function: cst.FunctionDef) -> list[cst.CSTNode]:
+        """What the function may return, with a parameter in place of a name that is just that."""
+        if id(function) not in self._results_by_function:
+            found: list[cst.CSTNode] = []
+            pending = self.calls.returned(function)
+            for each in pending:
+                if isinstance(each, cst.IfExp):
+                    pending += [each.body, each.orelse]
+                    continue
+                sites = [binding.site for binding in self.names.definitions(each)]
+                plain = [param for param in parameters(function) if not param.annotation]
+                is_own = len(sites) == 1 and sites[0] in plain
+                found.append(sites[0] if is_own and not self.names.instance_class(each) else each)
+            self._results_by_function[id(function)] = found
+        return self._results_by_function[id(function)]
+
+    def _declared_result(self, function: cst.FunctionDef) -> Value | None:
+        return annotated(function.returns.annotation, self.names) if function.returns else None
+
+    def _needed(self, value: Value) -> Value:
+        """What needs a pending value is pending too. Only `join` can do without one."""
+        if value is known.PENDING:
+            self._needed_pending = True
+            return known.UNKNOWN
+        return value
+
+    def _unless_pending(self, infer: Callable[[Subject], Value], subject: Subject) -> Value:
+        outer, self._needed_pending = self._needed_pending, False
+        value = infer(subject)
+        pending, self._needed_pending = self._needed_pending, outer
+        return known.PENDING if pending else value
+
+    def _of_node(self, node: cst.CSTNode) -> Value:
+        return self._unless_pending(self._infer, node)
+
+    def _of_binding(self, binding: Binding) -> Value:
+        value = self._unless_pending(self._given, binding)
+        if value.kind is ValueKind.UNKNOWN:
+            return self._judged_by_use(binding, value).guessed()
+        if value.kind in (ValueKind.SEQUENCE, ValueKind.SET) and not value.items:
+            return replace(value, items=self._added_items(binding))
+        return value
+
+    def _of_function(self, function: cst.FunctionDef) -> Value:
         if self.tree.within(function.body, cst.Yield):
-            return container(join(map(self.of, self._yielded(function))))
-        declared = annotated(function.returns.annotation, self.names) if function.returns else None
-        return _refined(declared, join(map(self.of, self.calls.returned(function))))
+            return container(_open_ended(self._any_of(self._yielded(function))))
+        return _refined(
+            self._declared_result(function), self._any_of(self.calls.returned(function))
+        )
+
+    def _any_of(self, nodes: Iterable[cst.CSTNode | None]) -> Value:
+        return join(self._nodes(each) if each else known.UNKNOWN for each in nodes)
 
     def _yielded(self, function: cst.FunctionDef) -> list[cst.CSTNode | None]:
         return [each.value for each in self.tree.within(function.body, cst.Yield)]
@@ -91,9 +158,9 @@ class Values:
                 negated = isinstance(node.operator, cst.Not)
                 return known.NUMBER if negated else self.of(node.expression)
             case cst.BooleanOperation():
-                return join([self.of(node.left), self.of(node.right)])
+                return join(map(self._nodes, (node.left, node.right)))
             case cst.IfExp():
-                return join([self.of(node.body), self.of(node.orelse)])
+                return join(map(self._nodes, (node.body, node.orelse)))
             case cst.NamedExpr():
                 return self.of(node.value)
         return self._display(node)
@@ -103,15 +170,15 @@ class Values:
             case cst.Tuple() | cst.List() | cst.Set():
                 items = [self._element(each) for each in node.elements[:16]]
                 if items and not isinstance(node, cst.Tuple):
-                    items = [join(items)]
+                    items = [join(items).guessed()]  # others can be added
                 made = container(
                     *items, kind=ValueKind.SET if type(node) is cst.Set else ValueKind.SEQUENCE
                 )
                 return replace(made, small=bool(items) and all(item.small for item in items))
             case cst.ListComp() | cst.GeneratorExp():
-                return container(self.of(node.elt))
+                return container(self.of(node.elt).guessed())
             case cst.SetComp():
-                return container(self.of(node.elt), kind=ValueKind.SET)
+                return container(self.of(node.elt).guessed(), kind=ValueKind.SET)
             case cst.Dict() | cst.DictComp():
                 return Value(ValueKind.MAPPING, self._device_of_entries(node))
         return known.UNKNOWN
@@ -126,11 +193,12 @@ class Values:
     def _variable(self, name: cst.Name) -> Value:
         if name.value in ("True", "False", "None"):
             return known.NONE if name.value == "None" else known.NUMBER
-        value = self._narrowed(name) or join(map(self.bound, self.names.definitions(name)))
+        value = self._narrowed(name) or join(map(self._bindings, self.names.definitions(name)))
+        if value is known.PENDING:
+            return value
         if value.kind is ValueKind.NONE and self.names.definitions(name):
             return known.UNKNOWN
-        named_for_host = words(name.value) & _HOST_WORDS or name.value in _ALWAYS_ON_HOST
-        if value.device is Device.UNKNOWN and named_for_host:
+        if value.device is Device.UNKNOWN and looks_like_host_data(name.value):
             return value.but(device=Device.HOST)
         return value
 
@@ -160,25 +228,29 @@ class Values:
 
     def _attribute(self, node: cst.Attribute) -> Value:
         label = node.attr.value
-        if label == "shape":
-            return container(known.NUMBER)
-        if label in tensor_ops.NUMBER_ATTRIBUTES:
-            return known.NUMBER
-        if label == "device":
-            return known.DEVICE
-        if definitions := self.names.definitions(node):
-            value = join(map(self.bound, self._lasting(definitions, node)))
+        if described := _DESCRIPTIONS.get(label):
+            if label == "device" and self._is_proved_tensor(node.value):
+                return described
+            return described.guessed()
+        if definitions := self.names.definitions(node):  # any code can assign another value
+            value = _open_ended(join(map(self._bindings, self._lasting(definitions, node))))
             return known.UNKNOWN if value.kind is ValueKind.NONE else value
         base = self.of(node.value)
         if base.kind in (ValueKind.TENSOR, ValueKind.ARRAY):
-            return base if label in tensor_ops.TENSOR_ATTRIBUTES else known.UNKNOWN
-        if label == "timesteps" and "scheduler" in words(last_name(node.value)):
+            if label not in tensor_ops.TENSOR_ATTRIBUTES:
+                return known.UNKNOWN
+            return base.guessed() if label in ("indices", "values") else base  # or a method
+        if label == "timesteps" and looks_like_scheduler(last_name(node.value)):
             return _DEVICE_TENSOR  # diffusers keeps them with the model
-        if label in _MODEL_OUTPUTS and base.on_device:
+        if base.on_device and looks_like_model_output(label):
             return _DEVICE_TENSOR
         if label in ("bias", "weight") and base.kind is ValueKind.MODULE:
             return _DEVICE_TENSOR
         return known.ON_HOST if base.on_host else known.UNKNOWN
+
+    def _is_proved_tensor(self, node: cst.CSTNode) -> bool:
+        value = self.of(node)
+        return value.is_tensor and value.is_proved
 
     def _lasting(self, definitions: list[Binding], read: cst.Attribute) -> list[Binding]:
         """Another method sees an attribute as its setter left it, not as it was halfway."""
@@ -199,7 +271,7 @@ class Values:
         if base.kind is ValueKind.FRAME:
             return base
         if base.kind is ValueKind.SEQUENCE and isinstance(node.slice[0].slice, cst.Slice):
-            return container(base.item())
+            return container(base.item()).resting_on(base)
         if base.kind is ValueKind.UNKNOWN and base.on_device and len(node.slice) > 1:
             return _DEVICE_TENSOR
         position = literal(index_of(node))
@@ -243,18 +315,21 @@ class Values:
         declared = annotated(param.annotation.annotation, self.names) if param.annotation else None
         if declared and declared.kind in (ValueKind.NUMBER, ValueKind.STRING):
             return declared  # the callers would add nothing
-        given = [self.of(each or param.default) for each in self.calls.arguments(binding)]
-        passed = join(given or [self.of(param.default)])
-        if passed.kind is ValueKind.NONE:
+        given = [each or param.default for each in self.calls.arguments(binding)]
+        passed = self._any_of(given or [param.default])
+        function = binding.scope if isinstance(binding.scope, cst.FunctionDef) else None
+        if passed.kind in (ValueKind.NONE, ValueKind.PENDING):
             passed = known.UNKNOWN
+        elif passed.is_proved and not (function and self.calls.sees_every_caller(function)):
+            passed = passed.guessed()
         value = _refined(declared, passed)
-        if isinstance(binding.scope, cst.FunctionDef) and self.roles.is_data_code(binding.scope):
+        if self.roles.is_data_code(function):
             return value if value.on_device else value.but(device=Device.HOST)
         return value
 
     def _judged_by_use(self, binding: Binding, value: Value) -> Value:
         called = {method_name(self.tree.call_on(read)) for read in self.names.reads(binding)}
-        if "backward" in called and words(binding.name) & {"loss", "err", "cost", "objective"}:
+        if "backward" in called and looks_like_loss(binding.name):
             return _DEVICE_TENSOR
         if called & tensor_ops.TENSOR_ONLY_METHODS - {"backward", "expand"}:
             return replace(value, kind=ValueKind.TENSOR)
@@ -264,14 +339,17 @@ class Values:
 
     def _added_items(self, binding: Binding) -> tuple[Value, ...]:
         calls = [self.tree.call_on(read) for read in self.names.reads(binding)]
-        added = [
-            self.of(call.args[0].value).item()
-            if method_name(call) in ("extend", "update")
-            else self.of(call.args[0].value)
-            for call in calls
-            if call and call.args and method_name(call) in ("add", "append", "extend", "update")
-        ]
-        return container(join(added)).items if added else ()
+        added = []
+        for call in calls:
+            if call and call.args and method_name(call) in ("add", "append", "extend", "update"):
+                value = self._nodes(call.args[0].value)
+                several = method_name(call) in ("extend", "update") and value is not known.PENDING
+                added.append(value.item() if several else value)
+        return container(_open_ended(join(added))).items if added else ()
+
+
+def _open_ended(value: Value) -> Value:
+    return known.UNKNOWN if value is known.PENDING else value.guessed()
 
 
 def _refined(declared: Value | None, seen: Value) -> Value:
@@ -279,7 +357,8 @@ def _refined(declared: Value | None, seen: Value) -> Value:
     if declared is None or declared.kind in (ValueKind.UNKNOWN, ValueKind.NONE):
         return seen
     if seen.kind is declared.kind:
-        return replace(seen, items=seen.items or declared.items, maker=seen.maker or declared.maker)
+        items, maker = seen.items or declared.items, seen.maker or declared.maker
+        return replace(seen, items=items, maker=maker, evidence=declared.evidence)
     if seen.kind is ValueKind.UNKNOWN and declared.is_tensor:
         return declared.but(device=seen.device)
     return declared

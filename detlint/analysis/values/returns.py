@@ -1,11 +1,17 @@
-"""What a call returns: a library's function, a method, a model, or one of the file's functions."""
+"""What a call returns: a library's function, a method, a model, or one of the file's functions.
+
+torch.randint(9, (4,), device=device)   # a tensor of int64, on the accelerator
+loss.item()                             # a number
+"""
 
 from dataclasses import replace
 from typing import Protocol
 
 import libcst as cst
 
+from detlint.analysis import conventions
 from detlint.analysis.libraries import tensor_ops as ops
+from detlint.analysis.libraries.nondeterminism import LISTING_FUNCTIONS, LISTING_METHODS
 from detlint.analysis.libraries.random_apis import DATA_LOADER, GENERATORS, TORCH_DRAWS
 from detlint.analysis.semantic.calls import MODULE_WRAPPERS, Calls
 from detlint.analysis.semantic.names import Names
@@ -19,17 +25,11 @@ from detlint.analysis.syntax.nodes import (
     name_set,
     positional,
     receiver,
-    words,
 )
 from detlint.analysis.values import value as known
 from detlint.analysis.values.conversions import CONVERTERS, TYPED_CONSTRUCTORS, Conversions
-from detlint.analysis.values.value import Device, Value, ValueKind, container, join
+from detlint.analysis.values.value import Device, Evidence, Value, ValueKind, container, join
 
-_MODEL_WORDS = name_set(
-    """actor backbone critic decoder discriminator encoder model net network policy student
-    teacher transformer unet vae"""
-)
-_LOSS_WORDS = name_set("criterion loss")
 _HOST_PACKAGES = name_set("cv2 matplotlib scipy skimage sklearn")
 _DEVICE_TENSOR = known.TENSOR.but(device=Device.ACCELERATOR)
 _DEFAULT_DTYPES = {"torch.randint": "int64", "torch.randperm": "int64"}
@@ -39,18 +39,19 @@ def combined(operands: list[Value]) -> Value:
     """The result of arithmetic on these."""
     data = [each for each in operands if each.kind not in (ValueKind.NUMBER, ValueKind.NONE)]
     if not data:
-        return known.NUMBER
+        return known.NUMBER.resting_on(*operands)
     tensors = [each for each in data if each.is_tensor or (each.on_device and not each.items)]
     if tensors:
         device = join(each.but(dtype=None) for each in tensors).device
         dtype = data[0].dtype if len(data) == 1 and "float" in (data[0].dtype or "") else None
-        return Value(ValueKind.TENSOR, device, dtype, small=all(each.small for each in data))
+        made = Value(ValueKind.TENSOR, device, dtype, small=all(each.small for each in data))
+        return made if any(each.is_tensor and each.is_proved for each in data) else made.guessed()
     for each in data:
         if each.kind is ValueKind.ARRAY:
             floating = len(data) == 1 and "float" in (each.dtype or "")
-            return known.ARRAY.but(dtype=each.dtype if floating else None)
+            return known.ARRAY.but(dtype=each.dtype if floating else None).resting_on(*data)
         if each.kind in (ValueKind.STRING, ValueKind.SET, ValueKind.SEQUENCE, ValueKind.FRAME):
-            return join(other for other in data if other.kind is each.kind)
+            return join(other for other in data if other.kind is each.kind).resting_on(*data)
     return known.ON_HOST if any(each.on_host for each in data) else known.UNKNOWN
 
 
@@ -63,10 +64,12 @@ class Inference(Protocol):
     conversions: Conversions
 
     def of(self, node: cst.CSTNode | None) -> Value: ...
-    def returned(self, function: cst.FunctionDef) -> Value: ...
+    def returned(self, function: cst.FunctionDef, call: cst.Call | None = None) -> Value: ...
 
 
 class CallResults:
+    """The part of inference that knows the libraries."""
+
     def __init__(self, values: Inference) -> None:
         self._values = values
         self._of = values.of
@@ -91,17 +94,20 @@ class CallResults:
         if callee in GENERATORS:
             device = argument(call, "device", 0) if package == "torch" else None
             return Value(ValueKind.GENERATOR, self._device_of(device), maker=callee)
-        if callee in ops.NUMBER_FUNCTIONS or package in ("math", "time"):
+        if callee in ops.NUMBER_FUNCTIONS:
             return known.NUMBER
+        if package in ("math", "time"):
+            return known.NUMBER.guessed()
         if callee in ops.STRING_FUNCTIONS:
             return known.STRING
-        if callee in ops.LISTING_FUNCTIONS:
+        if callee in LISTING_FUNCTIONS:
             return container(known.STRING)
         if callee in ops.FACTORIES:
             return self._from_factory(call, callee, known.UNKNOWN)
         first = self._of(first_argument(call))  # last, since one value leads to many others
         if callee in ops.ITERATION_WRAPPERS or last_name(call.func) in ops.PROGRESS_BARS:
-            return container(first.item(), maker=first.maker) if call.args else container()
+            wrapped = container(first.item(), maker=first.maker) if call.args else container()
+            return wrapped if callee in ops.ITERATION_WRAPPERS else wrapped.guessed()
         if package == "builtins":
             return self._from_builtin(call, callee.removeprefix("builtins."), first)
         if package == "torch":
@@ -109,9 +115,9 @@ class CallResults:
         if package == "numpy":
             return self._from_numpy(call, callee, first)
         if package == "pandas":
-            return known.FRAME
+            return known.FRAME.guessed()
         if callee.startswith("PIL.Image."):
-            return known.IMAGE
+            return known.IMAGE.guessed()
         if callee == "cv2.imread" and len(call.args) == 1:
             return known.ARRAY.but(dtype="uint8")
         if callee in ("cv2.cvtColor", "cv2.resize"):
@@ -151,7 +157,8 @@ class CallResults:
         if callee in ("torch.nn.Parameter", "torch.nn.Buffer"):
             return _DEVICE_TENSOR
         if callee in MODULE_WRAPPERS or (package == "torch.nn" and name[0].isupper()):
-            return replace(known.MODULE, maker=callee)
+            made = replace(known.MODULE, maker=callee)
+            return made.resting_on(first) if callee in MODULE_WRAPPERS else made
         if callee in ops.LIKE_FACTORIES:
             return self._from_factory(call, callee, first)
         if callee in CONVERTERS or callee in TYPED_CONSTRUCTORS or name == "from_numpy":
@@ -169,7 +176,9 @@ class CallResults:
             operands = [
                 each.item() if each.kind is ValueKind.SEQUENCE else each for each in operands
             ]
-            return self._operated(call, name, operands or [known.UNKNOWN], ValueKind.TENSOR)
+            made = self._operated(call, name, operands or [known.UNKNOWN], ValueKind.TENSOR)
+            may_be_tuple = name in ops.SEVERAL_RESULTS or package == "torch.linalg"
+            return replace(made, evidence=Evidence.GUESSED if may_be_tuple else Evidence.PROVED)
         if name in ("clip_grad_norm_", "get_total_norm"):
             return _DEVICE_TENSOR
         return known.UNKNOWN
@@ -198,7 +207,8 @@ class CallResults:
             source = first.item() if first.kind is ValueKind.SEQUENCE else first
             return replace(known.ARRAY, dtype=source.dtype, maker=source.maker, small=first.small)
         default = "float64" if name in ("empty", "linspace", "ones", "zeros") else None
-        return replace(known.ARRAY, dtype=default, maker=callee)
+        made = replace(known.ARRAY, dtype=default, maker=callee)
+        return made if default else made.guessed()  # NumPy returns scalars and tuples too
 
     def _device_of(self, device: cst.BaseExpression | None) -> Device:
         return self._values.conversions.device_of(device) if device else Device.HOST
@@ -210,45 +220,62 @@ class CallResults:
         owner = self._values.calls.class_of(dataset)
         if owner and (fetch := self._values.calls.method(owner, "__getitem__")):
             sample = self._values.returned(fetch)
-        return _collated(sample)
+        return _collated(sample).guessed() if owner else _collated(sample)
 
     def _from_file(self, call: cst.Call) -> Value | None:
         if definition := self._values.calls.constructed(call):
-            return known.MODULE if self._values.roles.is_module(definition) else known.UNKNOWN
+            is_module = self._values.roles.is_module(definition)
+            return known.MODULE.guessed() if is_module else known.UNKNOWN
         function = self._values.calls.target(call)
         if function is None:
             return None
-        value = self._values.returned(function)
+        value = self._values.returned(function, call)
+        sites = [each.site for each in self._values.names.definitions(call.func)]
+        if function.decorators or sites != [function] or type(call.func) is not cst.Name:
+            value = value.guessed()  # it may be wrapped, replaced or overridden
         if function.name.value == "forward" and value.kind in (ValueKind.TENSOR, ValueKind.UNKNOWN):
             return value.but(device=Device.ACCELERATOR)
         return None if value in (known.UNKNOWN, known.NONE) else value
 
     def _from_object(self, call: cst.Call) -> Value:
         if method_name(call) and (value := self._from_method(call)):
-            return value
-        callable_, hints = self._of(call.func), words(last_name(call.func))
-        prepares = hints & {"tokenizer", "processor"}
+            several = method_name(call) in ops.SEVERAL_RESULTS and call.args
+            return value.guessed() if several else value.resting_on(self._receiver(call))
+        callable_, name = self._of(call.func), last_name(call.func)
+        prepares = conventions.looks_like_preprocessor(name)
         if prepares and not any(self._of(arg.value).on_device for arg in call.args):
             return known.ON_HOST
         if callable_.kind is ValueKind.MODULE:
-            return _DEVICE_TENSOR if callable_.maker else known.ON_DEVICE
+            if not callable_.maker:
+                return known.ON_DEVICE
+            is_loss = callable_.maker.endswith("Loss") and "WithLoss" not in callable_.maker
+            return _DEVICE_TENSOR.resting_on(callable_) if is_loss else _DEVICE_TENSOR.guessed()
         given = [self._of(arg.value) for arg in call.args]
         if any(each.kind is ValueKind.ARRAY for each in given):
             return known.UNKNOWN if any(each.is_tensor for each in given) else known.ON_HOST
         if "torch" in self._values.names.imported_packages and call.args:
             if self.is_model(call.func):
                 return known.ON_DEVICE
-            if hints & _LOSS_WORDS and any(each.is_tensor or each.on_device for each in given):
+            if conventions.looks_like_loss(name) and any(
+                each.is_tensor or each.on_device for each in given
+            ):
                 return known.ON_DEVICE
         return known.UNKNOWN
+
+    def _receiver(self, call: cst.Call) -> Value:
+        """What `x.size()` is called on is left unknown: finding out costs more than it tells."""
+        cheap = method_name(call) in ops.NUMBER_METHODS
+        return known.UNKNOWN if cheap else self._of(receiver(call))
 
     def is_model(self, callable_: cst.BaseExpression) -> bool:
         if self._of(callable_).kind is ValueKind.MODULE:
             return True
-        final_word = last_name(callable_).rpartition("_")[2].lower()
-        defined = self._values.names.qualified(callable_) or self._values.calls.function(callable_)
-        verb = last_name(callable_).startswith(("build", "create", "get", "load", "make", "unwrap"))
-        return final_word in _MODEL_WORDS and not defined and not verb
+        name = last_name(callable_)
+        if not conventions.looks_like_model(name) or conventions.looks_like_factory(name):
+            return False
+        return not (
+            self._values.names.qualified(callable_) or self._values.calls.function(callable_)
+        )
 
     def _from_method(self, call: cst.Call) -> Value | None:
         name = method_name(call)
@@ -257,7 +284,9 @@ class CallResults:
         base = self._of(receiver(call))
         if base.kind is ValueKind.GENERATOR:
             return base if name == "manual_seed" else known.ON_HOST
-        if name in ("reset", "step") and words(last_name(receiver(call))) & {"env", "envs"}:
+        if name in ("reset", "step") and conventions.looks_like_environment(
+            last_name(receiver(call))
+        ):
             return known.ON_HOST
         if name in ("parameters", "buffers"):
             return container(_DEVICE_TENSOR)
@@ -277,9 +306,11 @@ class CallResults:
             name in ("format", "join") and base.kind is ValueKind.STRING
         ):
             return known.STRING
-        if name in ops.LISTING_METHODS or name in ("readlines", "splitlines"):
+        if name in LISTING_METHODS or name in ("readlines", "splitlines"):
             return container(known.STRING)
-        if name == "split" and (not call.args or self._of(call.args[0].value) == known.STRING):
+        if name == "split" and (
+            not call.args or self._of(call.args[0].value).kind is ValueKind.STRING
+        ):
             return container(known.STRING)
         if base.kind in (ValueKind.SET, ValueKind.SEQUENCE, ValueKind.MAPPING):
             return self._from_container(name, base)
@@ -342,5 +373,5 @@ def _collated(sample: Value) -> Value:
     if sample.kind in (ValueKind.TENSOR, ValueKind.ARRAY):
         return Value(
             ValueKind.TENSOR, Device.ACCELERATOR if sample.on_device else Device.HOST, sample.dtype
-        )
+        ).resting_on(sample)
     return known.ON_HOST

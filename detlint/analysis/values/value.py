@@ -1,4 +1,8 @@
-"""What is known about a value. Every field has a state that means "no evidence"."""
+"""What is known about a value. Every field has a state that means "no evidence".
+
+torch.zeros(3)    # a tensor: proved, by what torch returns
+x.detach()        # a tensor: guessed, since any class can have such a method
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,10 @@ from enum import Enum, auto
 
 
 class ValueKind(Enum):
+    """What sort of object a value is."""
+
     UNKNOWN = auto()
+    PENDING = auto()  # inference has come round to this value again, and has yet to find it
     MIXED = auto()  # the evidence disagrees
     NONE = auto()
     NUMBER = auto()
@@ -25,7 +32,16 @@ class ValueKind(Enum):
     MAPPING = auto()
 
 
+class Evidence(Enum):
+    """How a value's kind is known."""
+
+    PROVED = auto()  # on every path: by what a library returns, an annotation or `isinstance`
+    GUESSED = auto()  # from a name, from how it is used, or from some of the paths only
+
+
 class Device(Enum):
+    """Where a value lives."""
+
     UNKNOWN = auto()
     HOST = auto()
     ACCELERATOR = auto()  # wherever the model is
@@ -38,18 +54,26 @@ _HOST_KINDS = (
     ValueKind.IMAGE,
     ValueKind.FRAME,
 )
+_UNDECIDED = (ValueKind.UNKNOWN, ValueKind.PENDING, ValueKind.MIXED, ValueKind.NONE)
 _CONTAINERS = (ValueKind.SEQUENCE, ValueKind.SET, ValueKind.MAPPING)
 _DEEPEST_CONTAINER = 4
 
 
 @dataclass(frozen=True)
 class Value:
+    """Only the kind can be proved, and only of a value that is not None. The rest is estimated."""
+
     kind: ValueKind = ValueKind.UNKNOWN
     device: Device = Device.UNKNOWN
     dtype: str | None = None
     maker: str | None = None  # the qualified name of the constructor
     items: tuple[Value, ...] = ()  # by position in a tuple; one for all in other containers
     small: bool = False  # a scalar or a few constants
+    evidence: Evidence = Evidence.PROVED
+
+    @property
+    def is_proved(self) -> bool:
+        return self.evidence is Evidence.PROVED and self.kind not in _UNDECIDED
 
     @property
     def is_tensor(self) -> bool:
@@ -73,9 +97,9 @@ class Value:
         if self.kind in (ValueKind.TENSOR, ValueKind.ARRAY, ValueKind.STRING):
             return replace(self, maker=None)
         if position is not None and len(self.items) > 1 and 0 <= position < len(self.items):
-            return self.items[position]
+            return self.items[position].resting_on(self)
         if self.items:
-            return join(self.items)
+            return join(self.items).resting_on(self)
         return Value(device=Device.HOST if self.on_host else self.device)
 
     def but(self, *, device: Device | None = None, dtype: str | None = "") -> Value:
@@ -83,11 +107,19 @@ class Value:
             self, device=device or self.device, dtype=self.dtype if dtype == "" else dtype
         )
 
+    def guessed(self) -> Value:
+        return replace(self, evidence=Evidence.GUESSED) if self.is_proved else self
+
+    def resting_on(self, *others: Value) -> Value:
+        """This value, proved only if all that it was worked out from is."""
+        return self if all(each.is_proved for each in others) else self.guessed()
+
     def _depth(self) -> int:
         return 1 + max((item._depth() for item in self.items), default=0)
 
 
 UNKNOWN = Value()
+PENDING = Value(ValueKind.PENDING)
 NONE = Value(ValueKind.NONE)
 NUMBER = Value(ValueKind.NUMBER, small=True)
 STRING = Value(ValueKind.STRING)
@@ -109,8 +141,12 @@ def container(
 
 
 def join(values: Iterable[Value]) -> Value:
-    """What is known of a value that can be any of these. Evidence outweighs the lack of it."""
-    given = list(values)
+    """What is known of a value that can be any of these.
+
+    Knowledge outweighs the lack of it, but is then only a guess.
+    """
+    everything = list(values)
+    given = [value for value in everything if value is not PENDING] or everything
     present = [value for value in given if value.kind is not ValueKind.NONE]
     if len(present) <= 1:
         return (present or given or [UNKNOWN])[0]
@@ -125,7 +161,7 @@ def join(values: Iterable[Value]) -> Value:
         makers.pop() if len(makers) == 1 else None,
         _join_items([value.items for value in present if value.items]),
         all(value.small for value in present),
-    )
+    ).resting_on(*present)
 
 
 def _join_devices(values: list[Value]) -> Device:
