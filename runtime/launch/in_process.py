@@ -9,6 +9,7 @@ from pathlib import Path
 
 from detlint.errors import DetlintError
 from detlint.runtime.launch import program
+from detlint.runtime.launch.written.watch import Watch
 from detlint.runtime.record import options as recording
 from detlint.runtime.record import patching, session, stragglers
 from detlint.runtime.record.options import Options
@@ -36,7 +37,8 @@ def trace(
 
 
 class Block:
-    def __init__(self, path: Path, launch: Path, variables: dict[str, str]) -> None:
+    def __init__(self, path: Path, launch: Path, variables: dict[str, str], watch: Watch) -> None:
+        self._watch = watch
         self.path = path
         self._launch: Path | None = launch
         self._pid = os.getpid()
@@ -55,7 +57,7 @@ class Block:
         if os.getpid() != self._pid:  # a forked child may leave the block too
             return
         try:
-            folder.seal(launch, status)
+            folder.seal(launch, status, self._watch.collect())
         except (OSError, ValueError) as error:
             warn(f"{self.path}: the trace could not be finished: {error}")
 
@@ -89,7 +91,8 @@ def recorded_block(path: Path | None, patterns: tuple[str, ...] = ()) -> Iterato
         undoing.callback(_open.clear)
         undoing.callback(session.stop)
         undoing.enter_context(_fork_server())
-        block = Block(path, launch, undoing.enter_context(program.tracing_variables(options)))
+        variables = undoing.enter_context(program.tracing_variables(options))
+        block = Block(path, launch, variables, Watch(options))
         status = 1
         try:
             session.start(options)

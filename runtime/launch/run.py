@@ -12,6 +12,7 @@ from typing import Protocol
 from detlint.errors import DetlintError
 from detlint.runtime.launch import program
 from detlint.runtime.launch.signals import Relay
+from detlint.runtime.launch.written.watch import Watch
 from detlint.runtime.record.options import Options
 from detlint.runtime.store import folder
 from detlint.runtime.store.layout import EVENTS_SUFFIX, OUTPUT_LOG
@@ -59,6 +60,7 @@ def run_traced(
     launch = folder.begin_launch(trace, details, joins=program.is_one_of_several_nodes(command))
     options = options._replace(folder=str(launch), root=os.getcwd())
     log = trace / launch.name / OUTPUT_LOG if capture else None
+    watch = Watch(options, command, variables)
     with contextlib.ExitStack() as stack:
         tracing = stack.enter_context(program.tracing_variables(options))
         output = stack.enter_context(log.open("wb")) if log else None
@@ -73,11 +75,11 @@ def run_traced(
                 close_fds=False,  # the program inherits what it would have without us
             )
         except OSError as error:
-            _seal(launch, 127)
+            _seal(launch, 127, watch)
             raise DetlintError(f"{command[0]}: cannot be run: {error.strerror}") from None
         relay.adopt(child)
         status = _wait(child, launch, on_tick)
-        return Outcome(status, tuple(relay.received), log, _seal(launch, status))
+        return Outcome(status, tuple(relay.received), log, _seal(launch, status, watch))
 
 
 def _wait(child: "subprocess.Popen[bytes]", launch: Path, on_tick: OnTick | None) -> int:
@@ -92,9 +94,9 @@ def _wait(child: "subprocess.Popen[bytes]", launch: Path, on_tick: OnTick | None
     return child.wait()
 
 
-def _seal(launch: Path, status: int) -> str | None:
+def _seal(launch: Path, status: int, watch: Watch) -> str | None:
     try:
-        folder.seal(launch, status)
+        folder.seal(launch, status, watch.collect())
     except (OSError, ValueError) as error:
         return getattr(error, "strerror", None) or str(error)
     return None

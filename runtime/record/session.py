@@ -27,6 +27,7 @@ from detlint.runtime.record.hooks import (
     stdlib_random,
     torch_setup,
     training,
+    writes,
 )
 from detlint.runtime.record.options import Options
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -123,6 +124,7 @@ def _forget() -> None:
     Steps.__init__(STEPS)
     STEPS.on_step, STEPS.has_optimizer = on_step, has_optimizer
     results.forget()
+    writes.forget()
     modules.forget_draws()
 
 

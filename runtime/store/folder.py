@@ -18,6 +18,7 @@ import xxhash
 
 from detlint.errors import DetlintError
 from detlint.runtime.store.layout import (
+    COPY_SUFFIX,
     DUMP_SUFFIX,
     DUMPS_FOLDER,
     EVENT,
@@ -28,9 +29,11 @@ from detlint.runtime.store.layout import (
     LAUNCH_PREFIX,
     MANIFEST,
     MARKER,
+    OUTLINE_SUFFIX,
     OUTPUT_LOG,
     SOURCE_SUFFIX,
 )
+from detlint.runtime.store.outputs import Outputs
 
 DEFAULT_HOME = Path(".detlint")
 _BLOCK = EVENT.size * 65536
@@ -100,8 +103,9 @@ def _clear(trace: Path, joins: bool, member: list[int] | None) -> None:
                 file.unlink(missing_ok=True)
             (launch / DUMPS_FOLDER).rmdir()
         with contextlib.suppress(OSError):  # another node may be clearing it too
-            for file in launch.glob(f"*{SOURCE_SUFFIX}"):
-                file.unlink(missing_ok=True)
+            for suffix in (SOURCE_SUFFIX, COPY_SUFFIX, OUTLINE_SUFFIX):
+                for file in launch.glob(f"*{suffix}"):
+                    file.unlink(missing_ok=True)
             for file in launch.iterdir():
                 if is_recording(file) or file.name in (MANIFEST, OUTPUT_LOG, FULL_MARKER):
                     file.unlink(missing_ok=True)
@@ -147,7 +151,7 @@ def _is_alive(pid: int) -> bool:
     return True
 
 
-def seal(launch: Path, exit_code: int) -> None:
+def seal(launch: Path, exit_code: int, outputs: Outputs | None = None) -> None:
     """Note how the program ended, drop unused space, and hash each file against later damage."""
     manifest = json.loads((launch / MANIFEST).read_text())
     files: dict[str, str | None] = {}
@@ -160,7 +164,8 @@ def seal(launch: Path, exit_code: int) -> None:
             with contextlib.suppress(PermissionError):
                 _trim(file)
         files[file.name] = file_hash(file)
-    _write_json(launch / MANIFEST, {**manifest, "exit_code": exit_code, "files": files})
+    ending = {"exit_code": exit_code, "files": files, "outputs": outputs and outputs.as_json()}
+    _write_json(launch / MANIFEST, {**manifest, **ending})
 
 
 def _trim(file: Path) -> None:

@@ -1,7 +1,7 @@
 """The trace format, shared by the writer and the reader. docs/trace-format.md describes it."""
 
 import struct
-from enum import IntEnum
+from enum import Enum, IntEnum
 from typing import NamedTuple
 
 FORMAT = 1
@@ -16,6 +16,9 @@ EVENTS_SUFFIX = ".events"
 SOURCE_SUFFIX = ".source"
 DUMPS_FOLDER = "dumps"
 DUMP_SUFFIX = ".safetensors"
+COPY_SUFFIX = ".written"
+OUTLINE_SUFFIX = ".outline"
+RUN_FOLDER_VARIABLE = "DETLINT_RUN_DIR"
 
 # The kind comes last, so a record that a kill cut short reads as empty.
 EVENT_FIELDS = (
@@ -77,6 +80,17 @@ class Flag:
     LOADER_SEED = 32  # the number that a DataLoader takes each time it is iterated
     DAEMON = 64  # on a thread that the program does not wait for
     FETCHING = 128  # inside a dataset
+
+
+class Writing(str, Enum):
+    """What a `wrote` fact says was done to its path."""
+
+    REPLACE = "replace"
+    APPEND = "append"
+    UPDATE = "update"  # opened for writing, with its content kept
+    MOVE = "move"
+    FOLDER = "folder"
+    MENTION = "mention"  # handed to native code, which may or may not write it
 
 
 class Place(NamedTuple):

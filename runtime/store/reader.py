@@ -9,6 +9,7 @@ from detlint.errors import DetlintError
 from detlint.runtime.store import events, facts, family, folder
 from detlint.runtime.store.events import EventFile
 from detlint.runtime.store.layout import EVENTS_SUFFIX, FACTS_SUFFIX, FORMAT, MANIFEST, MARKER
+from detlint.runtime.store.outputs import Outputs
 from detlint.runtime.store.trace import Launch, Process, Trace
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -78,6 +79,7 @@ def _read_launch(path: Path) -> tuple[Launch, dict[str, Any]]:
             started=float(manifest["started"]),
             exit_code=None if code is None else operator.index(code),
             commit=str(manifest["commit"]) if manifest["commit"] else None,
+            outputs=Outputs.parse(manifest["outputs"]) if manifest.get("outputs") else None,
         )
         sealed = {} if code is None else dict(manifest["files"].items())
     except _MALFORMED:

@@ -19,6 +19,7 @@ from detlint.runtime.store.layout import (
     Site,
     bits_to_float,
 )
+from detlint.runtime.store.outputs import Outputs
 
 _HUGE = 200_000  # events
 _STEP_KINDS = (Kind.EXPLICIT_STEP, Kind.OPTIMIZER_STEP, Kind.LOSS)
@@ -204,6 +205,7 @@ class Launch:
     started: float
     exit_code: int | None  # negative for a signal; None if detlint did not see the end
     commit: str | None
+    outputs: Outputs | None = None  # None if written files were not recorded
 
 
 @dataclass(eq=False)

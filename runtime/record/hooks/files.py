@@ -1,13 +1,14 @@
-"""Directory listings, saves, and reads of files that an earlier run of `verify` left behind."""
+"""Directory listings, writes, and reads of files that an earlier run of `verify` left behind."""
 
+import functools
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from detlint.runtime.record import frames, patching, values
-from detlint.runtime.record.hooks import saves
+from detlint.runtime.record.hooks import saves, writes
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Form, Kind
@@ -15,6 +16,7 @@ from detlint.runtime.store.layout import Form, Kind
 _listdir = os.listdir
 _MOST_REPORTED = 20
 _reported: set[str] = set()
+_audited: dict[str, Callable[..., None]] = {}
 
 
 def install() -> None:
@@ -25,8 +27,19 @@ def install() -> None:
     patching.replace_in_os("scandir", patching.observe(scandir, _is_programs, _scanned))
     if RECORDER.options.results:
         saves.install()
-    if RECORDER.options.earlier_runs:
-        sys.addaudithook(_audit)
+        writes.install()
+        _audited.update({name: patching.callback(hook) for name, hook in writes.AUDITED.items()})
+        # Popen is recorded as a whole, which keeps callbacks out.
+        _audited["subprocess.Popen"] = functools.partial(patching.guarded, writes.opened_process)
+    if RECORDER.options.results or RECORDER.options.earlier_runs:
+        _audited["open"] = patching.callback(_opened)
+        patching.on_undo(_audited.clear)
+        _add_audit_hook()
+
+
+@functools.cache
+def _add_audit_hook() -> None:
+    sys.addaudithook(_audit)  # Python cannot remove one
 
 
 def _is_programs(args: Arguments, kwargs: Keywords) -> bool | None:
@@ -82,11 +95,18 @@ def _reversed_scandir(scandir: Any) -> Any:
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
-    if event == "open":
-        _note_open(*details)
+    if event in _audited:  # every id() and every look at a frame comes through here
+        _audited[event](*details)
 
 
-def _check_age(path: Any, mode: object, flags: int) -> None:
+def _opened(path: Any, mode: object, flags: int) -> None:
+    if RECORDER.options.results:
+        writes.opened(path, mode, flags)
+    if RECORDER.options.earlier_runs:
+        _check_age(path, flags)
+
+
+def _check_age(path: Any, flags: int) -> None:
     if type(path) is int or flags & (os.O_WRONLY | os.O_TRUNC) or len(_reported) >= _MOST_REPORTED:
         return
     try:
@@ -103,6 +123,3 @@ def _check_age(path: Any, mode: object, flags: int) -> None:
         _reported.add(name)
         shown = frames.shorten(name, RECORDER.options.root)
         RECORDER.log.fact("leftover", {"file": shown, "site": RECORDER.here()[0]})
-
-
-_note_open = patching.callback(_check_age)

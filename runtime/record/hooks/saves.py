@@ -4,9 +4,10 @@ import functools
 from typing import Any
 
 from detlint.runtime.record import frames, imports, patching, results, rewrites, tensors, values
+from detlint.runtime.record.hooks import writes
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
-from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.layout import Flag, Kind, Writing
 
 _CPU_GENERATOR_BYTES = 5056
 _TWISTER_WORDS = 624
@@ -27,7 +28,12 @@ def install_torch(torch: Any) -> None:
 
 def _install_safetensors(module: Any, fresh: bool) -> None:
     for name in ("save", "save_file"):
-        patching.wrap(module, name, functools.partial(_tensors, "safetensors"))
+        patching.wrap(module, name, _safetensors)
+
+
+def _safetensors(args: Arguments, kwargs: Keywords) -> None:
+    writes.note(args[1] if len(args) > 1 else kwargs.get("filename"), Writing.REPLACE)
+    _tensors("safetensors", args, kwargs)
 
 
 def is_generator_state(tensor: Any) -> bool:

@@ -1,0 +1,29 @@
+"""Whether two traces are runs of one program, which must agree in everything, or of two."""
+
+import os
+
+from detlint.runtime.compare.settings import Settings
+from detlint.runtime.store.trace import Trace
+
+
+def same_program(first: Trace, second: Trace, settings: Settings) -> bool:
+    """The same command on the same source, compared whole and from the same step."""
+    if settings.scope != "all" or settings.step_offset:
+        return False
+    if _commands(first) != _commands(second):
+        return False
+    a, b = _source(first), _source(second)
+    return all(a[key] == b[key] for key in a.keys() & b.keys())
+
+
+def _commands(trace: Trace) -> set[tuple[str, ...]]:
+    """Another machine has the interpreter in another folder."""
+    commands = (launch.command for launch in trace.launches if launch.command)
+    return {(os.path.basename(program), *words) for program, *words in commands}
+
+
+def _source(trace: Trace) -> dict[tuple[str, int], str]:
+    """Each file's digest, under line 0, and each line's text, which is all that old traces hold."""
+    places = (site.user for process in trace.processes for site in process.sites)
+    lines = {(place.file, place.line): place.text for place in places if place}
+    return {**lines, **{(file, 0): digest for file, digest in trace.facts("source")}}

@@ -1,0 +1,150 @@
+"""The entries of a file of any known format, and of the files inside an archive."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import struct
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from detlint.runtime.store.contents import arrays, pickles, tensorboard, texts, torch_tensors
+from detlint.runtime.store.contents.entries import Entry, Key, opaque
+from detlint.runtime.store.contents.formats import HEAD, Format, detect
+from detlint.runtime.store.contents.objects import flatten
+from detlint.runtime.store.contents.spans import CHUNK, Span, Unparsable
+from detlint.runtime.store.contents.torch_tensors import Storage
+
+_DEEPEST = 4  # archives within archives
+_MOST_UNPACKED = 1 << 33  # bytes, in a temporary file
+_ZIP_MEMBER = struct.Struct("<26xHH")  # ends with the lengths of a name and an extra field
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f": gzip.open,
+    b"B": bz2.open,
+    b"\xfd": lzma.open,
+}
+_TORCH_BOOKKEEPING = (".data/serialization_id",)
+
+
+@contextlib.contextmanager
+def open_entries(path: Path, name: str) -> Iterator[Iterator[Entry]]:
+    """The entries, whose arrays can be read until the block ends. `name` is the file's own.
+
+    Iterating raises `Unparsable` where the file stops making sense.
+    """
+    with path.open("rb") as stream, tempfile.SpooledTemporaryFile(CHUNK) as unpacked:
+        yield _or_unparsable(_Reading(unpacked).entries(Span.whole(stream), name, 0))
+
+
+def _or_unparsable(entries: Iterator[Entry]) -> Iterator[Entry]:
+    try:
+        yield from entries
+    except Unparsable:
+        raise
+    except Exception as error:  # a parser raises whatever the bytes lead it to
+        raise Unparsable(f"{type(error).__name__}: {error}") from None
+
+
+def _read_pickles(span: Span) -> Iterator[Entry]:
+    """`pickle.dump` may be called several times on one open file."""
+    number = 0
+    while span.size:
+        content, rest = pickles.load(span)
+        if type(content) is int and content == torch_tensors.LEGACY_MAGIC:
+            content, rest = torch_tensors.load_legacy(span)
+        yield from flatten(content, (number,) if number else ())
+        span, number = rest, number + 1
+
+
+_READERS: dict[Format, Callable[[Span], Iterator[Entry]]] = {
+    Format.PICKLE: _read_pickles,
+    Format.SAFETENSORS: arrays.read_safetensors,
+    Format.NPY: arrays.read_npy,
+    Format.TENSORBOARD: tensorboard.read_events,
+    Format.PDF: texts.read_pdf,
+    Format.SVG: texts.read_svg,
+    Format.JSON: texts.read_json,
+    Format.CSV: texts.read_csv,
+    Format.TEXT: texts.read_text,
+}
+
+
+class _Reading:
+    """One file. What is compressed in it is unpacked into one temporary file."""
+
+    def __init__(self, unpacked: IO[bytes]) -> None:
+        self._unpacked = unpacked
+
+    def entries(self, span: Span, name: str, depth: int) -> Iterator[Entry]:
+        found = detect(span.head(HEAD), name)
+        if found in _READERS:
+            return _READERS[found](span)
+        if found is Format.BYTES or depth == _DEEPEST:
+            return iter([Entry((), opaque(span))])
+        if found is Format.COMPRESSED:
+            inner = self._unpack(_DECOMPRESSORS[span.head(1)](span.open()))
+            return self._member(inner, name.rpartition(".")[0], (), depth)
+        return self._zip(span, depth) if found is Format.ZIP else self._tar(span, depth)
+
+    def _member(self, span: Span, name: str, key: Key, depth: int) -> Iterator[Entry]:
+        """One that cannot be parsed counts by its bytes, and the others still by their content."""
+        try:
+            for entry in _or_unparsable(self.entries(span, name, depth + 1)):
+                yield Entry((*key, *entry.key), entry.value)
+        except Unparsable:
+            yield Entry(key, opaque(span))
+
+    def _zip(self, span: Span, depth: int) -> Iterator[Entry]:
+        archive = zipfile.ZipFile(span.open())
+        listed = [(m.filename, self._zip_member(span, archive, m)) for m in archive.infolist()]
+        folder = listed[0][0].partition("/")[0]  # torch names it after the file
+        inside = {name.removeprefix(f"{folder}/"): part for name, part in listed}
+        if "data.pkl" in inside and inside.keys() & {"version", ".data/version"}:
+            yield from self._torch(inside, depth)
+            return
+        for name, part in listed:
+            yield from self._member(part, name, (name.removesuffix(".npy"),), depth)
+
+    def _zip_member(self, span: Span, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Span:
+        if member.compress_type != zipfile.ZIP_STORED:
+            return self._unpack(archive.open(member))
+        lengths = _ZIP_MEMBER.unpack(span.part(member.header_offset, _ZIP_MEMBER.size).read())
+        return span.part(member.header_offset + _ZIP_MEMBER.size + sum(lengths), member.file_size)
+
+    def _torch(self, members: dict[str, Span], depth: int) -> Iterator[Entry]:
+        others = dict(members)
+
+        def storage(identity: Any) -> Storage:
+            found, name = Storage.named_by(identity), f"data/{identity[2]}"
+            found.span = members[name]
+            others.pop(name, None)
+            return found
+
+        yield from flatten(pickles.load(others.pop("data.pkl"), storage)[0])
+        for name, part in others.items():  # versions, and TorchScript's code and constants
+            if name not in _TORCH_BOOKKEEPING:
+                yield from self._member(part, name, (name,), depth)
+
+    def _tar(self, span: Span, depth: int) -> Iterator[Entry]:
+        with tarfile.open(fileobj=span.open(), mode="r:") as archive:
+            for member in archive:
+                if member.isfile():
+                    part = span.part(member.offset_data, member.size)
+                    yield from self._member(part, member.name, (member.name,), depth)
+                else:
+                    yield Entry((member.name,), member.linkname)
+
+    def _unpack(self, source: IO[bytes]) -> Span:
+        start = end = Span.whole(self._unpacked).size
+        with source:
+            while chunk := source.read(CHUNK):
+                end += len(chunk)
+                if end > _MOST_UNPACKED:
+                    raise Unparsable("it is too large to unpack")
+                self._unpacked.seek(end - len(chunk))  # `source` may have read from it meanwhile
+                self._unpacked.write(chunk)
+        return Span(self._unpacked, start, end - start)
