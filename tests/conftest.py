@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -13,6 +14,10 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="detlint-servers-")
         os.environ[FOLDER_VARIABLE] = folder.name
         config.add_cleanup(folder.cleanup)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection, and every `detlint.trace()`, searches all of torch
 
 
 @pytest.fixture

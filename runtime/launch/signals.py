@@ -14,7 +14,7 @@ _FORWARDED = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 # second signal could interrupt the checkpoint that the first one started. This process shares our
 # group with those signals blocked, and says whether one reached it too.
 _WITNESS = """
-import signal, sys, time
+import _signal as signal, sys, time  # `signal` would import enum, which doubles the start-up
 for line in sys.stdin:
     number = int(line)
     time.sleep(0.05)

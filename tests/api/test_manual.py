@@ -9,7 +9,8 @@ import pytest
 
 import detlint
 from tests.api.helpers import compare, diff_json
-from tests.support import REPOSITORY, run
+from tests.forks.commands import run, run_line
+from tests.support import REPOSITORY
 
 PAGES = ["dumps", "python-api", "example-two-pipelines", "example-faster-step", "example-recurrent"]
 ENVIRONMENT = {
@@ -38,7 +39,7 @@ def follow(session, folder):
         if command.startswith("cd "):
             folder /= command.removeprefix("cd ")
             continue
-        result = run("sh", "-c", command, cwd=folder, env=ENVIRONMENT)
+        result = run_line(command, cwd=folder, env=ENVIRONMENT)
         assert shown or result.returncode == 0, result.stderr
         printed = map(comparable, result.stdout.splitlines())
         for line in shown:

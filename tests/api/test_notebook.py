@@ -41,6 +41,7 @@ def cell(tmp_path, monkeypatch):
         manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.e2e
 def test_traces_are_made_and_compared_across_cells(cell):
     assert cell(FIRST_CELL) == ""
     assert cell("run('a', 0)") == cell("run('b', 0)") == cell("run('c', 1)") == ""

@@ -143,7 +143,11 @@ def run_pytest(project, *words):
     return project.python("-m", "pytest", *options, *words, env=environment)
 
 
-@pytest.mark.parametrize("words", [[], ["-p", "xdist", "-n", "2"]], ids=["alone", "xdist"])
+@pytest.mark.parametrize(
+    "words",
+    [[], pytest.param(["-p", "xdist", "-n", "2"], marks=pytest.mark.e2e)],
+    ids=["alone", "xdist"],
+)
 def test_a_suite(project, words):
     result = run_pytest(project, project.write(SUITE, "test_suite.py"), *words)
 

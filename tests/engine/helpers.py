@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.forks.commands import MAIN, run
 from tests.static.helpers import check
-from tests.support import REPOSITORY, run
+from tests.support import REPOSITORY
 
 DETLINT = Path(sys.executable).with_name("detlint")
 SHUFFLE = "import random\ndef mix(items):\n    random.shuffle(items)\n"
@@ -40,7 +41,7 @@ def check_bytes(folder, *args, input=b""):
 
 
 def _command_after(prelude):
-    return [sys.executable, "-c", f"{prelude}\nfrom detlint.cli import main\nmain()"]
+    return [sys.executable, "-c", prelude + MAIN]
 
 
 def check_after(prelude, folder, *args):

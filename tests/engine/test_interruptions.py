@@ -18,7 +18,7 @@ from tests.engine.helpers import (
 )
 from tests.static.helpers import CAST, CAST_FIXED, DRAW, check, reported, write
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.e2e, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 NAMES = [f"m{number:02}.py" for number in range(20)]
 # Each worker stops itself on its first file, so the run is certain to be under way.

@@ -3,8 +3,8 @@
 import re
 
 from tests.engine.helpers import first_example, manual_page, refusal
+from tests.forks.commands import run_line
 from tests.static.helpers import CAST, CAST_FIXED, DRAW, check, reported, write
-from tests.support import run
 
 
 def test_every_option_and_setting_is_listed(tmp_path):
@@ -30,8 +30,10 @@ def test_the_example_settings_and_comments(tmp_path):
 def test_the_steps_of_adoption(tmp_path):
     write(tmp_path, {"a.py": CAST, "b.py": DRAW})
 
-    result = run("sh", "-c", first_example("ci.md", "sh"), cwd=tmp_path)
+    for line in first_example("ci.md", "sh").splitlines():
+        result = run_line(line, cwd=tmp_path)
+        assert result.stderr == ""
 
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0
     assert result.stdout.endswith("No new findings in 2 files. The baseline hides 1.\n")
     assert (tmp_path / "a.py").read_text() == CAST_FIXED

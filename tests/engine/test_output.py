@@ -11,8 +11,8 @@ import pytest
 
 from detlint.rules import all_rules
 from tests.engine.helpers import DETLINT, SHUFFLE, findings_in, refusal, start_check
+from tests.forks.commands import run
 from tests.static.helpers import CAST, DRAW, check, write
-from tests.support import run
 
 
 def on_terminal(folder, *args, **variables):

@@ -16,7 +16,7 @@ from tests.support import REPOSITORY
 
 # The folder of the sockets. tests/conftest.py makes one for the whole run, and deletes it.
 FOLDER_VARIABLE = "DETLINT_TEST_SERVERS"
-# A developer may name a folder in which the servers that hold only torch outlive a test run.
+# A developer may name a folder in which the servers that hold no detlint outlive a test run.
 KEPT_FOLDER_VARIABLE = "DETLINT_KEPT_SERVERS"
 
 _SOURCE = Path(__file__).with_name("server.py")
@@ -25,7 +25,8 @@ _START = f"exec(compile(open({str(_SOURCE)!r}).read(), '<fork server>', 'exec'))
 _VERSION = hashlib.sha256(_SOURCE.read_bytes() + os.fsencode(sys.executable)).hexdigest()[:8]
 _LEFT_OUT = ("PYTHONDONTWRITEBYTECODE", "PYTHONHASHSEED", "PYTHONPATH", "PYTHONUNBUFFERED")
 _ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _LEFT_OUT}
-_READ_AT_START = ("ATEN_", "CUDA_", "LANG", "LC_", "MKL_", "OMP_", "OPENBLAS_", "PYTHON", "TORCH_")
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # a fork cannot use CUDA once its parent has looked for it
+_READ_AT_START = ("ATEN_", "LANG", "LC_", "MKL_", "OMP_", "OPENBLAS_", "PYTHON", "TORCH_")
 
 
 def can_fork(environment):
@@ -41,7 +42,7 @@ def can_fork(environment):
 def _connect(preloaded, hash_seed):
     import fcntl
 
-    kept = os.environ.get(KEPT_FOLDER_VARIABLE) if preloaded == "torch" else None
+    kept = os.environ.get(KEPT_FOLDER_VARIABLE) if preloaded != "detlint" else None
     folder = Path(kept or os.environ[FOLDER_VARIABLE])
     folder.mkdir(parents=True, exist_ok=True)
     address = folder / f"{preloaded}-{hash_seed}-{_VERSION}"
@@ -63,7 +64,7 @@ def _start(address, preloaded, hash_seed):
         server = subprocess.Popen(
             [sys.executable, "-c", _START, str(listener.fileno()), address, preloaded],
             cwd=REPOSITORY,
-            env={**_ENVIRONMENT, "PYTHONHASHSEED": str(hash_seed)},
+            env={**_ENVIRONMENT, **_NO_GPU, "PYTHONHASHSEED": str(hash_seed)},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -80,6 +81,7 @@ class ForkedProcess:
         self.args = words
         self.returncode = None
         self._connection = _connect(preloaded, hash_seed)
+        env = {**env, **_NO_GPU} if preloaded == "torch" else env
         request = {"words": words, "cwd": os.path.abspath(cwd or "."), "env": env}
         try:
             socket.send_fds(self._connection, [b"\0"], streams)

@@ -1,8 +1,8 @@
 """Running a command in a fork of a warm server, since imports take longer than most tests.
 
-`detlint` is forked from a server that has imported detlint. A Python program that imports torch is
-forked from one of two that have imported torch, and whose strings hash differently. torchrun is
-replaced by a fork for each rank. Anything else is a real process, and so is a command whose
+`detlint` is forked from a server that has imported detlint. A program that imports torch or NumPy
+is forked from one of two that have imported the same, and whose strings hash differently. torchrun
+is replaced by a fork for each rank. Anything else is a real process, and so is a command whose
 environment changes a variable that is read at start-up.
 """
 
@@ -10,6 +10,7 @@ import contextlib
 import functools
 import os
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from pathlib import Path
 from tests import support
 from tests.forks.client import ForkedProcess, ForkedRanks, can_fork
 
-_IMPORTS_TORCH = re.compile(r"\b(from|import) (\w+, )*torch\b")
+MAIN = "\nfrom detlint.cli import main\nmain()"  # `python -c` that ends so is taken for the command
 _INSTALLED = Path(sys.executable).parent
 
 
@@ -48,14 +49,17 @@ class Spawner:
                 return None
             if "PYTHONHASHSEED" in env and words[2:3] not in (["trace"], ["verify"]):
                 return None
-            code = f"from tests.forks.commands import detlint_main; detlint_main({self.turn})"
-            return functools.partial(ForkedProcess, "detlint", 0, ["-c", code, *words[2:]], env=env)
+            call = f"detlint_main({self.turn}, as_module={command[1:3] == words[:2]})"
+            words = ["-c", f"from tests.forks.commands import detlint_main; {call}", *words[2:]]
+            return functools.partial(ForkedProcess, "detlint", 0, words, env=env)
+        if words[0] == "-c" and words[1].endswith(MAIN):
+            return functools.partial(ForkedProcess, "detlint", 0, words, env=env)
         fixed = env.get("PYTHONHASHSEED", "")
         hash_seed = 1 + (int(fixed) if fixed.isdigit() else self.turn) % 2
         if words[:2] == ["-m", "torch.distributed.run"]:
             return _plan_ranks(words[2:], hash_seed, env)
-        if _imports_torch(words, Path(cwd or ".")):
-            return functools.partial(ForkedProcess, "torch", hash_seed, words, env=env)
+        if library := _slowest_import(words, Path(cwd or ".")):
+            return functools.partial(ForkedProcess, library, hash_seed, words, env=env)
         return None
 
 
@@ -74,19 +78,26 @@ def _python_words(command):
     return command[1:] if path.name in ("python", Path(sys.executable).name) else None
 
 
-def _imports_torch(words, folder):
-    """A wrong "no" costs only time."""
+def _slowest_import(words, folder):
+    """torch, numpy or None, judging by the source. To miss one costs only time."""
+    source = "\n".join(_sources(words, folder))
+    for library in ("torch", "numpy"):
+        if re.search(rf"\b(from|import) ([\w. ]+, )*{library}\b", source):
+            return None if (folder / library).exists() else library
+    return None
+
+
+def _sources(words, folder):
     if words[0] == "-c":
-        return bool(_IMPORTS_TORCH.search(words[1]))
+        return [words[1]]
     if words[:2] == ["-m", "pytest"]:
         files = list(folder.glob("*.py"))
     elif words[0].startswith("-") or not (script := folder / words[0]).is_file():
-        return False
+        return []
     else:
         imported = re.findall(r"(?:from|import) (\w+)", script.read_text(errors="replace"))
         files = [script, *(script.with_name(f"{name}.py") for name in imported)]
-    texts = (file.read_text(errors="replace") for file in files if file.is_file())
-    return any(map(_IMPORTS_TORCH.search, texts)) and not (folder / "torch").exists()
+    return [file.read_text(errors="replace") for file in files if file.is_file()]
 
 
 def _plan_ranks(words, hash_seed, env):
@@ -119,11 +130,12 @@ def forking_runner(turn=0):
     return functools.partial(run_traced, spawn=Spawner(turn))
 
 
-def detlint_main(turn):
+def detlint_main(turn, as_module):
     from detlint.cli import main
 
     sys.argv[0] = "detlint"
-    del sys.path[0]  # as under the installed script, the working folder is not searched
+    if not as_module:
+        del sys.path[0]  # the installed script does not search the working folder
     main(forking_runner(turn))
 
 
@@ -144,6 +156,11 @@ def run(*command, cwd=None, env=None, input=None, timeout=600):
             process.abandon()
         stdout.seek(0), stderr.seek(0)
         return subprocess.CompletedProcess(words, status, stdout.read(), stderr.read())
+
+
+def run_line(line, **options):
+    """A command as a page of the manual shows it. It may not use the shell's operators."""
+    return run(*shlex.split(line, comments=True), **options)
 
 
 def _output():

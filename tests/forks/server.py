@@ -24,30 +24,49 @@ import tempfile
 import threading
 import time
 import types
+import weakref
 
 LONGEST_IDLE = 900  # seconds
 
 
-def preload_torch():
+def preload_numpy():
     """Nothing of detlint: each child imports and starts the recorder as a real process does."""
     import numpy.random  # noqa: F401
+
+
+def preload_torch():
     import torch
 
+    preload_numpy()
     torch.set_num_threads(1)  # a fork cannot use its parent's thread pool
     torch.optim.SGD([torch.zeros(1)], 0.1).step()  # which imports the other half of torch
 
+    # The recorder looks up every operator as it starts, which is a fifth of a short run.
+    look_up = torch._C._get_operation_overload
+    names = (name.partition(".")[::2] for name in torch._C._dispatch_get_all_op_names())
+    known = {name: look_up(*name) for name in names}
+    torch._C._get_operation_overload = lambda *name: known.get(name) or look_up(*name)
+
 
 def preload_detlint():
-    import typer.main
-
-    import detlint.cli
     import tests.forks.commands  # noqa: F401
+    from detlint.cli import app
+    from detlint.errors import DetlintError
 
     for package in ("lint", "rules", "output", "runtime.compare", "runtime.launch"):
         path = importlib.import_module(f"detlint.{package}").__path__
         for module in pkgutil.walk_packages(path, f"detlint.{package}."):
             importlib.import_module(module.name)
-    typer.main.get_command(detlint.cli.app)
+    # typer and the linter load more as they are first used.
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        with open("first.py", "w") as file:
+            file.write("import torch\ntorch.rand(1)\n")
+        for words in (["check", "--isolated"], ["diff", "absent", "absent"]):
+            with contextlib.suppress(DetlintError):
+                app(words, standalone_mode=False)
+        os.chdir("/")
+    sys.stdout.flush()
 
 
 def preload(name):
@@ -62,8 +81,10 @@ def preload(name):
         return function
 
     atexit.register = remember
-    {"torch": preload_torch, "detlint": preload_detlint}[name]()
+    {"numpy": preload_numpy, "torch": preload_torch, "detlint": preload_detlint}[name]()
     atexit.register = register
+    for finalizer in list(weakref.finalize._registry):
+        finalizer.atexit = False  # torch would take its operators apart, which is slow
     gc.collect()
     gc.freeze()
     return handlers
@@ -125,6 +146,7 @@ def become_new_interpreter(request, streams):
     random.seed()
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()
+    if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
 
     words = request["words"]

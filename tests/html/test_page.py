@@ -11,6 +11,7 @@ import pytest
 from matplotlib.image import imread
 
 from tests.engine.helpers import first_example, refusal
+from tests.forks.commands import run_line
 from tests.html import pages
 from tests.html.pages import MARKUP, page_of, rows, section, texts, words
 from tests.support import REPOSITORY
@@ -72,9 +73,9 @@ def test_a_divergence_with_all_of_its_evidence(project):
 def test_the_commands_in_the_manual(project):
     shutil.copytree(REPOSITORY / "examples", project.folder / "examples")
 
-    result = project.run("sh", "-c", first_example("html-report.md", "sh"))
+    for line in first_example("html-report.md", "sh").splitlines():
+        assert "error" not in run_line(line, cwd=project.folder).stderr
 
-    assert "error" not in result.stderr
     verified, compared, shown = (
         pages.read_page(project.folder / f"{name}.html") for name in ("verify", "diff", "show")
     )

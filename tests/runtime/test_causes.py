@@ -69,7 +69,7 @@ def test_random_in_a_forked_child_is_unseeded(project):
     assert found["site"] == project.at("drawn")
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_an_unseeded_generator_is_followed_into_a_spawned_worker(project):
     project.torch("""
         class Data(Dataset):
@@ -103,7 +103,6 @@ def test_workers_of_an_unseeded_parent_are_unseeded(project):
     assert "torch.manual_seed" in found["help"]
 
 
-@pytest.mark.slow
 def test_the_guilty_rank_is_named_rather_than_the_one_it_infects(project):
     project.torch("""
         torch.distributed.init_process_group("gloo")
@@ -124,7 +123,6 @@ def test_the_guilty_rank_is_named_rather_than_the_one_it_infects(project):
     assert (report["divergence"]["process"], report["divergence"]["step"]) == ("rank1", 2)
 
 
-@pytest.mark.slow
 def test_loaded_weights_hide_their_unseeded_start_but_not_a_new_head(project):
     project.torch("""
         body = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
@@ -184,7 +182,6 @@ def test_a_set_that_is_shuffled_with_a_fixed_seed_is_still_unordered(project):
     assert blame(project.verify()) == ("order", project.at("set"))
 
 
-@pytest.mark.slow
 def test_a_set_that_the_source_does_not_show_is_confirmed_by_a_probe(project):
     project.torch("""
         names = [f"name{i}" for i in range(40)]
@@ -266,7 +263,6 @@ def test_memory_that_is_only_partly_filled_is_traced_to_its_allocation(project):
     assert blame(project.verify()) == ("uninitialised", project.at("allocated"))
 
 
-@pytest.mark.slow
 def test_an_operator_that_gives_two_answers_is_named_in_a_late_step(project):
     project.torch("""
         @torch.library.custom_op("mine::wobble", mutates_args=())
@@ -284,7 +280,6 @@ def test_an_operator_that_gives_two_answers_is_named_in_a_late_step(project):
     assert blame(project.verify("--no-rerun", "train.py")) == ("other", None)
 
 
-@pytest.mark.slow
 def test_the_clock_is_found_behind_a_loss(project):
     project.torch("""
         torch.manual_seed(0)
@@ -295,7 +290,6 @@ def test_the_clock_is_found_behind_a_loss(project):
     assert blame(project.verify()) == ("other", project.at("clock"))
 
 
-@pytest.mark.slow
 def test_perturbing_the_listing_exposes_an_unsorted_one(project):
     (project.folder / "data").mkdir()
     for number in range(5):

@@ -4,9 +4,14 @@ import pytest
 import torch
 
 from detlint.runtime.record import tensors
-from tests.runtime.helpers import assert_identical, blame, draws_at
+from tests.runtime.helpers import Project, assert_identical, blame, draws_at
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path, forked=not torch.cuda.is_available())  # forks see no GPU
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float32, torch.float64])

@@ -10,6 +10,7 @@ import pytest
 
 from tests.runtime.helpers import DETLINT
 
+pytestmark = pytest.mark.e2e
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
 

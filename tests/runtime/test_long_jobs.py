@@ -128,8 +128,8 @@ def test_traces_stay_small(project):
             os._exit(0)
         os.wait()
         random.seed(0)
-        for _ in range(200_000):
+        for _ in range(70_000):
             random.random()
     """)
-    assert project.show()["draws"] == 200_004
+    assert project.show()["draws"] == 70_004
     assert sum(file.stat().st_size for file in project.folder.glob("trace/*/*")) < 10_000

@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from tests.runtime.helpers import HERE, assert_identical, blame
+from tests.runtime.helpers import HERE, Project, assert_identical, blame
 
 pytestmark = pytest.mark.slow
 
@@ -15,6 +15,11 @@ STACKS = {
     "lightning_fit": ("lightning", "    L.seed_everything(0, workers=True)\n", ""),
     "sb3_ppo": ("stable_baselines3", "n_epochs=2, seed=0,", "n_epochs=2,"),
 }
+
+
+@pytest.fixture
+def project(tmp_path, request):
+    return Project(tmp_path, forked=not request.node.get_closest_marker("e2e"))
 
 
 def write(project, name, *edit, to="train.py"):
@@ -33,6 +38,7 @@ def line(project, place):
     return (project.folder / place["file"]).read_text().splitlines()[place["line"] - 1].strip()
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("name", STACKS)
 def test_a_correct_program_is_unchanged_and_identical(project, name):
     write(project, name)
@@ -137,6 +143,7 @@ def test_a_changed_evaluation_interval_is_traced_to_the_loaders_draw(project, na
     assert origin in line(project, place)
 
 
+@pytest.mark.e2e
 def test_lightnings_own_ranks_are_named_and_quiet(project):
     write(project, "lightning_fit", "max_epochs=3,", "max_epochs=2, devices=2, strategy='ddp',")
     assert_identical(project.verify("-o", "runs", "train.py"))
