@@ -11,7 +11,7 @@ from detlint.errors import DetlintError
 from detlint.runtime.launch import program
 from detlint.runtime.launch.written.watch import Watch
 from detlint.runtime.record import options as recording
-from detlint.runtime.record import patching, session, stragglers
+from detlint.runtime.record import patching, session, shutdown
 from detlint.runtime.record.options import Options
 from detlint.runtime.record.recorder import RECORDER, warn
 from detlint.runtime.store import folder
@@ -53,7 +53,7 @@ class Block:
         if launch is None:
             return
         session.close()
-        stragglers.wait_for_their_records()
+        shutdown.wait_for_their_records()
         if os.getpid() != self._pid:  # a forked child may leave the block too
             return
         try:

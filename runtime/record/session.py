@@ -16,7 +16,7 @@ from detlint.runtime.record import (
     modules,
     patching,
     results,
-    stragglers,
+    shutdown,
     tensors,
 )
 from detlint.runtime.record.hooks import (
@@ -84,7 +84,7 @@ def _install_torch(torch: Any, fresh: bool) -> None:
     torch_setup.install(torch, fresh)
     if tensors.torch is None:
         return
-    patching.on_undo(stragglers.hold_kernels)
+    patching.on_undo(shutdown.hold_kernels)
     if RECORDER.options.dump:
         module_dumps.install(torch)
     if not fresh:
