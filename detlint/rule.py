@@ -9,6 +9,7 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.edits import Edit
+from detlint.analysis.semantic.outside import Link
 
 Severity = Literal["warning", "error"]
 
@@ -28,6 +29,7 @@ class Finding:
     message: str  # the consequence
     help: str  # the action
     fix: Fix | None = None
+    related: tuple[Link, ...] = ()  # the way to its cause, through other files
 
 
 class Rule(ABC):

@@ -1,6 +1,7 @@
 """All that is known about one file. Each part does its work when a rule first asks."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -11,6 +12,7 @@ from detlint.analysis.randomness.seedings import Seedings
 from detlint.analysis.semantic.calls import Calls
 from detlint.analysis.semantic.dataflow import Flow
 from detlint.analysis.semantic.names import Names
+from detlint.analysis.semantic.outside import Elsewhere, Outside
 from detlint.analysis.semantic.roles import Roles
 from detlint.analysis.syntax.from_ast import Parsed
 from detlint.analysis.syntax.tree import Tree
@@ -21,6 +23,7 @@ from detlint.analysis.training.rare_branches import RareBranches
 from detlint.analysis.values.infer import Values
 
 Question = TypeVar("Question", bound=Callable[..., Any])
+_ALONE = Outside()
 
 
 @dataclass(frozen=True)
@@ -36,24 +39,37 @@ class RuleOptions:
 class Context:
     """What a rule can ask about a file."""
 
-    def __init__(self, parsed: Parsed, options: RuleOptions) -> None:
+    def __init__(self, parsed: Parsed, options: RuleOptions, outside: Outside = _ALONE) -> None:
         self.options = options
-        self.answers: dict[tuple[object, ...], object] = {}  # see `once_per_file`
         self.tree = Tree(parsed.module)
         self.names = Names(self.tree)
         self.calls = Calls(self.tree, self.names)
-        self.roles = Roles(self.tree, self.names)
         self.flow = Flow(self.tree, self.names, self.calls)
-        self.values = Values(self.tree, self.names, self.calls, self.roles)
+        self.compiled = CompiledCode(self.tree, self.names, self.calls)
+        self.editor = Editor(parsed, self.tree, self.names)
+        self.rare_branches = RareBranches(self.tree, self.names)
+        self._connect(outside)
+
+    def with_outside(self, outside: Outside) -> "Context":
+        """The same file among others. All that cannot depend on them is shared."""
+        if outside == self._outside:
+            return self
+        connected = copy(self)
+        connected._connect(outside)
+        return connected
+
+    def _connect(self, outside: Outside) -> None:
+        options, self._outside = self.options, outside
+        self.answers: dict[tuple[object, ...], object] = {}  # see `once_per_file`
+        self.elsewhere = Elsewhere(outside, self.tree)
+        self.roles = Roles(self.tree, self.names, self.elsewhere)
+        self.values = Values(self.tree, self.names, self.calls, self.roles, self.elsewhere)
         self.draws = Draws(self.values, self.flow)
         self.loops = Loops(self.values)
-        self.rare_branches = RareBranches(self.tree, self.names)
         self.hot_paths = HotPaths(
             self.values, self.loops, self.rare_branches, options.hot_functions
         )
         self.seedings = Seedings(self.values, options.seed_functions)
-        self.compiled = CompiledCode(self.tree, self.names, self.calls)
-        self.editor = Editor(parsed, self.tree, self.names)
 
 
 def once_per_file(question: Question) -> Question:

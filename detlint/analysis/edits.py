@@ -53,8 +53,12 @@ class Editor:
         whole = isinstance(node, (*_ATOMS, cst.BaseNumber)) or self.has_parentheses(node)
         return self.text(node) if whole else f"({self.text(node)})"
 
+    def location(self, node: cst.CSTNode) -> tuple[int, int]:
+        """The row and column at which it starts, both from 1."""
+        return self.layout.location(self.span(node).start)
+
     def row(self, node: cst.CSTNode) -> int:
-        return self.source.count("\n", 0, self.span(node).start) + 1
+        return self.location(node)[0]
 
     def replace(self, node: cst.CSTNode, content: str) -> Edit:
         return Edit(*self.span(node), content)

@@ -5,12 +5,12 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import GENERATORS, GLOBAL_RESTORERS, Library
 from detlint.analysis.program.execution_order import execution_order
+from detlint.analysis.program.resuming import resumes
 from detlint.analysis.randomness.draws import Draw, Form
-from detlint.analysis.syntax.nodes import last_name, method_name, name_set, receiver, words
+from detlint.analysis.syntax.nodes import last_name, name_set, words
 from detlint.rule import Finding, Rule
 
 _OPTIMISER_WORDS = name_set("opt optim optimiser optimizer")
-_NEARBY = 60  # steps of data flow
 _GETTERS = {
     Library.TORCH: "`torch.get_rng_state()`",
     Library.NUMPY: "`np.random.get_state()`",
@@ -101,7 +101,7 @@ class ResumeWithoutRng(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        resuming = (call for call in context.calls.to("torch.load") if _resumes(call, context))
+        resuming = (call for call in context.calls.to("torch.load") if resumes(call, context))
         loads = list(filter(execution_order(context).may_run, resuming))
         if not loads or not context.seedings.all() or _calls_restoring_helper(context):
             return
@@ -119,19 +119,6 @@ class ResumeWithoutRng(Rule):
                 f"{which} is not restored, so a resumed run repeats its early draws",
                 help=f"save {state} with the checkpoint, and restore it here",
             )
-
-
-def _resumes(load: cst.Call, context: Context) -> bool:
-    """Whether what is loaded goes into an optimiser, or says where the training loop starts."""
-    for use in context.flow.influenced(load, most=_NEARBY):
-        if isinstance(use, cst.Call) and method_name(use) == "load_state_dict":
-            if words(last_name(receiver(use))) & _OPTIMISER_WORDS:
-                return True
-        elif context.names.callee(counted := context.tree.call_taking(use)) == "builtins.range":
-            starts = counted and len(counted.args) > 1 and counted.args[0].value is use
-            if counted and starts and context.loops.trains(context.tree.parent(counted)):
-                return True
-    return False
 
 
 def _is_reseeded_from(load: cst.Call, context: Context) -> bool:

@@ -47,9 +47,7 @@ class Use:
 
     @property
     def is_immediate(self) -> bool:
-        lazy = self.draw.form in (Form.HIDDEN, Form.SHUFFLE, Form.RANDOM_STATE)
-        splits = last_name(self.draw.call.func) in ("random_split", "train_test_split")
-        return not self.event.later and (splits or not lazy)
+        return not self.event.later and not is_lazy(self.draw)
 
 
 class ExecutionOrder:
@@ -61,7 +59,7 @@ class ExecutionOrder:
 
     @cached_property
     def events(self) -> list[Event]:
-        return list(self._run(None, (), later=False)) if self._is_script() else []
+        return list(self._run(None, (), later=False)) if self.is_script else []
 
     @cached_property
     def trains(self) -> bool:
@@ -118,7 +116,7 @@ class ExecutionOrder:
                     return False
                 route = next(((*e.stack, call) for e in self.events if e.call is call), ())
                 tests = (test for each in route for test, _ in context.tree.conditions_of(each))
-                return any(map(_is_main_guard, tests))
+                return any(map(is_main_guard, tests))
         return False
 
     def uses(self, library: Library) -> Iterator[Use]:
@@ -137,12 +135,7 @@ class ExecutionOrder:
         return self._context.roles.is_module(self._context.calls.constructed(call))
 
     def _matters(self, draw: Draw) -> bool:
-        context, call = self._context, draw.call
-        if draw.form is Form.HIDDEN:
-            return self.trains
-        if context.seedings.is_fallback(call) or given_generator(draw, context):
-            return False
-        return not context.roles.is_incidental(call) and not context.roles.in_test(call)
+        return self.trains if draw.form is Form.HIDDEN else affects_results(draw, self._context)
 
     def _overwritten_after(self, position: int) -> bool:
         return position < self._last_overwrite
@@ -156,16 +149,17 @@ class ExecutionOrder:
                 tests = (
                     t for call in (*event.stack, event.call) for t, _ in tree.conditions_of(call)
                 )
-                if not self.trains or all(map(_is_main_guard, tests)):
+                if not self.trains or all(map(is_main_guard, tests)):
                     last = position
         return last
 
     @cached_property
     def has_main_guard(self) -> bool:
         statements = self._context.tree.module.body
-        return any(_is_main_guard(each.test) for each in statements if isinstance(each, cst.If))
+        return any(is_main_guard(each.test) for each in statements if isinstance(each, cst.If))
 
-    def _is_script(self) -> bool:
+    @cached_property
+    def is_script(self) -> bool:
         """Whether running the file does work, where importing a library only defines things."""
         context = self._context
         tree = context.tree
@@ -181,23 +175,14 @@ class ExecutionOrder:
             or context.seedings.at(call)
             or method_name(call) in ("fit", "parse_args")
             or (type(tree.parent(call)) is cst.Expr and context.calls.target(call))
-            for call in self._own_calls(None)
+            for call in own_calls(None, context)
             if not tree.enclosing(call, cst.ExceptHandler)
         )
-
-    def _own_calls(self, function: cst.FunctionDef | None) -> list[cst.Call]:
-        tree = self._context.tree
-        calls = [
-            call
-            for call in tree.within(function.body if function else tree.module, cst.Call)
-            if tree.function_of(call) is function
-        ]
-        return sorted(calls, key=lambda call: (tree.extent(call)[1], -tree.order(call)))
 
     def _run(
         self, function: cst.FunctionDef | None, stack: tuple[cst.Call, ...], *, later: bool
     ) -> Iterator[Event]:
-        for call in self._own_calls(function):
+        for call in own_calls(function, self._context):
             postponed = later or self._context.tree.enclosing(call, cst.Lambda) is not None
             yield Event(call, stack, postponed)
             for callee, afterwards in self._callees(call):
@@ -229,5 +214,29 @@ def execution_order(context: Context) -> ExecutionOrder:
     return ExecutionOrder(context)
 
 
-def _is_main_guard(test: cst.BaseExpression) -> bool:
+def own_calls(function: cst.FunctionDef | None, context: Context) -> list[cst.Call]:
+    """Those of a function, or of the top level, in the order that they finish."""
+    tree = context.tree
+    calls = [
+        call
+        for call in tree.within(function.body if function else tree.module, cst.Call)
+        if tree.function_of(call) is function
+    ]
+    return sorted(calls, key=lambda call: (tree.extent(call)[1], -tree.order(call)))
+
+
+def affects_results(draw: Draw, context: Context) -> bool:
+    call = draw.call
+    if context.seedings.is_fallback(call) or given_generator(draw, context):
+        return False
+    return not context.roles.is_incidental(call) and not context.roles.in_test(call)
+
+
+def is_lazy(draw: Draw) -> bool:
+    """Whether the call only makes something that draws when it is used."""
+    splits = last_name(draw.call.func) in ("random_split", "train_test_split")
+    return draw.form in (Form.HIDDEN, Form.SHUFFLE, Form.RANDOM_STATE) and not splits
+
+
+def is_main_guard(test: cst.BaseExpression) -> bool:
     return isinstance(test, cst.Comparison) and dotted(test.left) == "__name__"

@@ -21,6 +21,11 @@ def is_persistent(loader: cst.Call, context: Context) -> bool:
     return flag is not None and context.flow.constant(flag) is not False
 
 
+def shuffles_by_epoch(sampler: cst.Call, context: Context) -> bool:
+    is_distributed = context.names.callee(sampler) == "torch.utils.data.DistributedSampler"
+    return is_distributed and context.flow.constant(argument(sampler, "shuffle", 3)) is not False
+
+
 def dataset_class(loader: cst.Call, context: Context) -> cst.ClassDef | None:
     return _class_beneath(argument(loader, "dataset", 0), context)
 

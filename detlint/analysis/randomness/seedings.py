@@ -74,6 +74,14 @@ class Seedings:
         forks = ["torch.fork_rng"] if library is Library.TORCH else []
         return bool(self._calls.to(*restorers, *forks))
 
+    def restored_by(self, call: cst.Call) -> Library | None:
+        callee = self._names.callee(call)
+        return (
+            Library.TORCH
+            if callee == "torch.fork_rng"
+            else random_apis.GLOBAL_RESTORERS.get(callee)
+        )
+
     def hands_on(self, library: Library) -> bool:
         """Whether a seeding function is used as a value, so that its call is out of sight."""
         return library in self._handed_on

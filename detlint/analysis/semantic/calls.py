@@ -27,7 +27,7 @@ from detlint.analysis.syntax.nodes import (
 from detlint.analysis.syntax.tree import Tree
 
 _DEEPEST_ROUTE = 4
-_RETURNS_SAME_MODULE = name_set("bfloat16 cpu cuda double eval float half requires_grad_ to train")
+RETURNS_SAME_MODULE = name_set("bfloat16 cpu cuda double eval float half requires_grad_ to train")
 MODULE_WRAPPERS = name_set(
     """torch.compile torch.jit.script torch.jit.trace torch.nn.DataParallel copy.deepcopy
     torch.nn.parallel.DataParallel torch.nn.parallel.DistributedDataParallel"""
@@ -130,7 +130,7 @@ class Calls:
         if not isinstance(function, cst.FunctionDef) or param.star in ("*", "**"):
             return None
         ordered = [*function.params.posonly_params, *function.params.params]
-        position = ordered.index(param) - self._binds_self(function) if param in ordered else -1
+        position = ordered.index(param) - self.binds_self(function) if param in ordered else -1
         return argument(call, param.name.value, position if position >= 0 else None)
 
     def arguments(self, binding: Binding) -> list[cst.BaseExpression | None]:
@@ -191,7 +191,7 @@ class Calls:
         labels = [name, owner.name.value] if owner and name == "__init__" else [name]
         return [call for label in labels for call in self._by_label.get(label, ())]
 
-    def _binds_self(self, function: cst.FunctionDef) -> bool:
+    def binds_self(self, function: cst.FunctionDef) -> bool:
         is_method = self._tree.class_of(function) is not None
         return is_method and not is_decorated(function, "staticmethod")
 
@@ -219,7 +219,7 @@ class Calls:
         if isinstance(value, cst.Call):
             if self._names.callee(value) in MODULE_WRAPPERS:
                 return self.class_of(first_argument(value))
-            if method_name(value) in _RETURNS_SAME_MODULE:
+            if method_name(value) in RETURNS_SAME_MODULE:
                 return self.class_of(receiver(value))
             return self.constructed(value)
         if owner := self._names.instance_class(value):

@@ -37,9 +37,9 @@ class _Attempt:
 
 
 class Solver:
-    """What the questions of one circle share. `position` orders their subjects in the file."""
+    """What the questions of one circle share. `position` puts their subjects in a fixed order."""
 
-    def __init__(self, position: Callable[[Any], int]) -> None:
+    def __init__(self, position: Callable[[Any], Any]) -> None:
         self._position = position
         self._open: list[_Attempt] = []
         self._assumptions: dict[tuple[int, int], Any] = {}
@@ -94,7 +94,7 @@ class Solver:
             self._close(root.depth)
             root = self._evaluate(first.question, first.subject)
 
-    def _rank(self, attempt: _Attempt) -> tuple[int, str]:
+    def _rank(self, attempt: _Attempt) -> tuple[Any, str]:
         return self._position(attempt.subject), attempt.question.compute.__name__
 
     def _close(self, depth: int) -> list[_Attempt]:

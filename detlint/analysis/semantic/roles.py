@@ -8,6 +8,7 @@ import libcst as cst
 
 from detlint.analysis import conventions
 from detlint.analysis.semantic.names import Names
+from detlint.analysis.semantic.outside import Elsewhere
 from detlint.analysis.syntax.nodes import last_name, literal, name_set, parameters
 from detlint.analysis.syntax.tree import Tree
 
@@ -18,14 +19,19 @@ _CONSTRUCTORS = name_set("__init__ __new__ __post_init__ configure_optimizers")
 class Roles:
     """Tells models, datasets, tests and set-up code apart. Each answer is a guess."""
 
-    def __init__(self, tree: Tree, names: Names) -> None:
+    def __init__(self, tree: Tree, names: Names, elsewhere: Elsewhere) -> None:
         self._tree = tree
         self._names = names
+        self._elsewhere = elsewhere
+
+    def base_names(self, definition: cst.ClassDef) -> list[str]:
+        """The qualified names of its bases, and of theirs in the project's other files."""
+        return [*self._names.base_names(definition), *self._elsewhere.bases.get(definition, ())]
 
     def is_module(self, definition: cst.ClassDef | None) -> bool:
         if definition is None:
             return False
-        bases = self._names.base_names(definition)
+        bases = self.base_names(definition)
         if "torch.nn.Sequential" in bases or any(
             conventions.looks_like_module_class(base)
             and not conventions.looks_like_data_module(base)
@@ -37,7 +43,7 @@ class Roles:
     def is_dataset(self, definition: cst.ClassDef | None) -> bool:
         if definition is None:
             return False
-        titles = [definition.name.value, *self._names.base_names(definition)]
+        titles = [definition.name.value, *self.base_names(definition)]
         return conventions.looks_like_dataset_class(*titles)
 
     def is_data_code(self, function: cst.FunctionDef | None) -> bool:

@@ -189,7 +189,8 @@ class Bindings:
                 self.star_imports.append(package)
                 continue
             for alias in source.names:
-                self._bind_import(source, alias, f"{package}.{dotted(alias.name)}")
+                separator = "." if source.module else ""
+                self._bind_import(source, alias, f"{package}{separator}{dotted(alias.name)}")
 
     def _bind_import(self, site: cst.CSTNode, alias: cst.ImportAlias, imported: str) -> None:
         name = (dotted(alias.asname.name if alias.asname else alias.name) or "").partition(".")[0]

@@ -1,5 +1,6 @@
 """Where the nodes of a tree lie in the text, and how they are punctuated."""
 
+from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
 from typing import cast
@@ -37,6 +38,10 @@ class Layout:
             around: list[cst.CSTNode] = [node, *(parent for _, parent in self._tree.lineage(node))]
             self._parse(next(each for each in around if id(each) in self._rows))
         return cast(tuple[Node, Positions], self._written[id(node)])
+
+    def location(self, offset: int) -> tuple[int, int]:
+        row = bisect_right(self._row_starts, offset)
+        return row, offset - self._row_starts[row - 1] + 1
 
     @cached_property
     def comments(self) -> list[Span]:

@@ -7,16 +7,20 @@ for x in loader:
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import NamedTuple
 
 import libcst as cst
 
 from detlint.analysis import conventions
 from detlint.analysis.semantic.fixed_point import Question, Solver
+from detlint.analysis.semantic.outside import Link
 from detlint.analysis.semantic.scopes import COMPREHENSIONS, Comprehension
 from detlint.analysis.syntax.nodes import dotted, is_decorated, parameters
 from detlint.analysis.training.loops import Loop, Loops, Unit
 from detlint.analysis.training.rare_branches import RareBranches
 from detlint.analysis.values.infer import Values
+
+_CACHES = ("cache", "cached_property", "lru_cache")
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,18 @@ class Hot:
     unit: Unit
     why: str
     loop: Loop | None = None  # the hot loop, if it is in the same function
+    chain: tuple[Link, ...] = ()  # the calls that lead here from other files
 
     @property
     def when(self) -> str:
         return f"on every {self.unit.value}, {self.why}"
+
+
+class LocalHeat(NamedTuple):
+    """The loop of a node's own function that repeats it, if there is one."""
+
+    hot: Hot | None
+    settled: bool  # it lies in a loop over steps, so the function's callers do not matter
 
 
 class HotPaths:
@@ -39,7 +51,7 @@ class HotPaths:
         self, values: Values, loops: Loops, rare: RareBranches, hot_functions: tuple[str, ...]
     ) -> None:
         self._tree, self._calls, self._roles = values.tree, values.calls, values.roles
-        self._names = values.names
+        self._elsewhere = values.elsewhere
         self._loops = loops
         self._patterns = hot_functions
         self._rare = rare
@@ -60,24 +72,38 @@ class HotPaths:
         return table
 
     def of(self, node: cst.CSTNode) -> Hot | None:
-        if not self.is_possible(node) or self._roles.in_test(node):
+        heat = self.in_function(node) if self.is_possible(node) else None
+        if heat is None or heat.settled:
+            return heat and heat.hot
+        function, inner = self._tree.function_of(node), heat.hot
+        if function and (hot := self.of_function(function)):
+            return _within(inner, hot)
+        per_sample = inner and inner.unit is Unit.SAMPLE and not self._roles.is_set_up(function)
+        return inner if per_sample else None
+
+    def in_function(self, node: cst.CSTNode) -> LocalHeat | None:
+        """What the node's own function shows. Nothing if it is cold however often that runs."""
+        if self._roles.in_test(node):
             return None
-        function, inner = self._tree.function_of(node), None
+        inner = None
         for child, parent in self._tree.local_lineage(node):
             if self._rare.seldom_enters(child, parent):
                 return None
             loop = self._repeating(node, child, parent)
             unit = self._loops.unit(loop) if loop else Unit.OTHER
             if loop and unit.is_step:
-                return _within(inner, Hot(unit, f"in {self._describe(loop)}", loop))
+                hot = Hot(unit, f"in {self._describe(loop)}", loop)
+                return LocalHeat(_within(inner, hot), settled=True)
             if unit is Unit.EPOCH:
                 return None
             if loop and unit is not Unit.OTHER:
                 inner = inner or Hot(unit, f"in {self._describe(loop)}", loop)
-        if function and (hot := self.of_function(function)):
-            return _within(inner, hot)
-        per_sample = inner and inner.unit is Unit.SAMPLE and not self._roles.is_set_up(function)
-        return inner if per_sample else None
+        return LocalHeat(inner, settled=False)
+
+    def may_be_hot(self, function: cst.FunctionDef) -> bool:
+        """A hot caller does not make it so if it sets up, is cached or runs a whole schedule."""
+        once = function.name.value == "__init__" or is_decorated(function, *_CACHES)
+        return not once and not self._loops.denoises(function)
 
     def of_function(self, function: cst.FunctionDef) -> Hot | None:
         return self._functions(function)
@@ -87,26 +113,23 @@ class HotPaths:
         titles = [name, f"{owner.name.value}.{name}"] if owner else [name]
         if any(fnmatchcase(title, pattern) for title in titles for pattern in self._patterns):
             return Hot(Unit.STEP, f"since `hot-functions` names `{name}`")
-        if is_decorated(function, "cache", "cached_property", "lru_cache"):
-            return None
-        if self._is_step_method(function, owner):
+        if not is_decorated(function, *_CACHES) and self._is_step_method(function, owner):
             return Hot(Unit.STEP, f"in `{name}`")
-        for call in self._calls.callers(function) if name != "__init__" else ():
-            if hot := self.of(call):
-                if self._loops.denoises(function):
-                    return None
+        callers = self._calls.callers(function)
+        if callers and self.may_be_hot(function):
+            for hot in filter(None, map(self.of, callers)):
                 origin, indirect, _ = hot.why.partition(", which")
-                return Hot(
-                    hot.unit, f"{origin}, which {'leads to' if indirect else 'calls'} `{name}`"
-                )
-        return None
+                why = f"{origin}, which {'leads to' if indirect else 'calls'} `{name}`"
+                return Hot(hot.unit, why, chain=hot.chain)
+        caller = self._elsewhere.hot.get(function)
+        return caller and Hot(Unit(caller.unit), caller.why, chain=caller.chain)
 
     def _is_step_method(self, function: cst.FunctionDef, owner: cst.ClassDef | None) -> bool:
         name = function.name.value
         if conventions.looks_like_step_method(name) and (owner or name != "forward"):
             return True
         if owner and name == "step":
-            titles = [owner.name.value, *self._names.base_names(owner)]
+            titles = [owner.name.value, *self._roles.base_names(owner)]
             return any(
                 conventions.looks_like_stepping_class(title)
                 and not conventions.looks_like_rate_schedule(title)

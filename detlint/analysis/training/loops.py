@@ -13,6 +13,7 @@ from detlint.analysis import conventions
 from detlint.analysis.libraries.random_apis import DATA_LOADER
 from detlint.analysis.libraries.tensor_ops import ITERATION_WRAPPERS, PROGRESS_BARS
 from detlint.analysis.semantic.fixed_point import Question, Solver
+from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import (
     first_argument,
     last_name,
@@ -88,10 +89,16 @@ class Loops:
             )
         return method_name(call) in ("backward", "manual_backward")
 
+    def leads_to_training(self, call: cst.Call) -> bool:
+        return self.is_training_call(call) or self._in_other_file(call, Act.STEP, Act.TRAIN)
+
+    def _in_other_file(self, call: cst.Call, *acts: Act) -> bool:
+        return any(not each.later for each in self._values.elsewhere.effects(call, *acts))
+
     def trains(self, root: cst.CSTNode) -> bool:
-        """Whether training happens in this code, or in the file's functions that it calls."""
+        """Whether training happens in this code, or in the functions that it calls."""
         if id(root) not in self._training:
-            self._training[id(root)] = any(map(self.is_training_call, self._calls.reachable(root)))
+            self._training[id(root)] = any(map(self.leads_to_training, self._calls.reachable(root)))
         return self._training[id(root)]
 
     def takes_one_step(self, function: cst.FunctionDef) -> bool:
@@ -111,7 +118,9 @@ class Loops:
 
     def _trains_once(self, call: cst.Call) -> bool:
         function = self._calls.target(call)
-        return self.is_training_call(call) or bool(function and self.takes_one_step(function))
+        if self.is_training_call(call) or self._in_other_file(call, Act.STEP):
+            return True
+        return bool(function and self.takes_one_step(function))
 
     def _own_calls(self, owner: cst.For | cst.While | cst.FunctionDef) -> list[cst.Call]:
         """The calls in the body that no inner loop or function holds."""

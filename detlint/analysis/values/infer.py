@@ -20,6 +20,7 @@ from detlint.analysis.libraries import tensor_ops
 from detlint.analysis.semantic.calls import Calls
 from detlint.analysis.semantic.fixed_point import Question, Solver, Subject
 from detlint.analysis.semantic.names import Names
+from detlint.analysis.semantic.outside import Elsewhere
 from detlint.analysis.semantic.roles import Roles
 from detlint.analysis.semantic.scopes import Binding, Origin
 from detlint.analysis.syntax.nodes import (
@@ -51,7 +52,10 @@ _DESCRIPTIONS = {
 class Values:
     """Infers the values of one file, each when it is first needed."""
 
-    def __init__(self, tree: Tree, names: Names, calls: Calls, roles: Roles) -> None:
+    def __init__(
+        self, tree: Tree, names: Names, calls: Calls, roles: Roles, elsewhere: Elsewhere
+    ) -> None:
+        self.elsewhere = elsewhere
         self.tree, self.names, self.calls, self.roles = tree, names, calls, roles
         self.conversions = Conversions(names, self.of)
         self.results = CallResults(self)
@@ -318,7 +322,10 @@ class Values:
         given = [each or param.default for each in self.calls.arguments(binding)]
         passed = self._any_of(given or [param.default])
         function = binding.scope if isinstance(binding.scope, cst.FunctionDef) else None
-        if passed.kind in (ValueKind.NONE, ValueKind.PENDING):
+        caller = self.elsewhere.hot.get(binding.scope)
+        if caller and (sketch := dict(caller.arguments).get(binding.name)):
+            passed = known.sketched(sketch)  # the call that makes it matter
+        elif passed.kind in (ValueKind.NONE, ValueKind.PENDING):
             passed = known.UNKNOWN
         elif passed.is_proved and not (function and self.calls.sees_every_caller(function)):
             passed = passed.guessed()

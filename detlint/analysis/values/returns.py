@@ -15,6 +15,7 @@ from detlint.analysis.libraries.nondeterminism import LISTING_FUNCTIONS, LISTING
 from detlint.analysis.libraries.random_apis import DATA_LOADER, GENERATORS, TORCH_DRAWS
 from detlint.analysis.semantic.calls import MODULE_WRAPPERS, Calls
 from detlint.analysis.semantic.names import Names
+from detlint.analysis.semantic.outside import Elsewhere
 from detlint.analysis.semantic.roles import Roles
 from detlint.analysis.syntax.nodes import (
     argument,
@@ -61,6 +62,7 @@ class Inference(Protocol):
     names: Names
     calls: Calls
     roles: Roles
+    elsewhere: Elsewhere
     conversions: Conversions
 
     def of(self, node: cst.CSTNode | None) -> Value: ...
@@ -228,7 +230,8 @@ class CallResults:
             return known.MODULE.guessed() if is_module else known.UNKNOWN
         function = self._values.calls.target(call)
         if function is None:
-            return None
+            callee = self._values.elsewhere.callee(call)
+            return known.sketched(callee.returns) if callee and callee.returns else None
         value = self._values.returned(function, call)
         sites = [each.site for each in self._values.names.definitions(call.func)]
         if function.decorators or sites != [function] or type(call.func) is not cst.Name:

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from detlint.analysis.semantic.outside import Sketch
+
 
 class ValueKind(Enum):
     """What sort of object a value is."""
@@ -131,6 +133,11 @@ MODULE = Value(ValueKind.MODULE)
 DEVICE = Value(ValueKind.DEVICE)
 ON_HOST = Value(device=Device.HOST)
 ON_DEVICE = Value(device=Device.ACCELERATOR)
+
+
+def sketched(sketch: Sketch) -> Value:
+    """What another file says of a value."""
+    return Value(ValueKind[sketch.kind], Device[sketch.device], sketch.dtype).guessed()
 
 
 def container(

@@ -1,0 +1,1 @@
+"""Follows calls from file to file, by a summary of each."""
