@@ -11,6 +11,7 @@ from detlint.analysis.randomness.draws import Draws
 from detlint.analysis.randomness.seedings import Seedings
 from detlint.analysis.semantic.calls import Calls
 from detlint.analysis.semantic.dataflow import Flow
+from detlint.analysis.semantic.loader_calls import LoaderCalls
 from detlint.analysis.semantic.names import Names
 from detlint.analysis.semantic.outside import Elsewhere, Outside
 from detlint.analysis.semantic.roles import Roles
@@ -45,6 +46,7 @@ class Context:
         self.names = Names(self.tree)
         self.calls = Calls(self.tree, self.names)
         self.flow = Flow(self.tree, self.names, self.calls)
+        self.loaders = LoaderCalls(self.tree, self.names, self.calls)
         self.compiled = CompiledCode(self.tree, self.names, self.calls)
         self.editor = Editor(parsed, self.tree, self.names)
         self.rare_branches = RareBranches(self.tree, self.names)
@@ -64,7 +66,7 @@ class Context:
         self.elsewhere = Elsewhere(outside, self.tree)
         self.roles = Roles(self.tree, self.names, self.elsewhere)
         self.values = Values(self.tree, self.names, self.calls, self.roles, self.elsewhere)
-        self.draws = Draws(self.values, self.flow)
+        self.draws = Draws(self.values, self.flow, self.loaders)
         self.loops = Loops(self.values)
         self.hot_paths = HotPaths(
             self.values, self.loops, self.rare_branches, options.hot_functions

@@ -7,7 +7,6 @@ import libcst as cst
 from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.conventions import looks_like_epoch, looks_like_rank
 from detlint.analysis.libraries.random_apis import (
-    DATA_LOADER,
     DEVICE_SEEDERS,
     PERMUTATIONS,
     Library,
@@ -69,7 +68,7 @@ def repeats_in_workers(seeding: Seeding, context: Context) -> str | None:
 
 @once_per_file
 def _initialised_loaders(context: Context) -> list[tuple[cst.Call, cst.CSTNode]]:
-    made = context.calls.to(DATA_LOADER)
+    made = context.loaders.all()
     return [(each, hook) for each in made if (hook := loaders.worker_initialiser(each, context))]
 
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.random_apis import DATA_LOADER, PERMUTATIONS
+from detlint.analysis.libraries.random_apis import PERMUTATIONS
 from detlint.analysis.program import loaders
 from detlint.analysis.syntax.nodes import argument, is_none, last_name
 from detlint.analysis.values.value import ValueKind
@@ -15,7 +15,7 @@ class ClonedGenerator(Rule):
 
     Why it matters: each worker starts from the same state, and again in each epoch, so all of them
     apply the same augmentations. torch reseeds the three global generators in a worker, but not a
-    generator that the dataset or one of its transforms holds.
+    generator that the dataset, one of its transforms or `collate_fn` holds.
 
     The rule needs the loader in the same file. Elsewhere `detlint trace` sees the repeats.
     """
@@ -95,17 +95,17 @@ class ClonedGenerator(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for loader in context.calls.to(DATA_LOADER):
-            fetch = loaders.fetch_method(loader, context)
-            if not (fetch and loaders.has_workers(loader, context)) or _may_reseed(loader, context):
+        for loader in context.loaders.all():
+            if not loaders.has_workers(loader, context) or _may_reseed(loader, context):
                 continue
-            calls = context.calls.reachable(fetch.body)
+            bodies = loaders.worker_code(loader, context)
+            calls = [call for body in bodies for call in context.calls.reachable(body)]
             if any(seeding.generator for seeding in filter(None, map(context.seedings.at, calls))):
                 continue
             for draw in context.draws.among(calls):
                 if _is_shared_order(draw.call, calls, context):
                     continue
-                for made in _made_once(draw.generator, context):
+                for made in _made_once(draw.generator, calls, context):
                     yield Finding(
                         made,
                         "every worker gets a copy of this generator, so all draw the same values",
@@ -131,13 +131,20 @@ def _may_reseed(loader: cst.Call, context: Context) -> bool:
     return "dataset" in reaches_in or any(each and each.generator for each in seedings)
 
 
-def _made_once(generator: cst.BaseExpression | None, context: Context) -> list[cst.CSTNode]:
-    """Where the generator is made, if that is the only place and has a seed."""
+def _made_once(
+    generator: cst.BaseExpression | None, in_workers: list[cst.Call], context: Context
+) -> list[cst.CSTNode]:
+    """Where the generator is made, if that is before the workers start and nothing replaces it."""
     made = (
         [each for each in context.flow.sources(generator) if not is_none(each)] if generator else []
     )
     if not made or context.values.of(generator).kind is not ValueKind.GENERATOR:
         return []
-    methods = (context.tree.function_of(each) for each in made)
-    replaced = any(m and context.tree.class_of(m) and m.name.value != "__init__" for m in methods)
-    return [] if replaced else [each for each in made if isinstance(each, cst.Call) and each.args]
+    methods = (context.tree.function_of(each.site) for each in context.names.definitions(generator))
+    replaced = isinstance(generator, cst.Attribute) and any(
+        each and each.name.value != "__init__" for each in methods
+    )
+    if replaced or any(each in in_workers for each in made):
+        return []
+    calls: list[cst.CSTNode] = [each for each in made if isinstance(each, cst.Call)]
+    return sorted(calls, key=context.tree.order)[:1]

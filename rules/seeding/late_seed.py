@@ -3,9 +3,11 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import looks_like_no_result, looks_like_seed
 from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.program.execution_order import Event, Use, execution_order
 from detlint.analysis.program.weights import initialises_weights
+from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.syntax.nodes import last_name, method_name
 from detlint.rule import Finding, Rule
 
@@ -15,7 +17,8 @@ class LateSeed(Rule):
 
     Why it matters: everything after the seeding repeats, so the script looks reproducible, but it
     starts from other weights or another split on each run. A trainer that seeds in its constructor,
-    after the caller has built the model, is the usual case.
+    after the caller has built the model, is the usual case. A default argument is drawn as its
+    module is imported, which is before any seeding too.
     """
 
     code = "DET504"
@@ -52,6 +55,12 @@ class LateSeed(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
+        for draw in _in_default_arguments(context):
+            yield Finding(
+                draw.call,
+                f"{draw.label} runs once, at import, before a script that imports this can seed",
+                help="make `None` the default, and draw in the function",
+            )
         for library in Library:
             position = _first_seeding(library, context)
             if position is None:
@@ -68,6 +77,24 @@ class LateSeed(Rule):
                     f"{what} before {library.value} is seeded, so it differs on every run",
                     help=f"move the seeding on line {line} to the start of the script",
                 )
+
+
+def _in_default_arguments(context: Context) -> Iterator[Draw]:
+    """A script's own defaults are among its events, in order. These are a library's."""
+    tree = context.tree
+    for draw in context.draws.all():
+        param = None if tree.function_of(draw.call) else tree.enclosing(draw.call, cst.Param)
+        if not (param and draw.is_global and draw.form is Form.FUNCTION):
+            continue
+        name = param.name.value
+        if (
+            looks_like_seed(name)
+            or looks_like_no_result(name)
+            or tree.enclosing(draw.call, cst.Lambda)
+        ):
+            continue
+        if not execution_order(context).events or execution_order(context).is_showcase:
+            yield draw
 
 
 def _first_seeding(library: Library, context: Context) -> int | None:

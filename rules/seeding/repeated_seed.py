@@ -121,6 +121,14 @@ class RepeatedSeed(Rule):
         for x in torch.utils.data.DataLoader(data, collate_fn=mask):
             model(x).backward()
         """,
+        """
+        import torch
+        def pick(rows, seed=None):
+            generator = torch.Generator()  # here
+            if seed is not None:
+                generator.manual_seed(seed)
+            return rows[torch.randperm(len(rows), generator=generator)]
+        """,
     )
     clean = (
         """
@@ -216,6 +224,12 @@ class RepeatedSeed(Rule):
                     generator,
                     "every new `torch.Generator()` starts from one constant, so its draws repeat",
                     help="seed it, or make it once and pass it in",
+                )
+            elif reseeding.seeded_only_sometimes(generator, context):
+                yield Finding(
+                    generator,
+                    "where the seeding is skipped this starts from one constant, so draws repeat",
+                    help="make it only where there is a seed, and else pass `generator=None`",
                 )
         for draw in _per_process.forked_draws(context):
             yield Finding(

@@ -3,7 +3,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.random_apis import GENERATORS, GLOBAL_RESTORERS, Library
+from detlint.analysis.libraries.random_apis import GENERATORS, Library
+from detlint.analysis.program.device_draws import draws_on_device, restores_device
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.program.resuming import resumes
 from detlint.analysis.randomness.draws import Draw, Form
@@ -23,6 +24,7 @@ class ResumeWithoutRng(Rule):
 
     Why it matters: after a restart the generators begin again from the seed, so the resumed run
     repeats the first steps' noise, dropout and order, and parts from a run that was never stopped.
+    `torch.set_rng_state` restores the host's generator only; each device has its own.
 
     The rule needs a file that seeds, draws while it trains, and restores an optimiser or a step.
     A run that reseeds from the step or the epoch needs no saved state and is left alone.
@@ -114,6 +116,8 @@ class ResumeWithoutRng(Rule):
                 f"the global generator of {lost.library.value}" if lost.is_global else "a generator"
             )
             state = _GETTERS[lost.library] if lost.is_global else "its state"
+            if lost.is_global and draws_on_device(lost, context):
+                which, state = "the device's generator", "`torch.cuda.get_rng_state_all()`"
             yield Finding(
                 loads[0],
                 f"{which} is not restored, so a resumed run repeats its early draws",
@@ -133,7 +137,8 @@ def _is_reseeded_from(load: cst.Call, context: Context) -> bool:
 
 def _calls_restoring_helper(context: Context) -> bool:
     unseen = (call for call in context.tree.all(cst.Call) if not context.calls.target(call))
-    outside = (call for call in unseen if context.names.callee(call) not in GLOBAL_RESTORERS)
+    known = ("numpy.", "random.", "torch.")
+    outside = (call for call in unseen if not context.names.callee(call).startswith(known))
     labels = [words(last_name(call.func)) for call in outside]
     return any(each >= {"load", "state"} and "dict" not in each for each in labels) or any(
         "rng" in each and each & {"load", "restore", "set"} for each in labels
@@ -142,6 +147,8 @@ def _calls_restoring_helper(context: Context) -> bool:
 
 def _is_restored(draw: Draw, context: Context) -> bool:
     if draw.is_global:
+        if draws_on_device(draw, context):
+            return restores_device(context)
         return context.seedings.restores(draw.library)
     assigned = (binding.name for binding in context.names.bindings.all)
     return (

@@ -3,11 +3,11 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.random_apis import DATA_LOADER
 from detlint.analysis.program import loaders
 from detlint.analysis.syntax.nodes import argument, dotted, first_argument, last_name, parameters
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
+from detlint.rules.seeding._shuffled_once import lone_shuffles
 
 _SAMPLER = "torch.utils.data.DistributedSampler"
 
@@ -17,7 +17,8 @@ class StaleEpoch(Rule):
 
     Why it matters: `DistributedSampler` seeds its shuffle with the epoch that `set_epoch` last gave
     it, so without that call every epoch has the same order. With `persistent_workers=True`, a
-    dataset's `set_epoch` changes only the main process's copy.
+    dataset's `set_epoch` changes only the main process's copy. A sampler that shuffles only in its
+    constructor has one order too.
 
     The fix calls `set_epoch` at the top of the loop. It is unsafe, because the order changes.
     """
@@ -121,6 +122,12 @@ class StaleEpoch(Rule):
                             help="call `set_epoch(epoch)` on it at the start of each epoch",
                             fix=_fix(shuffler, loader, loop, context),
                         )
+        for shuffle in lone_shuffles(context):
+            yield Finding(
+                shuffle.call,
+                "the sampler shuffles only when it is made, so every epoch has the same order",
+                help="shuffle in `__iter__`, with a seed that includes the epoch",
+            )
         for call in context.calls.of_method("set_epoch"):
             if _misses_workers(call, context):
                 yield Finding(
@@ -134,7 +141,7 @@ def _shufflers(context: Context) -> Iterator[cst.Call]:
     for call in context.calls.to(_SAMPLER):
         if context.flow.constant(argument(call, "shuffle", 3)) is not False:
             yield call
-    for call in context.tree.all(cst.Call) if context.calls.to(DATA_LOADER) else ():
+    for call in context.tree.all(cst.Call) if context.loaders.all() else ():
         owner = context.calls.constructed(call)
         if owner and context.calls.method(owner, "set_epoch"):
             yield call
@@ -162,7 +169,7 @@ def _misses_workers(call: cst.Call, context: Context) -> bool:
         loaders.is_persistent(loader, context)
         and loaders.dataset_class(loader, context) is context.tree.class_of(setter)
         and any(loaders.epoch_loops(loader, context))
-        for loader in context.calls.to(DATA_LOADER)
+        for loader in context.loaders.all()
     )
 
 

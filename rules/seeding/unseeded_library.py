@@ -4,10 +4,14 @@ import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.libraries.random_apis import DEVICE_SEEDERS, GLOBAL_SEEDERS, Library
+from detlint.analysis.program.dummy_inputs import inspects_model
 from detlint.analysis.program.execution_order import Use, execution_order
+from detlint.analysis.program.own_streams import unseeded_streams
+from detlint.analysis.randomness.draws import Form
 from detlint.analysis.randomness.seedings import Seeding
-from detlint.analysis.syntax.nodes import NOT_LITERAL
+from detlint.analysis.syntax.nodes import NOT_LITERAL, argument
 from detlint.rule import Finding, Fix, Rule
+from detlint.rules.seeding._zero_seed import skipped_by_zero
 
 # The module, the alias to import it under, and the seeding function.
 _SEEDERS = {
@@ -21,11 +25,13 @@ class UnseededLibrary(Rule):
     """A script draws from torch, NumPy or `random` and never seeds that library.
 
     Why it matters: each of the three has a global generator of its own, which starts from system
-    entropy. Seeding one does nothing for the others.
+    entropy. Seeding one does nothing for the others, nor for Numba's kernels or a Gymnasium
+    environment and its action space. `if seed:` leaves a run with seed 0 unseeded.
 
     The rule follows the script's calls through the file. It knows `seed_everything`, `set_seed` and
     the functions that `seed-functions` names, and stays quiet if an unknown call might seed.
-    Weights that are then loaded over do not count, nor do draws in workers, which torch seeds.
+    Weights that are then loaded over do not count, nor do draws in workers, which torch seeds,
+    nor dummy inputs for an export or a count of operations.
 
     Where the script seeds another library, the fix seeds this one beside it. It is unsafe.
     """
@@ -153,6 +159,13 @@ class UnseededLibrary(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
+        for seeding in skipped_by_zero(context):
+            message = "a seed of 0 is false and skips this, so that run is not seeded"
+            yield Finding(seeding.call, message, "test the seed with `is not None`")
+        if _wants_repeats(context):
+            for stream in unseeded_streams(context):
+                message = f"the script never seeds {stream.owner}, so this differs on every run"
+                yield Finding(stream.draw, message, stream.remedy)
         if not _means_to_be_reproducible(context):
             return
         for library in Library:
@@ -178,18 +191,35 @@ def _means_to_be_reproducible(context: Context) -> bool:
         return False
     if order.learns or (context.seedings.all() and not order.is_showcase):
         return True
+    if inspects_model(context) or (order.is_showcase and context.tree.all(cst.FunctionDef)):
+        return False
     return not (order.has_main_guard and context.tree.all(cst.ClassDef))
+
+
+def _wants_repeats(context: Context) -> bool:
+    order = execution_order(context)
+    return order.learns or any(context.seedings.at(each.call) for each in order.events)
 
 
 def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
     if context.seedings.restores(library) or context.seedings.hands_on(library):
         return True
-    if context.calls.to(*DEVICE_SEEDERS) and context.values.of(use.draw.call).on_device:
+    if context.calls.to(*DEVICE_SEEDERS) and _may_be_on_device(use, context):
         return True
     working = (
         each for each in _seedings_run(library, context) if not _futility(each, use, context)
     )
     return any(working) or _may_seed_unseen(context)
+
+
+def _may_be_on_device(use: Use, context: Context) -> bool:
+    call = use.draw.call
+    if use.draw.library is not Library.TORCH:
+        return False
+    if device := argument(call, "device"):
+        return context.flow.constant(device) != "cpu"
+    follows_input = use.draw.form in (Form.HIDDEN, Form.INTERNAL)
+    return follows_input or context.values.of(call).on_device
 
 
 @once_per_file

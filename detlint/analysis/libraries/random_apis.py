@@ -36,6 +36,16 @@ PERMUTATIONS = name_set("permutation randperm shuffle")  # in any of the three l
 # These take no generator, so they always draw from the global one.
 DROPOUT_FUNCTIONS = name_set("dropout dropout1d dropout2d dropout3d", "torch.nn.functional.")
 DROPOUT_MODULES = name_set("AlphaDropout Dropout Dropout1d Dropout2d Dropout3d", "torch.nn.")
+TORCH_INTERNAL_DRAWS = name_set("nn.functional.gumbel_softmax pca_lowrank svd_lowrank", "torch.")
+DISTRIBUTION_DRAWS = name_set("rsample sample sample_n")
+_RANDOM_TRANSFORMS = """AugMix AutoAugment ColorJitter ElasticTransform RandAugment
+    RandomAdjustSharpness RandomAffine RandomApply RandomAutocontrast RandomCrop RandomEqualize
+    RandomErasing RandomGrayscale RandomHorizontalFlip RandomInvert RandomPerspective
+    RandomPosterize RandomResizedCrop RandomRotation RandomSolarize RandomVerticalFlip
+    TrivialAugmentWide"""
+RANDOM_TRANSFORMS = name_set(_RANDOM_TRANSFORMS, "torchvision.transforms.") | name_set(
+    f"{_RANDOM_TRANSFORMS} CutMix MixUp RandomChoice RandomOrder", "torchvision.transforms.v2."
+)
 RANDOMLY_INITIALISED = name_set(
     """Bilinear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d Embedding
     EmbeddingBag GRU GRUCell LSTM LSTMCell Linear MultiheadAttention RNN RNNCell Transformer
@@ -44,6 +54,14 @@ RANDOMLY_INITIALISED = name_set(
 )
 
 DATA_LOADER = "torch.utils.data.DataLoader"
+# Subclasses that keep its first three parameters, and pass the rest on by keyword.
+DATA_LOADERS = frozenset(
+    (
+        DATA_LOADER,
+        "torch_geometric.loader.DataLoader",
+        "torchdata.stateful_dataloader.StatefulDataLoader",
+    )
+)
 # The position of `generator` among the arguments.
 SHUFFLERS = {
     DATA_LOADER: 12,
@@ -99,8 +117,22 @@ RANDOM_STATE_ALWAYS = (
         make_swiss_roll""",
         "sklearn.datasets.",
     )
+    | name_set("FastICA LatentDirichletAllocation TruncatedSVD", "sklearn.decomposition.")
+    | name_set("Nystroem RBFSampler", "sklearn.kernel_approximation.")
+    | name_set("inspection.permutation_importance utils.extmath.randomized_svd", "sklearn.")
     | name_set("rand random", "scipy.sparse.")
 )
+# These draw only with one of the given values for the keyword.
+RANDOM_STATE_BY_OPTION: dict[str, tuple[str, tuple[object, ...]]] = {
+    "sklearn.decomposition.NMF": ("init", ("random",)),
+    "sklearn.decomposition.PCA": ("svd_solver", ("randomized",)),
+    "sklearn.linear_model.ElasticNet": ("selection", ("random",)),
+    "sklearn.linear_model.Lasso": ("selection", ("random",)),
+    "sklearn.linear_model.LogisticRegression": ("solver", ("sag", "saga")),
+    "sklearn.linear_model.Ridge": ("solver", ("sag", "saga")),
+    "sklearn.manifold.TSNE": ("init", ("random",)),
+    "sklearn.svm.LinearSVC": ("dual", (True,)),
+}
 RANDOM_STATE_IF_SHUFFLED = name_set(
     "GroupKFold KFold StratifiedGroupKFold StratifiedKFold", "sklearn.model_selection."
 )
@@ -125,7 +157,10 @@ GLOBAL_SEEDERS = {
     "numpy.random.seed": Library.NUMPY,
     "random.seed": Library.STDLIB,
 }
-DEVICE_SEEDERS = name_set("manual_seed manual_seed_all seed seed_all", "torch.cuda.")
+_DEVICE_MODULES = name_set("cuda cuda.random mtia xpu xpu.random", "torch.")
+DEVICE_SEEDERS = name_set("manual_seed seed", "torch.mps.").union(
+    *(name_set("manual_seed manual_seed_all seed seed_all", f"{each}.") for each in _DEVICE_MODULES)
+)
 GLOBAL_RESTORERS = {
     "torch.default_generator.set_state": Library.TORCH,
     "torch.set_rng_state": Library.TORCH,
@@ -134,6 +169,21 @@ GLOBAL_RESTORERS = {
 }
 # Helpers that seed all three, whichever package they are imported from.
 SEED_EVERYTHING = name_set("seed_everything set_seed set_random_seed enable_full_determinism")
+
+NUMBA_COMPILERS = name_set("cfunc guvectorize jit njit vectorize", "numba.")
+ENVIRONMENT_MAKERS = name_set("gym.make gym.vector.make gymnasium.make gymnasium.make_vec")
+
+# These run a model for its graph, its size or its speed, whatever the values of its input.
+MODEL_INSPECTORS = name_set(
+    "export.export jit.trace jit.trace_module onnx.export profiler.profile", "torch."
+)
+MODEL_INSPECTORS_PACKAGES = tuple(
+    f"{package}."
+    for package in name_set(
+        """calflops coremltools fvcore.nn onnxruntime ptflops thop torch.utils.benchmark
+        torch.utils.flop_counter torch_tensorrt torchinfo torchprofile torchsummary"""
+    )
+)
 
 _STAR_EXPORTS = frozenset(
     (*TORCH_DRAWS, *NUMPY_DRAWS, *STDLIB_DRAWS, *SHUFFLERS, *GENERATORS, *GLOBAL_SEEDERS)

@@ -12,7 +12,8 @@ import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.conventions import looks_like_launcher, looks_like_program
-from detlint.analysis.libraries.random_apis import DATA_LOADER, Library
+from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.program.dummy_inputs import is_dummy_input
 from detlint.analysis.program.generators import given_generator
 from detlint.analysis.program.loaders import fetch_method, has_workers
 from detlint.analysis.program.weights import initialises_weights, overwrites_weights
@@ -192,7 +193,7 @@ class ExecutionOrder:
 
     def _callees(self, call: cst.Call) -> Iterator[tuple[cst.FunctionDef | None, bool]]:
         context = self._context
-        if context.names.callee(call) == DATA_LOADER:
+        if call in context.loaders:
             if not has_workers(call, context):  # torch seeds all three generators in a worker
                 yield fetch_method(call, context), True
                 collate = argument(call, "collate_fn")
@@ -228,6 +229,8 @@ def own_calls(function: cst.FunctionDef | None, context: Context) -> list[cst.Ca
 def affects_results(draw: Draw, context: Context) -> bool:
     call = draw.call
     if context.seedings.is_fallback(call) or given_generator(draw, context):
+        return False
+    if draw.form is not Form.WEIGHTS and is_dummy_input(draw.call, context):
         return False
     return not context.roles.is_incidental(call) and not context.roles.in_test(call)
 

@@ -84,7 +84,7 @@ def generator_parameter(node: cst.CSTNode, library: Library, context: Context) -
 
 def given_generator(draw: Draw, context: Context) -> Binding | None:
     """The generator that a draw from the global one should have used."""
-    if not draw.is_global or draw.form in (Form.HIDDEN, Form.WEIGHTS):
+    if not draw.is_global or draw.form in (Form.HIDDEN, Form.INTERNAL, Form.WEIGHTS):
         return None
     return generator_parameter(draw.call, draw.library, context)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
-from detlint.analysis.libraries.random_apis import DATA_LOADER
+from detlint.analysis.conventions import looks_like_transform
 from detlint.analysis.syntax.nodes import argument, first_argument, has_unpacking, last_name
 from detlint.analysis.training.loops import Unit
 
@@ -46,6 +46,32 @@ def fetch_method(loader: cst.Call, context: Context) -> cst.FunctionDef | None:
     return (method(owner, "__getitem__") or method(owner, "__iter__")) if owner else None
 
 
+def worker_code(loader: cst.Call, context: Context) -> list[cst.CSTNode]:
+    """The bodies that run in the workers: the dataset's, its transforms' and `collate_fn`'s."""
+    collate = argument(loader, "collate_fn", 7)
+    found: list[cst.FunctionDef | cst.Lambda | None] = [fetch_method(loader, context)]
+    for given in filter(None, (argument(loader, "dataset", 0), collate)):
+        for part in context.flow.ingredients(given):
+            if type(context.tree.parent(part)) is not cst.Call:  # handed over, and not called
+                found.append(_callable_body(part, given is collate, context))
+    return list(dict.fromkeys(each.body for each in found if each))
+
+
+def _callable_body(
+    part: cst.CSTNode, collates: bool, context: Context
+) -> cst.FunctionDef | cst.Lambda | None:
+    if isinstance(part, cst.Call) and (owner := context.calls.constructed(part)):
+        method = context.calls.method(owner, "__call__") or context.calls.method(owner, "forward")
+        return method if collates or (method and not context.calls.callers(method)) else None
+    # Elsewhere a function may be a sort key or the like, which runs while the data is prepared.
+    holders = (each for _, each in context.tree.local_lineage(part) if isinstance(each, cst.Arg))
+    if not collates and not looks_like_transform(*(last_name(arg.keyword) for arg in holders)):
+        return None
+    if isinstance(part, cst.Lambda):
+        return part
+    return context.calls.function(part) if isinstance(part, (cst.Name, cst.Attribute)) else None
+
+
 def worker_initialiser(loader: cst.Call, context: Context) -> cst.CSTNode | None:
     """The function or lambda behind `worker_init_fn`, if the file holds it."""
     given = argument(loader, "worker_init_fn", 10)
@@ -61,7 +87,7 @@ def loaders_taking(value: cst.BaseExpression, context: Context) -> list[cst.Call
     takers = filter(None, map(context.tree.call_taking, context.flow.carriers(value)))
     found = []
     for call in takers:
-        if context.names.callee(call) == DATA_LOADER:
+        if call in context.loaders:
             found.append(call)
         elif context.names.callee(call) == "torch.utils.data.BatchSampler":
             found += loaders_taking(call, context)

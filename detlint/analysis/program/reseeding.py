@@ -8,8 +8,9 @@ import libcst as cst
 
 from detlint.analysis import conventions
 from detlint.analysis.context import Context, once_per_file
-from detlint.analysis.libraries.random_apis import DATA_LOADER, RANDOMLY_INITIALISED, Library
+from detlint.analysis.libraries.random_apis import RANDOM_TRANSFORMS, RANDOMLY_INITIALISED, Library
 from detlint.analysis.program.loaders import epoch_loops, training_loops
+from detlint.analysis.program.switches import is_switched_off, outcome_of
 from detlint.analysis.program.weights import initialises_weights
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.randomness.seedings import Seeding
@@ -83,7 +84,7 @@ def restarting_loop(seeding: Seeding, context: Context) -> cst.For | cst.While |
             continue
         functions = [context.tree.function_of(each) for each in route[:-1]]
         region: list[cst.CSTNode] = [loop, *filter(None, functions)]
-        if any(_runs_once(each, loop, context) for each in route):
+        if is_switched_off(route, context) or any(_runs_once(n, loop, context) for n in route):
             continue
         if is_steady(seeding.seed, region, context) and _reaches_training(seeding, loop, context):
             return loop
@@ -112,7 +113,7 @@ def _unit_of_call(function: cst.FunctionDef, context: Context) -> str | None:
     name, owner = function.name.value, context.tree.class_of(function)
     if owner and conventions.looks_like_evaluation(owner.name.value):
         return None
-    for loader in context.calls.to(DATA_LOADER):
+    for loader in context.loaders.all():
         collate = argument(loader, "collate_fn")
         collates = collate and context.calls.function(collate) is function
         parts = (context.calls.class_of(arg.value) for arg in loader.args)
@@ -196,7 +197,8 @@ def _reaches_training(seeding: Seeding, loop: cst.For | cst.While, context: Cont
     if any(feeds_training(draw, context) for draw in draws_from(seeding, calls, context)):
         return True
     hidden = context.draws.from_global(Library.TORCH, Form.HIDDEN, Form.SHUFFLE)
-    per_step = [each for each in hidden if last_name(each.call.func) != "random_split"]
+    once_or_in_workers = RANDOM_TRANSFORMS | {"torch.utils.data.random_split"}
+    per_step = [d for d in hidden if context.names.callee(d.call) not in once_or_in_workers]
     rewinds = Library.TORCH in seeding.libraries and not context.seedings.restores(Library.TORCH)
     return rewinds and bool(per_step)
 
@@ -235,6 +237,29 @@ def never_seeded(generator: cst.Call, context: Context) -> bool:
             return False
     kind = context.values.of(generator).kind
     return holders.complete and kind in (ValueKind.GENERATOR, ValueKind.ARRAY)
+
+
+def seeded_only_sometimes(generator: cst.Call, context: Context) -> bool:
+    """Whether a function makes it, seeds it under a test with no `else`, and draws either way."""
+    tree, function = context.tree, context.tree.function_of(generator)
+    holders = context.flow.carriers(generator)
+    setters = [each for each in holders if last_name(tree.parent(each)) in _STATE_SETTERS]
+    branches = {tree.enclosing(each, cst.If) for each in setters}
+    branch = branches.pop() if len(branches) == 1 else None
+    if not (function and branch and holders.complete) or branch.orelse:
+        return False
+    if tree.function_of(branch) is not function or tree.contains(branch, generator):
+        return False
+    if isinstance(tree.parent(branch), cst.If) or outcome_of(branch.test, (), context):
+        return False
+    tested = set(tree.labels(branch.test)) - {"None", "self"}
+    return any(
+        tree.function_of(draw.call) is function
+        and tree.order(draw.call) >= tree.extent(branch)[1]
+        and not any(tested & set(tree.labels(t)) for t, _ in tree.conditions_of(draw.call))
+        and not any(map(is_none, context.flow.sources(draw.generator or draw.call)))
+        for draw in context.draws.using(generator)
+    )
 
 
 _STATE_SETTERS = name_set(

@@ -8,7 +8,9 @@ import libcst as cst
 
 from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.randomness.numba_kernels import in_numba_kernel
 from detlint.analysis.semantic.dataflow import Flow
+from detlint.analysis.semantic.loader_calls import LoaderCalls
 from detlint.analysis.syntax.nodes import (
     argument,
     dotted,
@@ -29,7 +31,8 @@ class Form(Enum):
     METHOD = auto()  # x.uniform_(), rng.normal()
     RANDOM_STATE = auto()  # train_test_split(..., random_state=...)
     SHUFFLE = auto()  # loaders, samplers and splits
-    HIDDEN = auto()  # dropout, which takes no generator
+    INTERNAL = auto()  # Normal(0, 1).sample(), which takes no generator
+    HIDDEN = auto()  # dropout and torchvision's transforms, which take none and draw in training
     WEIGHTS = auto()  # a layer's constructor
 
 
@@ -49,11 +52,12 @@ class Draw:
         """How to name it in a message."""
         if self.form is Form.METHOD:
             return f"`.{method_name(self.call)}()`"
-        return f"`{dotted(self.call.func) or last_name(self.call.func)}()`"
+        return f"`{dotted(self.call.func) or '.' + last_name(self.call.func)}()`"
 
 
 class Draws:
-    def __init__(self, values: Values, flow: Flow) -> None:
+    def __init__(self, values: Values, flow: Flow, loaders: LoaderCalls) -> None:
+        self._loaders = loaders
         self._values = values
         self._names = values.names
         self._flow = flow
@@ -94,21 +98,30 @@ class Draws:
         chained = self._values.tree.call_on(generator)
         return found + self.holders(chained) if chained and _seeds_itself(chained) else found
 
+    def loader_generator(self, loader: cst.Call) -> cst.BaseExpression | None:
+        """The loader's own source of its order and of its workers' seeds, if it has one."""
+        return self._given(loader, "generator", random_apis.SHUFFLERS[random_apis.DATA_LOADER])
+
     def _recognise(self, call: cst.Call) -> Draw | None:
         callee = self._names.callee(call)
+        if call in self._loaders:
+            shuffles = self._is_true(argument(call, "shuffle", 2))
+            generator = self.loader_generator(call) if shuffles else None
+            return Draw(call, Library.TORCH, Form.SHUFFLE, generator) if shuffles else None
         if not callee:
             return self._method(call) if method_name(call) else None
         if callee in random_apis.TORCH_DRAWS:
             return Draw(call, Library.TORCH, Form.FUNCTION, self._given(call, "generator"))
-        if callee in random_apis.NUMPY_DRAWS:
-            return Draw(call, Library.NUMPY, Form.FUNCTION)
-        if callee in random_apis.STDLIB_DRAWS:
-            return Draw(call, Library.STDLIB, Form.FUNCTION)
-        if callee in random_apis.SHUFFLERS:
-            if callee == random_apis.DATA_LOADER and not self._is_true(
-                argument(call, "shuffle", 2)
-            ):
+        if callee in random_apis.NUMPY_DRAWS or callee in random_apis.STDLIB_DRAWS:
+            if in_numba_kernel(call, self._values.tree, self._names):
                 return None
+            library = Library.NUMPY if callee in random_apis.NUMPY_DRAWS else Library.STDLIB
+            return Draw(call, library, Form.FUNCTION)
+        if callee in random_apis.TORCH_INTERNAL_DRAWS:
+            return Draw(call, Library.TORCH, Form.INTERNAL)
+        if callee in random_apis.RANDOM_TRANSFORMS:
+            return Draw(call, Library.TORCH, Form.HIDDEN)
+        if callee in random_apis.SHUFFLERS:
             generator = self._given(call, "generator", random_apis.SHUFFLERS[callee])
             return Draw(call, Library.TORCH, Form.SHUFFLE, generator)
         if callee in random_apis.RANDOMLY_INITIALISED:
@@ -122,6 +135,9 @@ class Draws:
         shuffle = argument(call, "shuffle")
         if callee in random_apis.RANDOM_STATE_IF_SHUFFLED:
             return self._is_true(shuffle)
+        if callee in random_apis.RANDOM_STATE_BY_OPTION:
+            keyword, drawing = random_apis.RANDOM_STATE_BY_OPTION[callee]
+            return self._flow.constant(argument(call, keyword)) in drawing
         if callee.endswith(".train_test_split") and shuffle and not self._is_true(shuffle):
             return False
         scipy_sample = callee.startswith("scipy.stats.") and callee.endswith(".rvs")
@@ -133,6 +149,8 @@ class Draws:
 
     def _method(self, call: cst.Call) -> Draw | None:
         name = method_name(call)
+        if name in random_apis.DISTRIBUTION_DRAWS and self._is_distribution(receiver(call)):
+            return Draw(call, Library.TORCH, Form.INTERNAL)
         in_place = name in random_apis.TORCH_IN_PLACE_DRAWS
         of_generator = name in _GENERATOR_METHODS and self._may_hold_generators
         if not (in_place or of_generator or name in random_apis.TORCH_METHOD_DRAWS):
@@ -149,6 +167,12 @@ class Draws:
         if tensor and (in_place or name in random_apis.TORCH_METHOD_DRAWS):
             return Draw(call, Library.TORCH, Form.METHOD, self._given(call, "generator"))
         return None
+
+    def _is_distribution(self, value: cst.BaseExpression) -> bool:
+        if "torch" not in self._names.imported_packages:
+            return False
+        makers = map(self._names.callee, self._flow.sources(value))
+        return all(maker.startswith("torch.distributions.") for maker in makers)
 
     @cached_property
     def _may_hold_generators(self) -> bool:

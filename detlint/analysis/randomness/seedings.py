@@ -14,6 +14,7 @@ import libcst as cst
 from detlint.analysis import conventions
 from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.randomness.numba_kernels import in_numba_kernel
 from detlint.analysis.syntax.nodes import (
     dotted,
     last_name,
@@ -129,7 +130,8 @@ class Seedings:
         callee = self._names.callee(call)
         seed = call.args[0].value if call.args else None
         if library := random_apis.GLOBAL_SEEDERS.get(callee):
-            return Seeding(call, seed, frozenset({library}))
+            compiled = in_numba_kernel(call, self._tree, self._names)
+            return Seeding(call, seed, frozenset(() if compiled else (library,)))
         if self._seeds_everything(call, callee):
             return Seeding(call, seed or call, _EVERY_LIBRARY)
         if callee in random_apis.DEVICE_SEEDERS:
