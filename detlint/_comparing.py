@@ -1,6 +1,7 @@
 """`detlint.diff`, and what it returns."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -43,8 +44,12 @@ def diff(
     rtol: float | None = None,
     atol: float | None = None,
     threshold: float | None = None,
+    ignore_output: str | Sequence[str] = (),
+    strict: bool = False,
 ) -> Report:
     """Compare two traces, or SGLang dump folders. The keywords are the command's options."""
     selection = (filter, start_step, end_step)
-    settings = checked_settings(compare, step_offset, *selection, rtol, atol, threshold)
+    settings = checked_settings(
+        compare, step_offset, *selection, rtol, atol, threshold, ignore_output, strict
+    )
     return Report(compare_stored(Path(first), Path(second), settings)[0])

@@ -19,6 +19,8 @@ def diff(
     rtol: shared.Rtol = None,
     atol: shared.Atol = None,
     threshold: shared.Threshold = None,
+    ignore_output: shared.IgnoreOutput = None,
+    strict: shared.Strict = False,
     output_format: shared.OutputFormat = shared.Format.full,
     html: shared.Html = None,
 ) -> None:
@@ -30,7 +32,16 @@ def diff(
     from detlint.runtime.compare.stored import compare_stored
 
     selection = (filter, start_step, end_step)
-    settings = checked_settings(compare.value, step_offset, *selection, rtol, atol, threshold)
+    settings = checked_settings(
+        compare.value,
+        step_offset,
+        *selection,
+        rtol,
+        atol,
+        threshold,
+        shared.ignored_output(ignore_output),
+        strict,
+    )
     shared.check_page_is_writable(html)
     report, traces = compare_stored(first, second, settings)
     shared.print_verdict(report, output_format, html, lambda: traces)

@@ -94,6 +94,16 @@ Atol = Annotated[
 Threshold = Annotated[
     float | None, typer.Option(metavar="X", help="Or accept a rel_diff up to this, which is lax.")
 ]
+IgnoreOutput = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="REGEX",
+        help="Excuse a written file by its path, or a line by its text. May be repeated.",
+    ),
+]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Set nothing else aside: times, paths and the like count.")
+]
 
 DEFAULT_MAX_SIZE = "4GB"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
@@ -123,6 +133,13 @@ def recording_options(
         max_steps=max_steps,
         max_bytes=int(float(size[1]) * unit),
     )
+
+
+def ignored_output(given: list[str] | None) -> list[str]:
+    """The option adds to the setting that applies in the current folder."""
+    from detlint.lint.settings import SettingsFinder
+
+    return [*SettingsFinder().for_folder(Path.cwd()).ignore_output, *(given or ())]
 
 
 def program_words(program: list[str] | None, as_module: bool) -> list[str]:

@@ -50,6 +50,8 @@ def verify(
     rtol: shared.Rtol = None,
     atol: shared.Atol = None,
     threshold: shared.Threshold = None,
+    ignore_output: shared.IgnoreOutput = None,
+    strict: shared.Strict = False,
     output_format: shared.OutputFormat = shared.Format.full,
     html: shared.Html = None,
 ) -> None:
@@ -70,7 +72,16 @@ def verify(
         raise DetlintError("--compare results needs results, which --record draws leaves out")
     samples = -1 if values else SAMPLES_PER_SITE
     selection = (filter, start_step, end_step)
-    settings = checked_settings(compare.value, step_offset, *selection, rtol, atol, threshold)
+    settings = checked_settings(
+        compare.value,
+        step_offset,
+        *selection,
+        rtol,
+        atol,
+        threshold,
+        shared.ignored_output(ignore_output),
+        strict,
+    )
     shared.check_page_is_writable(html, made_later=output)
     plan = verification.Plan(
         command=command_for(shared.program_words(program, as_module)),

@@ -34,6 +34,13 @@ def _is_strings(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
+def _is_patterns(value: Any) -> bool:
+    try:
+        return _is_strings(value) and all(map(re.compile, value))
+    except (re.error, OverflowError, RecursionError):
+        return False
+
+
 _STRINGS = (_is_strings, "a list of strings")
 _FLAG = (lambda value: isinstance(value, bool), "true or false")
 _KEYS: dict[str, tuple[Callable[[Any], object], str]] = {
@@ -55,6 +62,7 @@ _KEYS: dict[str, tuple[Callable[[Any], object], str]] = {
     "hot-functions": _STRINGS,
     "seed-functions": _STRINGS,
     "flag-weight-init": _FLAG,
+    "ignore-output": (_is_patterns, "a list of regular expressions"),
 }
 
 
@@ -85,6 +93,7 @@ class Settings:
     per_file_ignores: "list[tuple[GitIgnoreSpec, list[str]]]"
     force_exclude: bool
     respect_gitignore: bool
+    ignore_output: tuple[str, ...]  # for `verify` and `diff`
 
     def profile_for(self, path: Path) -> Profile:
         name = _relative(path, self.root)
@@ -201,6 +210,7 @@ def _build(table: Table, path: Path, overrides: Overrides) -> Settings:
         ],
         force_exclude=overrides.force_exclude or table.get("force-exclude", False),
         respect_gitignore=table.get("respect-gitignore", True),
+        ignore_output=tuple(table.get("ignore-output", ())),
     )
 
 

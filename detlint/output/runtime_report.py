@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from detlint.output.runtime_tensors import tensor_lines
 from detlint.output.runtime_text import hazard_lines, help_line, numbers, source_line
+from detlint.output.set_aside import set_aside_lines
 from detlint.output.terminal import Painter, Style, plural
 from detlint.runtime.compare.report import Divergence, Report, Side
 
@@ -92,6 +93,7 @@ def _footer(report: Report, paint: Painter) -> Iterator[str]:
         )
         yield f"Compared {', '.join(counts)}."
     yield from map(paint, report.notes)
+    yield from map(paint, set_aside_lines(report.set_aside))
     for name, (first, second) in report.environment.items():
         yield paint(
             f"The environments differ in {name}: {first or 'unset'} and {second or 'unset'}."

@@ -2,9 +2,10 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from detlint.errors import DetlintError
 
@@ -18,6 +19,13 @@ class Tolerance:
     rtol: float = 0.0
     atol: float = 0.0
     threshold: float | None = None
+
+    def allows(self, a: float, b: float, rounding: float) -> bool:
+        """For two printed numbers, which `rounding` may have moved further apart."""
+        gap = max(0.0, abs(a - b) - rounding)
+        if self.threshold is None:
+            return gap <= self.atol + self.rtol * abs(b)
+        return gap <= math.sqrt(self.threshold) * math.hypot(a, b)
 
     def __str__(self) -> str:
         if self.threshold is not None:
@@ -56,6 +64,8 @@ class Settings:
     numbers: tuple[int, int] = (1, 2)  # what messages call the two runs
     selection: Selection = Selection()
     tolerance: Tolerance | None = None
+    ignore_output: tuple[re.Pattern[str], ...] = ()  # paths of files, and lines of text
+    strict: bool = False  # nothing else is set aside
 
 
 def checked_settings(
@@ -67,6 +77,8 @@ def checked_settings(
     rtol: float | None = None,
     atol: float | None = None,
     threshold: float | None = None,
+    ignore_output: str | Sequence[str] = (),
+    strict: bool = False,
 ) -> Settings:
     """From the options of the command, or the keywords of the same names."""
     if compare not in get_args(Scope):
@@ -77,14 +89,30 @@ def checked_settings(
             raise DetlintError(f"{name} {step!r}: a step is a whole number, zero or more")
     if end_step is not None and end_step < start_step:
         raise DetlintError(f"the end step, {end_step}, is before the start step, {start_step}")
-    try:
-        names = None if filter is None else re.compile(filter)
-    except (re.error, TypeError, OverflowError, RecursionError) as error:
-        raise DetlintError(f"filter `{filter}`: not a regular expression: {error}") from None
+    names = None if filter is None else _compiled("filter", filter)
+    several = isinstance(ignore_output, (list, tuple))
+    patterns = ignore_output if several else [ignore_output]
+    ignored = tuple(_compiled("ignore-output", pattern) for pattern in patterns)
     selection, tolerance = Selection(names, start_step, end_step), _tolerance(rtol, atol, threshold)
     if compare == "draws" and (selection.narrows or tolerance):
         raise DetlintError("filters and tolerances apply to results, and only draws are compared")
-    return Settings(compare, step_offset, selection=selection, tolerance=tolerance)
+    return Settings(
+        compare,
+        step_offset,
+        selection=selection,
+        tolerance=tolerance,
+        ignore_output=ignored,
+        strict=strict,
+    )
+
+
+def _compiled(option: str, pattern: Any) -> re.Pattern[str]:
+    try:
+        compiled: re.Pattern[str] = re.compile(pattern)
+        compiled.search("")  # a pattern of bytes fails only when it is used
+    except (re.error, TypeError, OverflowError, RecursionError) as error:
+        raise DetlintError(f"{option} `{pattern}`: not a regular expression: {error}") from None
+    return compiled
 
 
 def _tolerance(rtol: float | None, atol: float | None, threshold: float | None) -> Tolerance | None:

@@ -7,15 +7,17 @@ from dataclasses import replace
 from detlint.runtime.compare import observation
 from detlint.runtime.compare.align.large_traces import thinned
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks
+from detlint.runtime.compare.align.timed_readbacks import timed_readbacks
 from detlint.runtime.compare.all_results import Judged
 from detlint.runtime.compare.causes.explain import RankComparison, compare_rank
 from detlint.runtime.compare.causes.resumes import inferred_offset
 from detlint.runtime.compare.dumps import verdict as dump_verdict
 from detlint.runtime.compare.hazards.detect import find_hazards
+from detlint.runtime.compare.outputs.judge import Judge
+from detlint.runtime.compare.outputs.printed import with_text
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.compare.timings import timing_lines
 from detlint.runtime.store.layout import OUTPUT_LOG, Kind
 from detlint.runtime.store.trace import Trace
 
@@ -48,8 +50,9 @@ def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
     traces = thinned(traces, settings)
     provenance = Provenance()
     reports = [
-        _compare_two(traces[0], other, replace(settings, numbers=(1, number)), provenance)
+        with_text(_compare_two(*judge.traces, judge.settings, provenance), judge)
         for number, other in enumerate(traces[1:], 2)
+        if (judge := Judge(traces[0], other, replace(settings, numbers=(1, number))))
     ]
     report = min(reports, key=lambda report: _WORST_FIRST.index(report.verdict))
     failures = [
@@ -115,8 +118,10 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
     tensors = [row for results in judged for row in results.tensors]
     if len(judged) > 1:  # ranks share no clock
         tensors.sort(key=lambda row: row.step)
+    timed = [timed_readbacks(ranks) for ranks in paired if settings.scope != "draws"]
     report = replace(
         base,
+        set_aside=tuple(dict.fromkeys(entry for found in timed for entry in found.set_aside)),
         tensors=tuple(tensors),
         step_offset=settings.step_offset,
         compared=compared,
@@ -127,6 +132,9 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
         outcome = _outcome(comparisons, compared, traces, settings)
         divergence = dump_verdict.with_details(divergence, tensors, settings)
         return replace(report, verdict="diverged", outcome=outcome, divergence=divergence)
+    if doubts := dict.fromkeys(doubt for found in timed for doubt in found.doubts):
+        outcome = "The runs differ only in values that may come from a clock."
+        return replace(report, outcome=outcome, unobserved=(*unobserved, *doubts))
     if dump_verdict.lacks_dumps(tensors, settings):
         return replace(report, outcome=f"The runs share no {dump_verdict.wanted(settings)}.")
     hashes_differ = any(results.hashes_differ for results in judged)
@@ -225,8 +233,6 @@ def _notes(
     notes = dump_verdict.selection_notes(settings)
     if unpaired := sum(comparison.unpaired for comparison in comparisons):
         notes.append(f"Results that only one run has were not compared: {unpaired:,}.")
-    if timed := sorted({str(line) for p in traces[0].processes for line in timing_lines(p)}):
-        notes.append(f"Times that the program reads back were set aside: {', '.join(timed)}.")
     if unhashed := sorted({str(name) for trace in traces for name in trace.facts("unhashed")}):
         notes.append(f"Values that could not be hashed were not compared: {', '.join(unhashed)}.")
     return notes

@@ -15,7 +15,6 @@ from detlint.errors import DetlintError
 from detlint.runtime.compare import verdict
 from detlint.runtime.compare.causes import operators
 from detlint.runtime.compare.causes import results as result_causes
-from detlint.runtime.compare.outputs import printed
 from detlint.runtime.compare.report import Divergence, Leftover, Report
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.launch.run import Outcome, Runner
@@ -59,7 +58,6 @@ class _Verification:
         self._runner = runner
         self._stdin = Replay()
         self._began: int | None = None
-        self._logs: list[Path] = []
 
     def report(self) -> Report:
         plan = self._plan
@@ -70,10 +68,6 @@ class _Verification:
             for n in range(plan.runs)
         ]
         report = verdict.compare_runs(traces, plan.settings)
-        if report.verdict == "identical":
-            report = printed.with_output(
-                report, self._logs, plan.settings.scope, bool(plan.against)
-            )
         found = report.divergence
         if found and not found.settled and plan.rerun and report.verdict == "diverged":
             report = replace(report, divergence=self._investigate(found, report.leftovers))
@@ -145,7 +139,6 @@ class _Verification:
         self._progress.clear()
         with contextlib.suppress(OSError):
             os.rmdir(scratch)  # only if the program left it empty
-        self._logs += [outcome.log] if outcome.log else []
         _stop_if_interrupted(outcome, label, trace)
         return read_trace(trace)
 

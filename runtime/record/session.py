@@ -20,9 +20,12 @@ from detlint.runtime.record import (
     tensors,
 )
 from detlint.runtime.record.hooks import (
+    clocks,
     files,
+    new_paths,
     numpy_random,
     operators,
+    printing,
     processes,
     stdlib_random,
     torch_setup,
@@ -68,7 +71,13 @@ def _install(at_boot: bool) -> None:
         RECORDER.log.fact("dump-pattern", pattern)
     files.install()
     processes.install_os()
+    clocks.install(at_boot)
+    printing.install(at_boot)
+    new_paths.install()
     hooks: dict[str, imports.Hook] = {
+        "datetime": clocks.install_datetime,
+        "tempfile": new_paths.install_tempfile,
+        "ipykernel.iostream": printing.install_kernel,
         "random": stdlib_random.install,
         "numpy.random": numpy_random.install,
         "torch": _install_torch,
@@ -131,8 +140,10 @@ def _forget() -> None:
 def _after_fork() -> None:
     if THREAD.busy:  # subprocess is about to exec: the program that it runs must speak for itself
         RECORDER.on = False
+    printing.after_fork()
     if RECORDER.on:
         RECORDER.open(RECORDER.options)  # the inherited mapping is the parent's file
+        clocks.after_fork()
         _forget()
         generators.after_fork()
         operators.after_fork()
@@ -146,4 +157,6 @@ def _record_ending() -> None:
     if RECORDER.options.results and modules.roots():
         training.record_final_weights()
     results.flush()
+    printing.flush()
+    clocks.flush()
     environment.record()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from detlint.runtime.store.layout import ROW_FACTS, Form, Loader, Place, Site
+from detlint.runtime.store.text_facts import ClockCall, Printed, Reading
 
 _LARGEST = 2**63 - 1
 _MOST_RANKS = 2**20
@@ -66,6 +67,25 @@ def _child(raw: Any) -> dict[str, Any]:
     }
 
 
+def _printed(raw: Any) -> Printed:
+    at, site, thread, stream, author, pieces = raw[:6]
+    text = tuple(map(str, pieces))
+    return Printed(_number(at), _number(site), int(thread), str(stream), str(author), text)
+
+
+def _clock(raw: Any) -> ClockCall:
+    places = _place(raw["place"]), _place(raw["caller"])
+    return ClockCall(str(raw["clock"]), bool(raw["by_user"]), *places)
+
+
+def _readings(raw: Any) -> list[Reading]:
+    return [
+        Reading(_number(call), _number(ordinal), _number(at), float(seconds))
+        for call, taken in raw
+        for ordinal, at, seconds in taken
+    ]
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "process": _process,
     "site": _site,
@@ -75,6 +95,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "rank": _number,
     "world": lambda raw: _number(raw, most=_MOST_RANKS),
     "limit": _number,
+    "printed": _printed,
+    "clock": _clock,
+    "readings": _readings,
+    "numbers": lambda raw: (_number(raw[0], most=2**64 - 1), tuple(map(float, raw[1]))),
+    "temporary": str,
+    "folder": str,
     **dict.fromkeys(ROW_FACTS, lambda raw: [_number(row) for row in raw]),
     "environment": lambda raw: {name: str(value) for name, value in raw.items()},
     "leftover": lambda raw: {"file": str(raw["file"]), "site": _number(raw["site"])},

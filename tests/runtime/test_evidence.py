@@ -166,6 +166,6 @@ def test_equal_draws_do_not_vouch_for_output_that_differs(project):
     """)
     result = project.detlint("verify", "train.py")
     assert result.returncode == 2
-    assert "The draws agree, but the output differs" in result.stdout
+    assert "the runs print different text" in result.stdout
     assert "run 2   picked 0.8444218515250481 run2" in result.stdout
     assert project.verify("--compare", "draws", "train.py")["verdict"] == "identical"

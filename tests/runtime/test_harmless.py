@@ -160,7 +160,8 @@ def test_an_exception_from_a_signal_handler_reaches_the_program(project):
         import linecache, random, signal
         class Preempted(Exception):
             pass
-        def handler(*_):
+        def handler(*_, getline=linecache.getline):
+            linecache.getline = getline
             raise Preempted
         signal.signal(signal.SIGTERM, handler)
         linecache.getline = lambda *_: signal.raise_signal(signal.SIGTERM)
@@ -287,8 +288,9 @@ def test_the_default_folder_keeps_itself_out_of_git(project):
 
 
 def test_the_environment_keeps_no_secret(project):
-    project.write("import os, random\nprint(os.urandom(16).hex())\nrandom.Random(0).random()")
-    key = project.trace(env={"API_TOKEN": "hunter2"}).stdout.strip()
+    """What is printed is kept, so the key is printed backwards."""
+    project.write("import os, random\nprint(os.urandom(16).hex()[::-1])\nrandom.Random(0).random()")
+    key = project.trace(env={"API_TOKEN": "hunter2"}).stdout.strip()[::-1]
     stored = b"".join(f.read_bytes() for f in project.folder.glob("trace/**/*") if f.is_file())
     assert b"os.urandom" in stored
     assert not any(secret in stored for secret in (b"hunter2", key.encode(), bytes.fromhex(key)))

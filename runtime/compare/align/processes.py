@@ -31,6 +31,7 @@ class RankPair:
     first: list[Process]
     second: list[Process]
     settings: Settings
+    whole_runs: tuple[list[Process], list[Process]] | None = None  # with the other ranks
 
     @property
     def both(self) -> tuple[list[Process], list[Process]]:
@@ -111,7 +112,7 @@ def pair_ranks(first: Trace, second: Trace, settings: Settings) -> list[RankPair
         {key: lane for key, lane in trace.lanes().items() if any(len(p.rows(*_WORK)) for p in lane)}
         for trace in (first, second)
     )
-    return [RankPair(x, y, settings) for x, y in _pair(a, b)]
+    return [RankPair(x, y, settings, (first.processes, second.processes)) for x, y in _pair(a, b)]
 
 
 def _pair(

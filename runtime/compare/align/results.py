@@ -13,7 +13,7 @@ from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.keys import match, mix, rest, token, unmatched
 from detlint.runtime.compare.align.processes import RankPair, loader_identity
 from detlint.runtime.compare.align.table import Table
-from detlint.runtime.compare.timings import is_timing
+from detlint.runtime.compare.align.timed_readbacks import is_timed
 from detlint.runtime.store.layout import ON_DEVICE, UNKNOWN, Form, Kind
 from detlint.runtime.store.trace import Array, Process
 
@@ -38,13 +38,15 @@ def compare_results(ranks: RankPair) -> Results:
     for kind in KINDS:
         for a, b in pairs:
             if kind != Kind.FINAL or _last_step(ranks, a) == _last_step(ranks, b):
-                first, second = (Table([(p, _rows(p, kind, in_order=True))]) for p in (a, b))
+                first, second = (Table([(p, _rows(ranks, p, kind, in_order=True))]) for p in (a, b))
                 grouping = _Grouping(ranks, kind, first, second, results)
                 if kind == Kind.READBACK:
                     first, second = _without_moved_reads(results, ranks, first, second)
                 _compare(results, first, second, grouping)
         first, second = (
-            Table((p, _rows(p, kind, in_order=False if p in ordered else None)) for p in lane)
+            Table(
+                (p, _rows(ranks, p, kind, in_order=False if p in ordered else None)) for p in lane
+            )
             for lane in ranks.both
         )
         grouping = _Grouping(ranks, kind, first, second, results, scattered=True)
@@ -57,11 +59,11 @@ def _last_step(ranks: RankPair, process: Process) -> int:
     return len(process.step_ends) + ranks.offset(process)
 
 
-def _rows(process: Process, kind: Kind, in_order: bool | None) -> Array:
+def _rows(ranks: RankPair, process: Process, kind: Kind, in_order: bool | None) -> Array:
     rows = process.rows(kind)
     wanted = process.events["value"][rows] != UNKNOWN
     if kind == Kind.READBACK and len(rows):
-        wanted &= ~is_timing(process, rows)
+        wanted &= ~is_timed(ranks, process, rows)
     if in_order is not None:
         wanted &= process.on_lead_thread(rows) == in_order
     return rows.compress(wanted)

@@ -5,8 +5,8 @@ import numpy as np
 from detlint.runtime.compare.align.keys import match, mix
 from detlint.runtime.compare.align.processes import RankPair
 from detlint.runtime.compare.align.results import Results
+from detlint.runtime.compare.align.timed_readbacks import is_timed
 from detlint.runtime.compare.settings import Tolerance
-from detlint.runtime.compare.timings import is_timing
 from detlint.runtime.store.layout import UNKNOWN, Kind
 from detlint.runtime.store.trace import Array, Event, Process
 
@@ -41,7 +41,7 @@ def _paired_rows(
         own = own[single & (process.events["value"][own] != UNKNOWN) & process.on_lead_thread(own)]
         lines = np.zeros(len(own), np.uint64)
         if kind == Kind.READBACK:
-            own = own[~is_timing(process, own)]
+            own = own[~is_timed(ranks, process, own)]
             lines = process.by_site(own, ranks.site_token, np.uint64)
             if so_far.compared[Kind.LOSS]:  # two programs' other scalars may be two things
                 own, lines = own[lines != 0], lines[lines != 0]

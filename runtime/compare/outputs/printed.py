@@ -1,41 +1,87 @@
-"""What the runs printed. It holds times and paths, so it never proves a divergence."""
+"""What the runs printed. A difference there has no known cause, so it is never a divergence."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
 from dataclasses import replace
-from itertools import zip_longest
-from pathlib import Path
 
-from detlint.runtime.compare.report import Report
+from detlint.runtime.compare.outputs import transcripts
+from detlint.runtime.compare.outputs.judge import Judge
+from detlint.runtime.compare.outputs.line_pairs import grouped
+from detlint.runtime.compare.outputs.lines import TextComparison, compare_text, compare_transcripts
+from detlint.runtime.compare.outputs.transcripts import NATIVE, Line, Transcript
+from detlint.runtime.compare.report import Report, SetAside
+from detlint.runtime.store.layout import Kind
 
-_WIDEST = 100
-
-
-def with_output(report: Report, logs: Sequence[Path], scope: str, variants: bool) -> Report:
-    """Qualify an "identical". Where the text is the only result, it casts doubt on the verdict."""
-    for number, log in enumerate(logs[1:], 2):
-        if lines := _first_difference(logs[0], log):
-            note = "The runs printed different text, which is not compared. It begins:"
-            notes = (
-                *report.notes,
-                note,
-                f"    run 1   {lines[0]}",
-                f"    run {number}   {lines[1]}",
-            )
-            report = replace(report, notes=notes)
-            if scope == "draws" or variants or report.compared.keys() - {"draws", "processes"}:
-                return report
-            outcome = "The draws agree, but the output differs and no result was recorded."
-            return replace(report, verdict="inconclusive", outcome=outcome)
-    return report
+_NAME = "the printed text"
 
 
-def _first_difference(first: Path, second: Path) -> tuple[str, str] | None:
-    with first.open(errors="replace") as a, second.open(errors="replace") as b:
-        for x, y in zip_longest(a, b, fillvalue="(nothing more)"):
-            if x != y:
-                parting = next(
-                    (i for i, p in enumerate(zip(x, y, strict=False)) if p[0] != p[1]), 0
-                )
-                start = max(0, parting - _WIDEST // 2)
-                return x[start : start + _WIDEST].rstrip(), y[start : start + _WIDEST].rstrip()
-    return None
+def with_text(report: Report, judge: Judge) -> Report:
+    """Where a recorded result differs, that explains the text, and nothing is added."""
+    if report.divergence or judge.settings.scope == "draws":
+        return report
+    found = _compare(judge)
+    report = replace(
+        report,
+        set_aside=(*report.set_aside, *found.set_aside),
+        notes=(*report.notes, *found.notes),
+    )
+    if report.compared and found.compared:
+        report = replace(report, compared={**report.compared, "printed lines": found.compared})
+    if not found.doubts:
+        return report
+    action = "If that is no result, excuse it with --ignore-output REGEX."
+    report = replace(report, unobserved=(*report.unobserved, *found.doubts, action))
+    if report.verdict != "identical":
+        return report
+    outcome = "What was recorded agrees, but the runs print different text."
+    return replace(report, verdict="inconclusive", outcome=outcome)
+
+
+def _compare(judge: Judge) -> TextComparison:
+    first, second = map(transcripts.whole_output, judge.traces)
+    alone = all(len(t.processes) == 1 and not t.facts("child") for t in judge.traces)
+    if all(map(transcripts.has_python_text, judge.traces)):
+        a, b = map(transcripts.python_text, judge.traces)
+        ahead = [] if judge.settings.strict else _drop_text_fetched_ahead(a, b)
+        if first is not None and second is not None:
+            x, y = map(transcripts.native_lines, judge.traces, (first, second))
+            if alone:
+                a.ordered[NATIVE], b.ordered[NATIVE] = x, y
+            elif not _only_interleave(x, y):
+                a.unordered += x
+                b.unordered += y
+        found = compare_transcripts(judge, _NAME, a, b)
+        found.set_aside += ahead
+        return found
+    if first is not None and second is not None:  # recorded before text had a process and a line
+        return compare_text(judge, _NAME, first, second, None, in_order=alone)
+    if first or second or any(trace.facts("printed") for trace in judge.traces):
+        return TextComparison([SetAside(_NAME, "only one of the traces holds it", None)])
+    return TextComparison()
+
+
+def _only_interleave(first: list[Line], second: list[Line]) -> bool:
+    """Native code may write a line in pieces, between those of another process's line."""
+    a, b = (Counter(re.sub(r"\d", "0", line.text) for line in run) for run in (first, second))
+    x, y = (transcripts.characters("".join(line.text for line in run)) for run in (first, second))
+    return a != b and x == y
+
+
+def _drop_text_fetched_ahead(first: Transcript, second: Transcript) -> list[SetAside]:
+    """How far a loader's worker had got when the loader was dropped is down to timing."""
+    a, b = (
+        grouped(run.unordered, lambda line: line.process and line.process.key)
+        for run in (first, second)
+    )
+    dropped = []
+    for key in (key for key in a if key in b):
+        fewer, more = sorted((a[key], b[key]), key=len)
+        behind, ahead = fewer[0].process, more[0].process
+        if behind and ahead and ahead.role == "worker" and len(fewer) < len(more):
+            fetched = len(behind.rows(Kind.FETCH)), len(ahead.rows(Kind.FETCH))
+            if fetched[0] < fetched[1]:
+                dropped.append(more[-1].site)
+                del more[len(fewer) :]
+    first.unordered, second.unordered = ([x for v in run.values() for x in v] for run in (a, b))
+    reason = "one run's worker had fetched further ahead"
+    return [SetAside("a worker's last lines", reason, site) for site in dict.fromkeys(dropped)]

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from detlint.runtime.record import frames, patching, results, rewrites, tensors
+from detlint.runtime.record.hooks import clocks
 from detlint.runtime.record.hooks.saves import is_generator_state
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -19,9 +20,13 @@ _METHODS = (
     "__repr__",
     "__array__",
 )
+_LONGEST_TIMES = 1024  # elements of a tensor whose values are kept, in case they are times
+_MOST_KEPT = 200_000  # such values in all
+_kept = [0]
 
 
 def install(torch: Any) -> None:
+    _kept[0] = 0
     for name in _METHODS:
         enter = functools.partial(_is_wanted, name in ("tolist", "numpy", "__array__"))
         leave = functools.partial(_read_back, name.strip("_"))
@@ -46,3 +51,21 @@ def _read_back(operator: str, token: bool, args: Arguments, result: Any) -> None
     rewrites.check(training=False)
     if not is_generator_state(tensor):
         results.record_tensor(Kind.READBACK, operator, "", tensor, RECORDER.here())
+        if clocks.READINGS.by_user:
+            _keep_numbers(tensor)
+            if clocks.READINGS.forked or RECORDER.options.max_steps:  # it may end with no flush
+                clocks.flush()
+
+
+def _keep_numbers(tensor: Any) -> None:
+    """A record holds a single value itself. The program has just waited for the device anyway."""
+    with tensors.Unobserved():
+        dense = tensors.plain(tensor)
+        if dense is None or not 1 < dense.numel() <= _LONGEST_TIMES or _kept[0] > _MOST_KEPT:
+            return
+        if dense.requires_grad or dense.is_meta or not dense.is_floating_point():
+            return
+        host = dense.cpu()
+    if numbers := tensors.first_numbers(host, _LONGEST_TIMES):
+        _kept[0] += len(numbers)
+        RECORDER.log.fact("numbers", (tensors.digest(host), numbers))

@@ -1,0 +1,264 @@
+"""The one judge of which differences in text, in names and in fields of files do not count.
+
+It goes by evidence where the traces hold any: what the clocks returned, when the run took place,
+its process ids, and the names that it made up. Where it goes by a label or a unit, its reason says
+so.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from detlint.runtime.compare.align.programs import same_program
+from detlint.runtime.compare.clocks import CERTAIN, MEASURED, Clocks, Number, Pair, RunClocks
+from detlint.runtime.compare.outputs.circumstances import Circumstances, OwnArguments, is_named
+from detlint.runtime.compare.outputs.labels import Meaning, meaning, words
+from detlint.runtime.compare.outputs.tokens import Token, Tokeniser, quantity
+from detlint.runtime.compare.outputs.transcripts import Line
+from detlint.runtime.compare.settings import Settings
+from detlint.runtime.store.trace import Trace
+
+ARGUMENT = "the run's own argument"
+_DATE = "a date or a time of the run"
+_NAMED_TIME = "a time, by its label or unit"
+_NAMED_RATE = "a rate, by its label or unit"
+_MEMORY = "memory, by its label or unit"
+_PROCESS = "a process id"
+_ADDRESS = "an address"
+_BY_FORM = {"date": _DATE, "layout": "layout", "address": _ADDRESS, "worker": _PROCESS}
+
+_LIKELY = 0.1  # a chance of coincidence that will do beside a label that suggests a time
+_MOST_ALONE = 30  # numbers of one series that are tried one by one
+_ADDRESSES = range(0x5000_0000_0000, 0x8000_0000_0000)
+_BAR = re.compile(r"\[\d+:\d\d(:\d\d)?[<,]|[━╸╺]")
+_NAMES_A_RESULT = re.compile(r"\d\.\d+(?![.\d])|(checkpoint|ckpt|step|epoch|iter)[-_=]?\d", re.I)
+
+
+class Value(NamedTuple):
+    """A token, and the line that it stands in."""
+
+    token: Token
+    line: Line
+
+    @property
+    def number(self) -> Number | None:
+        found = quantity(self.token)
+        return found and Number(*found, self.line.process, self.line.at)
+
+
+Values = tuple[Value, Value]
+
+
+class Judge:
+    """For one pair of runs."""
+
+    def __init__(self, first: Trace, second: Trace, settings: Settings) -> None:
+        self.traces = first, second
+        self.settings = settings
+        self.same_program = same_program(first, second, settings)
+        self._runs = a, b = Circumstances(first), Circumstances(second)
+        self._arguments = OwnArguments(a, b), OwnArguments(b, a)
+
+    @cached_property
+    def _clocks(self) -> Clocks:
+        return Clocks(*(RunClocks(trace.processes) for trace in self.traces))
+
+    @cached_property
+    def tokeniser(self) -> Tokeniser:
+        a, b = self._runs
+        names = (a.temporary ^ b.temporary) | (a.folders ^ b.folders)
+        return Tokeniser([*a.days(), *b.days()], (n for n in names if n.strip("/.")))
+
+    def ignores(self, text: str) -> bool:
+        """Whether the user has excused this path, or this line."""
+        return any(pattern.search(text) for pattern in self.settings.ignore_output)
+
+    def same_name(self, first: str, second: str) -> bool:
+        """Whether two paths differ only by what is each run's own."""
+        return first == second or self.field("", first, second) is not None
+
+    def field(self, name: str, first: object, second: object) -> str | None:
+        """Why two values of a data file, or two equally long lists of them, may differ."""
+        a, b = (v if isinstance(v, (list, tuple)) else [v] for v in (first, second))
+        if len(a) != len(b) or not all(isinstance(v, (str, int, float)) for v in (*a, *b)):
+            return None
+        label = re.sub(r"\d+", " ", name)
+        series: dict[int, list[Values]] = {}
+        for x, y in ((Line(str(x)), Line(str(y))) for x, y in zip(a, b, strict=True) if x != y):
+            p, q = (self.tokeniser.parse(line.text) for line in (x, y))
+            if p.wording != q.wording or len(p.tokens) != len(q.tokens):
+                if not self.echoes(x.text, y.text, label):
+                    return None
+                continue
+            if all(s.text == t.text for s, t in zip(p.tokens, q.tokens, strict=True)):
+                return None  # in data, spacing counts
+            for index, tokens in enumerate(zip(p.tokens, q.tokens, strict=True)):
+                s, t = (token._replace(label=token.label or label) for token in tokens)
+                if s.text != t.text:
+                    series.setdefault(index, []).append((Value(s, x), Value(t, y)))
+        reasons = [reason for values in series.values() for reason in self.reasons(values)]
+        if not reasons:
+            return ARGUMENT if a != b else None
+        return reasons[0] if all(reasons) else None
+
+    def echoes(self, first: str, second: str, label: str) -> bool:
+        """Whether two texts that stand after `label` are each run's own arguments."""
+        if self.settings.strict or not any(self._arguments):
+            return False
+        texts = first, second
+        held = [own.options_that_hold(t) for own, t in zip(self._arguments, texts, strict=True)]
+        if {first.lower(), second.lower()} <= {"true", "false", "on", "off", "yes", "no"}:
+            return all(held) or any(own.has_flag_named(label) for own in self._arguments)
+        given = [
+            options
+            for options, text in zip(held, texts, strict=True)
+            if words(text) or re.search(r"\d", text)
+        ]
+        if any(is_named(option, label) for options in given for option in options):
+            return True  # the other run may have a default
+        # `--seed 0` against `--seed 1` does not excuse `errors: 0` against `errors: 1`.
+        common = all(re.fullmatch(r"[0-2](\.0*)?", text) for text in texts)
+        unnamed = all("" in options for options in given)
+        return (
+            bool(given)
+            and all(given)
+            and (unnamed or not common)
+            and meaning(label) != Meaning.METRIC
+        )
+
+    def reasons(self, series: Sequence[Values]) -> list[str | None]:
+        """Why each pair of differing values does not count. All stand at one place of a wording."""
+        if self.settings.strict:
+            return [None] * len(series)
+        reasons = [self._evident(*values) for values in series]
+        open_ = [index for index, reason in enumerate(reasons) if reason is None]
+        if open_ and (reason := self._by_clocks([series[index] for index in open_])):
+            return [found or reason for found in reasons]
+        for index in open_[:_MOST_ALONE] if len(open_) > 1 else ():
+            reasons[index] = self._by_clocks([series[index]])
+            if reasons[index] is None:
+                break
+        return reasons
+
+    def _evident(self, a: Value, b: Value) -> str | None:
+        kinds = {a.token.kind, b.token.kind}
+        if kinds == {"name"}:
+            return self._own_path(a.token.text, b.token.text)
+        if len(kinds) == 1 and a.token.kind in _BY_FORM:
+            return _BY_FORM[a.token.kind]
+        label = meaning(a.token.label)
+        if kinds <= {"number", "code"} and (reason := self._own_number(a, b, label)):
+            return reason
+        after = a.line.text[a.token.start + len(a.token.text) :].split()[:1]
+        if self.echoes(a.token.text, b.token.text, a.token.label or "".join(after)):
+            return ARGUMENT
+        if label is Meaning.METRIC:
+            return None
+        if kinds == {"clockface"}:
+            return self._clockface(a, b, label)
+        if kinds <= {"size", "number"} and (
+            label is Meaning.MEMORY
+            or (kinds == {"size"} and label is Meaning.MAYBE_MEMORY)
+            or (
+                kinds == {"size"}
+                and meaning("".join(after)) in (Meaning.MEMORY, Meaning.MAYBE_MEMORY)
+            )
+        ):
+            return _MEMORY
+        return self._named_time(a, b, label) if kinds <= {"number", "duration", "rate"} else None
+
+    def _own_path(self, first: str, second: str) -> str | None:
+        a, b = self._runs
+        if first in a.temporary and second in b.temporary:
+            return "a temporary path"
+        own = first in a.folders - b.folders and second in b.folders - a.folders
+        if own and not _NAMES_A_RESULT.search(first):
+            return "a folder that the run made"
+        return (self.echoes(first, second, "") and ARGUMENT) or self._own_parts(first, second)
+
+    def _own_parts(self, first: str, second: str) -> str | None:
+        """A name such as `lr0.1-20250101`, whose parts are judged as a line's would be."""
+        a, b = self._runs
+        plain = Tokeniser([*a.days(), *b.days()], ())
+        p, q = plain.parse(first), plain.parse(second)
+        if p.wording != q.wording or len(p.tokens) != len(q.tokens):
+            return None
+        reasons = [
+            self._evident(Value(s, Line(first)), Value(t, Line(second)))
+            for s, t in zip(p.tokens, q.tokens, strict=True)
+            if s.text != t.text
+        ]
+        return reasons[0] if reasons and all(reasons) else None
+
+    def _own_number(self, a: Value, b: Value, label: Meaning) -> str | None:
+        texts = [a.token.text, b.token.text]
+        if a.token.kind == "code" and len({text.rstrip("0123456789") for text in texts}) == 1:
+            texts = [re.sub(r".*\D", "", text) or "0" for text in texts]  # `pid4711`
+        if not all(re.fullmatch(r"\d{1,20}(\.\d+)?(e\+\d\d)?", text) for text in texts):
+            return None
+        numbers = list(zip(self._runs, map(float, texts), strict=True))
+        if all(run.is_timestamp(number) for run, number in numbers):
+            return _DATE
+        if label is Meaning.METRIC or not all(map(str.isdigit, texts)):
+            return None
+        if label is Meaning.PROCESS or all(number in run.process_ids for run, number in numbers):
+            return _PROCESS
+        is_address = all(int(text) in _ADDRESSES and int(text) % 8 == 0 for text in texts)
+        return _ADDRESS if is_address or label is Meaning.PORT else None
+
+    def _clockface(self, a: Value, b: Value, label: Meaning) -> str | None:
+        if label is Meaning.FORECAST or _BAR.search(a.line.text):
+            return _NAMED_TIME
+        for run, value in zip(self._runs, (a, b), strict=True):
+            if (number := value.number) is None:
+                return None
+            # `17:08` is hours and minutes, or minutes and seconds.
+            scale = 60 if value.token.text.count(":") == 1 else 1
+            is_now = run.is_time_of_day(number.value * scale, max(number.error, 1) * scale)
+            if not is_now and number.value > run.seconds:
+                return None
+        return _DATE
+
+    def _named_time(self, a: Value, b: Value, label: Meaning) -> str | None:
+        """A label or a unit is believed if the run could have measured such a time."""
+        values = list(zip(self._clocks.runs, (a, b), strict=True))
+        by_python = a.line.author != "native"
+        if by_python and any(run.all_seen and not run.longest for run, _ in values):
+            return None
+        if "rate" in (a.token.kind, b.token.kind) or label is Meaning.RATE:
+            return _NAMED_RATE
+        if label is Meaning.FORECAST:
+            return _NAMED_TIME
+        has_unit = a.token.kind == b.token.kind == "duration"
+        # The user's own `mean wait 3.2s` may be a simulation's, so it is left to the clocks.
+        plain = label is Meaning.NOTHING or not a.line.is_users or not values[0][0].all_seen
+        if label is not Meaning.TIME and not (has_unit and plain):
+            return None
+        per_second = 1 if has_unit else 1e9 if {"ns", "us"} & {*words(a.token.label)} else 1e3
+        for run, value in values:
+            number = value.number
+            longest = run.longest * 1.1 if run.all_seen and by_python else math.inf
+            if number is None or not 0 <= number.value <= longest * per_second + number.error:
+                return None
+        return _NAMED_TIME
+
+    def _by_clocks(self, series: list[Values]) -> str | None:
+        pairs: list[Pair] = [(x, y) for a, b in series if (x := a.number) and (y := b.number)]
+        token = series[0][0].token
+        label, has_unit = meaning(token.label), token.kind != "number"
+        if len(pairs) < len(series) or (label is Meaning.METRIC and not has_unit):
+            return None
+        suggested = label is not Meaning.METRIC and (
+            has_unit or label in (Meaning.TIME, Meaning.MAYBE_TIMED)
+        )
+        chance = self._clocks.chance(pairs, any_constant=suggested)
+        if chance < (_LIKELY if suggested else CERTAIN):
+            return MEASURED
+        in_range = suggested and all(
+            run.is_within_range(number)
+            for pair in pairs[:: len(pairs) // _MOST_ALONE + 1]
+            for run, number in zip(self._clocks.runs, pair, strict=True)
+        )
+        return _NAMED_TIME if in_range else None
