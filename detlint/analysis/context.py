@@ -21,6 +21,7 @@ from detlint.analysis.training.compiled import CompiledCode
 from detlint.analysis.training.hot_paths import HotPaths
 from detlint.analysis.training.loops import Loops
 from detlint.analysis.training.rare_branches import RareBranches
+from detlint.analysis.values.effects import Effects
 from detlint.analysis.values.infer import Values
 
 Question = TypeVar("Question", bound=Callable[..., Any])
@@ -66,6 +67,7 @@ class Context:
         self.elsewhere = Elsewhere(outside, self.tree)
         self.roles = Roles(self.tree, self.names, self.elsewhere)
         self.values = Values(self.tree, self.names, self.calls, self.roles, self.elsewhere)
+        self.effects = Effects(self.values, self.flow)
         self.draws = Draws(self.values, self.flow, self.loaders)
         self.loops = Loops(self.values)
         self.hot_paths = HotPaths(

@@ -57,6 +57,8 @@ looks_like_stepping_class = Guess("optimizer$ scheduler$ scheduler_mixin$")
 looks_like_rate_schedule = Guess("lr")
 looks_like_called_each_step = Guess("attn criterion denoiser loss")
 looks_like_forward_pass = Guess("forward next_token")
+looks_like_averaging = Guess("ema momentum polyak update")
+looks_like_resizing = Guess("crop hwc pad resize")
 looks_like_evaluation = Guess("eval test val validation")
 looks_like_complaint = Guess("assert ^error$ ^exception$ ^warn$ ^warning$ ^warning_once$")
 
@@ -75,6 +77,8 @@ looks_like_environment = Guess("env envs")
 looks_like_preprocessor = Guess("processor tokenizer")
 looks_like_settings = Guess("args$ cfg$ conf$ config$ flags$ hparams$ opt$ options$ opts$")
 looks_like_device = Guess("cuda dev device devices gpu rank")
+looks_like_only_device = Guess("device$ ^dev$ ^gpu$ ^rank$ local_rank$")  # `x_gpu` is a tensor
+looks_like_accelerator = Guess("accelerator$")
 looks_like_dtype = Guess("dtype")
 looks_like_cpu = Guess("cpu")
 looks_like_host_data = Guess("cpu np numpy ^batch_sizes$")  # the last as in a `PackedSequence`

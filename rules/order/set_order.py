@@ -3,15 +3,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.syntax.nodes import last_name, name_set, words
+from detlint.analysis.conventions import looks_like_text
+from detlint.analysis.syntax.nodes import last_name, name_set
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
 from detlint.rules.order._order_flow import consequence_of_order
 
-_TEXT_WORDS = name_set(
-    """categories chars corpus filenames files names paths sentences speakers tags text texts
-    vocabulary word words"""
-)
 _UNSTABLE = (ValueKind.STRING, ValueKind.TENSOR, ValueKind.MODULE)
 
 
@@ -116,7 +113,10 @@ class SetOrder(Rule):
                 sortable = items is ValueKind.STRING and not context.names.bindings.owner(
                     "sorted", value
                 )
-                edits = context.editor.wrap(value, "sorted(", ")")
+                item = context.values.of(value).item()
+                # None, or a number among the strings, would stop a plain `sorted`.
+                is_text = item.kind is ValueKind.STRING and item.is_proved
+                edits = context.editor.wrap(value, "sorted(", ")" if is_text else ", key=str)")
                 yield Finding(
                     value,
                     f"this set's order changes from run to run, and it decides {consequence}",
@@ -150,4 +150,4 @@ def _unstable_items(value: cst.BaseExpression, context: Context) -> ValueKind | 
         for source in (value, *context.flow.sources(value))
         for each in context.tree.within(source, cst.Name, cst.Attribute)
     )
-    return ValueKind.STRING if any(words(last_name(each)) & _TEXT_WORDS for each in parts) else None
+    return ValueKind.STRING if looks_like_text(*map(last_name, parts)) else None

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import looks_like_training_mode
 from detlint.analysis.libraries.random_apis import DROPOUT_FUNCTIONS, DROPOUT_MODULES
 from detlint.analysis.semantic.dataflow import Walk
 from detlint.analysis.syntax.nodes import (
@@ -11,7 +12,6 @@ from detlint.analysis.syntax.nodes import (
     is_decorated,
     last_name,
     parameters,
-    words,
 )
 from detlint.rule import Finding, Fix, Rule
 
@@ -175,7 +175,7 @@ def _ignores_mode(call: cst.Call, rate: cst.BaseExpression | None, context: Cont
     guards = context.rare_branches
     tests = [test for node in (call, *parts, *callers) for test in guards.tests_before(node)]
     mentioned = (n for node in (*tests, *parts) for n in tree.within(node, cst.Name, cst.Attribute))
-    return not any(words(last_name(each)) & {"train", "training"} for each in mentioned)
+    return not looks_like_training_mode(*map(last_name, mentioned))
 
 
 def _owner(param: cst.Param, context: Context) -> str:

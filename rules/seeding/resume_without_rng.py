@@ -3,15 +3,20 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import (
+    looks_like_loading,
+    looks_like_restoring,
+    looks_like_rng,
+    looks_like_state,
+)
 from detlint.analysis.libraries.random_apis import GENERATORS, Library
 from detlint.analysis.program.device_draws import draws_on_device, restores_device
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.program.resuming import resumes
 from detlint.analysis.randomness.draws import Draw, Form
-from detlint.analysis.syntax.nodes import last_name, name_set, words
+from detlint.analysis.syntax.nodes import last_name
 from detlint.rule import Finding, Rule
 
-_OPTIMISER_WORDS = name_set("opt optim optimiser optimizer")
 _GETTERS = {
     Library.TORCH: "`torch.get_rng_state()`",
     Library.NUMPY: "`np.random.get_state()`",
@@ -139,9 +144,10 @@ def _calls_restoring_helper(context: Context) -> bool:
     unseen = (call for call in context.tree.all(cst.Call) if not context.calls.target(call))
     known = ("numpy.", "random.", "torch.")
     outside = (call for call in unseen if not context.names.callee(call).startswith(known))
-    labels = [words(last_name(call.func)) for call in outside]
-    return any(each >= {"load", "state"} and "dict" not in each for each in labels) or any(
-        "rng" in each and each & {"load", "restore", "set"} for each in labels
+    return any(
+        (looks_like_loading(name) and looks_like_state(name) and "dict" not in name)
+        or (looks_like_rng(name) and looks_like_restoring(name))
+        for name in (last_name(call.func) for call in outside)
     )
 
 

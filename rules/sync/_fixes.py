@@ -7,34 +7,25 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.edits import Edit
 from detlint.analysis.semantic.scopes import Binding, Origin
-from detlint.analysis.syntax.nodes import last_name, literal, method_name, name_set, receiver
+from detlint.analysis.syntax.nodes import literal, method_name, receiver
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Fix
 
-# Calls that leave a loss as it is, whatever else they change.
-_KEEP_THE_LOSS = name_set("backward clip_grad_norm_ scale step unscale_ update zero_grad")
 _FARTHEST_GUARD = 100  # statements
 
 
 def defer(read: cst.CSTNode, context: Context) -> Fix | None:
     if not (isinstance(read, cst.Call) and method_name(read) == "item"):
         return None
-    if context.compiled.how(read) or _is_watched(read, context):
+    if context.compiled.how(read) or context.effects.is_watched(read):
         return None
-    return (
-        _move_under_guard(read, context) or _sum_on_device(read, context) or _stack(read, context)
-    )
-
-
-def _is_watched(read: cst.Call, context: Context) -> bool:
-    """Whether its variables are read without being named, as by a callback given `locals()`."""
-    function_of = context.tree.function_of
-    lookers = context.calls.to(*name_set("eval exec globals locals vars", "builtins."))
-    return any(
-        function_of(call) is function_of(read)
-        and not (last_name(call.func) == "vars" and call.args)
-        for call in lookers
-    )
+    if fix := _move_under_guard(read, context):
+        return fix
+    value = context.values.of(receiver(read))
+    # NumPy has `item` too, and TorchScript lets no variable change its type.
+    if not (value.is_tensor or value.on_device) or context.compiled.may_be_scripted(read):
+        return None
+    return _sum_on_device(read, context) or _stack(read, context)
 
 
 def _own_line(statement: cst.CSTNode, context: Context) -> cst.SimpleStatementLine | None:
@@ -45,19 +36,15 @@ def _own_line(statement: cst.CSTNode, context: Context) -> cst.SimpleStatementLi
 def _move_under_guard(read: cst.Call, context: Context) -> Fix | None:
     """`value = loss.item()` moves into the one later `if step % n == 0:` that uses it."""
     tree, editor = context.tree, context.editor
-    stored = context.flow.stored_in(read)
-    if len(stored) != 1 or "." in stored[0].name or not isinstance(receiver(read), cst.Name):
-        return None
-    binding, line = stored[0], _own_line(stored[0].site, context)
+    binding, tensor = context.flow.sole_target(read), receiver(read)
+    line = binding and _own_line(binding.site, context)
     block = line and tree.parent(line)
-    uses = context.names.reads(binding)
-    if not (
-        line and isinstance(block, cst.IndentedBlock) and uses and tree.parent(read) is binding.site
-    ):
+    if not (binding and line and isinstance(block, cst.IndentedBlock) and type(tensor) is cst.Name):
         return None
+    uses = context.names.reads(binding)
     first = bisect_right(block.body, tree.order(line), key=tree.order)
     later = block.body[first : first + _FARTHEST_GUARD]
-    guard = next((each for each in later if tree.contains(each, uses[0])), None)
+    guard = next((each for each in later if uses and tree.contains(each, uses[0])), None)
     if not isinstance(guard, cst.If) or not isinstance(guard.body, cst.IndentedBlock):
         return None
     is_local = context.names.bindings.scope_of(read) is binding.scope
@@ -69,51 +56,40 @@ def _move_under_guard(read: cst.Call, context: Context) -> Fix | None:
     ):
         return None
     passed = [*later[: later.index(guard)], guard.test]
-    tensor, lines = receiver(read), editor.lines_of(line)
+    lines = editor.lines_of(line)
     text = editor.source[slice(*lines)].strip()
     if "\n" in text or any(_rebinds(each, tensor, context) for each in passed):
         return None
     edits = (Edit(*lines, ""), editor.insert_before(guard.body.body[0], text))
-    safe = all(_leaves_alone(each, tensor, context) for each in passed)
+    safe = _keeps_its_value(tensor, binding, guard, context)
     return Fix("Read it under the guard that uses it", edits, safe)
 
 
-def _rebinds(code: cst.CSTNode, tensor: cst.BaseExpression, context: Context) -> bool:
-    tree = context.tree
-    return any(
-        context.tree.same_code(name, tensor)
-        and (context.names.binding_at(name) or tree.enclosing(name, cst.Del))
-        for name in tree.within(code, cst.Name)
-    )
+def _rebinds(code: cst.CSTNode, tensor: cst.Name, context: Context) -> bool:
+    tree, bindings = context.tree, context.names.bindings
+    given = bindings.in_scope(bindings.owner(tensor.value, tensor) or tensor, tensor.value)
+    deleted = (tree.enclosing(name, cst.Del) for name in context.names.spelled(tensor.value, code))
+    return any(deleted) or any(tree.contains(code, each.site) for each in given)
 
 
-def _leaves_alone(code: cst.CSTNode, tensor: cst.BaseExpression, context: Context) -> bool:
-    """Whether `code` cannot write to the tensor's memory, under this name or another."""
-    tree = context.tree
-    for update in tree.within(code, cst.AugAssign):
-        if context.values.of(update.target).kind is not ValueKind.NUMBER:
-            return False
-    stores = (each.target for each in tree.within(code, cst.AssignTarget))
-    if any(type(target) is not cst.Name for target in stores) or tree.within(code, cst.Yield):
+def _keeps_its_value(tensor: cst.Name, number: Binding, guard: cst.If, context: Context) -> bool:
+    effects, definitions = context.effects, context.names.definitions(tensor)
+    if not effects.is_tensor(tensor) or not all(map(effects.is_private, (number, *definitions))):
         return False
-    calls = [
-        call
-        for call in tree.within(code, cst.Call)
-        if not context.names.callee(call).startswith(("builtins.len", "time."))
-    ]
-    training = all(method_name(call) in _KEEP_THE_LOSS for call in calls)
-    return not calls or (training and _is_loss(tensor, context))
+    # `item` raises on a tensor with several values, and the program may count on catching that.
+    if any(_catches(parent, context) for _, parent in context.tree.local_lineage(tensor)):
+        return False
+    passed = context.names.graph(tensor).between(tensor, guard.test)
+    return not effects.may_write([*passed, guard.test], tensor)
 
 
-def _is_loss(tensor: cst.BaseExpression, context: Context) -> bool:
-    """A computed result and no view of a parameter, which an optimiser's step would change."""
-    given = [binding.assigned for binding in context.names.definitions(tensor)]
-    computed = all(isinstance(each, (cst.BinaryOperation, cst.Call)) for each in given)
-    users = (context.tree.operation_on(each) for each in context.flow.other_reads(tensor))
-    methods = {
-        each.attr.value if isinstance(each, cst.Attribute) else method_name(each) for each in users
-    }
-    return computed and bool(methods & {"backward", "scale"})
+def _catches(block: cst.CSTNode, context: Context) -> bool:
+    if isinstance(block, cst.With):
+        return any(context.names.callee(each.item) == "contextlib.suppress" for each in block.items)
+    handlers = getattr(block, "handlers", ())
+    return any(
+        context.names.qualified(each.type) != "builtins.KeyboardInterrupt" for each in handlers
+    )
 
 
 def _accumulating_loop(
@@ -122,7 +98,7 @@ def _accumulating_loop(
     """The loop that fills a variable set just before it, which nothing reads until it is over."""
     tree = context.tree
     starts = [b for b in context.names.definitions(variable) if b.origin is not Origin.UPDATE]
-    if not isinstance(variable, cst.Name) or len(starts) != 1 or not starts[0].assigned:
+    if not isinstance(variable, cst.Name) or len(starts) != 1:
         return None
     outside = [
         loop for loop in tree.loops_around(update) if not tree.contains(loop, starts[0].site)
@@ -131,10 +107,15 @@ def _accumulating_loop(
         return None
     if any(name is not variable for name in context.names.spelled(variable.value, outside[-1])):
         return None
-    function = tree.function_of(update)
-    if any(tree.function_of(read) is not function for read in context.names.reads(starts[0])):
-        return None
-    return outside[-1], starts[0]
+    # A closure, or whatever runs after an exception, would find tensors where it expects numbers.
+    loop = outside[-1]
+    catcher = next((each for _, each in tree.local_lineage(loop) if type(each) is cst.Try), None)
+    for read in context.names.reads(starts[0]):
+        if tree.enclosing(read, cst.FunctionDef, cst.Lambda) is not tree.function_of(update):
+            return None
+        if catcher and not tree.contains(catcher.body, read):
+            return None
+    return loop, starts[0]
 
 
 def _sum_on_device(read: cst.Call, context: Context) -> Fix | None:
@@ -153,15 +134,35 @@ def _sum_on_device(read: cst.Call, context: Context) -> Fix | None:
     if found is None or not isinstance(start, (int, float)):
         return None
     counts = isinstance(start, int) and _is_count(receiver(read), update, read, context)
-    kept, convert = (".detach()", "int") if counts else (".detach().double()", "float")
+    kept, convert = ("", "int") if counts else (".double()", "float")
     if context.names.bindings.owner(convert, update):
+        return None
+    if isinstance(start, int) and not counts and not _may_be_float(read, found[1], context):
         return None
     total = found[1].name
     edits = (
-        Edit(*editor.method_span(read), kept),
+        Edit(*editor.method_span(read), _detached(read, context) + kept),
         editor.insert_after(found[0], f"{total} = {convert}({total})"),
     )
     return Fix("Add up on the device and read the total after the loop", edits)
+
+
+def _detached(read: cst.Call, context: Context) -> str:
+    """`item` takes one value in any shape, so a tensor with several sources may have several."""
+    return ".detach()" + ".squeeze()" * (len(context.flow.sources(receiver(read))) > 1)
+
+
+def _may_be_float(read: cst.Call, total: Binding, context: Context) -> bool:
+    """Whether a total that starts as an integer can end as a float, which `range` would refuse."""
+    tree, tensor = context.tree, receiver(read)
+    calls = [*context.flow.sources(tensor), *map(tree.call_on, context.flow.other_reads(tensor))]
+    if any(method_name(each) in ("backward", "mean") for each in calls):
+        return True
+    uses = (tree.parent(each) for each in context.names.reads(total))
+    operators = (getattr(each, "operator", None) for each in uses)
+    return all(
+        isinstance(each, (cst.AddAssign, cst.Divide, cst.DivideAssign)) for each in operators
+    )
 
 
 def _is_count(
@@ -186,13 +187,15 @@ def _stack(read: cst.Call, context: Context) -> Fix | None:
     loop, start = found
     if not isinstance(start.assigned, cst.List) or start.assigned.elements:
         return None
+    if len(getattr(start.site, "targets", ())) > 1:
+        return None  # the other name would keep the tensors
     earlier = (use for use in context.names.reads(start) if use is not receiver(append))
     if any(context.tree.order(use) < context.tree.order(loop) for use in earlier):
         return None
     values = start.name
     finish = f"{values} = {torch[0]}.stack({values}).flatten().tolist() if {values} else []"
     edits = (
-        Edit(*editor.method_span(read), ".detach().clone()"),
+        Edit(*editor.method_span(read), _detached(read, context) + ".clone()"),
         editor.insert_after(loop, finish),
     )
     return Fix("Keep the values on the device and read them after the loop", (*torch[1], *edits))

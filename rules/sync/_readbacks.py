@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import looks_like_taking_batch
 from detlint.analysis.syntax.nodes import (
     argument,
     last_name,
@@ -104,7 +105,7 @@ def _more_likely_tensor(node: cst.BaseExpression, context: Context) -> bool:
         for name in context.tree.within(node, cst.Name)
         for each in context.names.definitions(name)
     )
-    takes_batch = function is not None and function.name.value.endswith(("_step", "forward"))
+    takes_batch = function is not None and looks_like_taking_batch(function.name.value)
     return takes_batch and any(isinstance(site, cst.Param) for site in given)
 
 

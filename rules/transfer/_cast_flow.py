@@ -1,73 +1,87 @@
 """Follows data from a cast on the host to the transfers that send it to the device."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.tensor_ops import REARRANGING
+from detlint.analysis.libraries.tensor_ops import FACTORIES, REARRANGING
+from detlint.analysis.semantic.dataflow import walk
+from detlint.analysis.semantic.scopes import COMPREHENSIONS
 from detlint.analysis.syntax.nodes import first_argument, last_name, method_name, name_set, receiver
-from detlint.analysis.values.conversions import CONVERTERS, Move
+from detlint.analysis.values.conversions import CONVERTERS, Cast, Move
 from detlint.analysis.values.value import Device, ValueKind
 
 # A cast commutes with these, and they accept any strides.
 _COMMUTING = name_set(
     "cat clone contiguous detach from_numpy permute pin_memory squeeze stack t transpose unsqueeze"
 )
-_PURE = name_set("int len max min range", "builtins.")
 _SCALING = name_set("add clamp div mul sub")
 _LONGEST = 60
-_FARTHEST = 2_000  # nodes between a cast and its transfer
 
 
 @dataclass
 class Journey:
+    """Where the result of a cast goes."""
+
     transfers: list[Move] = field(default_factory=list)
-    # Nothing but layout changes on the way, and nothing else sees the wide data.
+    route: list[cst.CSTNode] = field(default_factory=list)  # the cast, and each later form
+    # Nothing but layout changes on the way, and no other code in the file sees the wide data.
     direct: bool = True
-    # Nothing on the way can write to the source, of which the cast made a private copy.
-    undisturbed: bool = True
 
 
-def follow(data: cst.BaseExpression, context: Context) -> Journey:
-    journey, pending = Journey(), [data]
-    for node in pending:
-        if len(pending) > _LONGEST:
-            journey.direct = False
-            break
-        pending += [each for each in _step(node, journey, context) if each not in pending]
-    journey.undisturbed = all(_is_undisturbed(pending, each, context) for each in journey.transfers)
+def follow(cast: cst.Call, context: Context) -> Journey:
+    journey = Journey()
+    journey.route = route = walk(cast, lambda node: _step(node, journey, context), _LONGEST)
+    journey.direct &= route.complete
     return journey
 
 
-def _is_undisturbed(route: list[cst.BaseExpression], transfer: Move, context: Context) -> bool:
-    tree, cast = context.tree, route[0]
-    if tree.loops_around(cast) != tree.loops_around(transfer.call):
+def is_undisturbed(cast: Cast, journey: Journey, context: Context) -> bool:
+    """Whether it is proved that the cast, which made a private copy, can wait for the transfer."""
+    tree, effects, transfer = context.tree, context.effects, journey.transfers[0].call
+    if len(journey.transfers) > 1 or not effects.is_tensor(cast.source):
+        return False  # on the host, two transfers return the same tensor
+    repeating = (cst.With, cst.For, cst.While, cst.Lambda, *COMPREHENSIONS)
+    if tree.enclosing(cast.call, *repeating) is not tree.enclosing(transfer, *repeating):
         return False
-    if tree.enclosing(cast, cst.Lambda) is not tree.enclosing(transfer.call, cst.Lambda):
-        return False
-    repeated = tree.enclosing(cast, cst.ListComp)
-    start = tree.order(repeated) if repeated else tree.extent(cast)[1]
-    end = tree.extent(transfer.source)[1]
-    if end - start > _FARTHEST or tree.function_of(cast) is not tree.function_of(transfer.call):
-        return False
-    passed = tree.between(start, end, cst.Call, cst.AugAssign, cst.AssignTarget, cst.Yield)
-    return not any(
-        tree.extent(node)[1] <= end and node not in route and _may_write(node, context)
-        for node in passed
+    calls = [each for each in (*journey.route[1:], transfer) if isinstance(each, cst.Call)]
+    if any(map(context.names.callee, calls)):
+        return False  # `cat` and `stack` would promote the narrow types of several parts
+    layout = [name for each in calls[:-1] if (name := method_name(each)) != "detach"]
+    if layout and layout[-1] != "contiguous" and not _is_dense(cast.source, context):
+        return False  # the result would get other strides, and kernels would round differently
+    code: list[cst.CSTNode] = []
+    if stored := [each for each in journey.route if context.flow.stored_in(each)]:
+        variables = list(map(context.flow.sole_target, stored))
+        graph = context.names.graph(transfer)
+        if not all(each and effects.is_private(each) for each in variables):
+            return False
+        if not graph.dominates(cast.call, transfer):
+            return False
+        code = [*graph.between(cast.call, transfer), *_beside(transfer, context)]
+    return not effects.may_write(
+        [*code, *(arg for each in calls for arg in each.args)], cast.source
     )
 
 
-def _may_write(node: cst.CSTNode, context: Context) -> bool:
-    if isinstance(node, cst.AssignTarget):
-        return isinstance(node.target, cst.Subscript)
-    if not isinstance(node, cst.Call):
-        return True
-    pure = context.names.callee(node) in _PURE or last_name(node.func) in _COMMUTING
-    return not pure and context.values.conversions.move(node) is None
+def _is_dense(tensor: cst.BaseExpression, context: Context) -> bool:
+    """Whether its memory has neither gaps nor overlaps, as that of a slice or an `expand` may."""
+    return all(
+        context.names.callee(each) in FACTORIES or method_name(each) in ("clone", "contiguous")
+        for each in context.flow.sources(tensor)
+    )
 
 
-def _step(node: cst.BaseExpression, journey: Journey, context: Context) -> list[cst.BaseExpression]:
+def _beside(node: cst.BaseExpression, context: Context) -> Iterator[cst.CSTNode]:
+    """The rest of the expression that holds `node`, any of which may run first."""
+    while outer := context.tree.operation_on(node):
+        yield from (each for each in context.tree.operands(outer) if each is not node)
+        node = outer
+
+
+def _step(node: cst.CSTNode, journey: Journey, context: Context) -> Sequence[cst.CSTNode]:
     tree = context.tree
     parent = tree.parent(node)
     if call := tree.call_on(node) or tree.call_taking(node):
@@ -75,8 +89,10 @@ def _step(node: cst.BaseExpression, journey: Journey, context: Context) -> list[
     if stored := context.flow.stored_in(node):
         reads = [read for binding in stored for read in context.names.reads(binding)]
         function = tree.function_of(node)
-        journey.direct &= all(
-            len(context.names.definitions(read)) == 1
+        statement = stored[0].site
+        is_shared = type(statement) is cst.NamedExpr or len(getattr(statement, "targets", ())) > 1
+        journey.direct &= not (is_shared or "." in stored[0].name) and all(
+            context.names.definitions(read) == stored
             and type(read) is cst.Name
             and tree.function_of(read) is function
             for read in reads
@@ -100,8 +116,8 @@ def _step(node: cst.BaseExpression, journey: Journey, context: Context) -> list[
 
 
 def _through_call(
-    node: cst.BaseExpression, call: cst.Call, journey: Journey, context: Context
-) -> list[cst.BaseExpression]:
+    node: cst.CSTNode, call: cst.Call, journey: Journey, context: Context
+) -> Sequence[cst.CSTNode]:
     conversions, name = context.values.conversions, last_name(call.func)
     callee = context.names.callee(call)
     is_subject = first_argument(call) is node if callee else context.tree.call_on(node) is call
@@ -115,8 +131,7 @@ def _through_call(
         return [call]
     journey.direct = False
     if method_name(call) == "append" and not is_subject:
-        lists = context.flow.other_reads(receiver(call))
-        return [each for each in lists if isinstance(each, cst.BaseExpression)]
+        return list(context.flow.other_reads(receiver(call)))
     if cast := conversions.cast(call):
         return [call] if cast.dtype == context.values.of(node).dtype else []
     keeps_size = name.removesuffix("_") in REARRANGING | _SCALING or name == "rearrange"

@@ -5,6 +5,11 @@ from dataclasses import dataclass
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import (
+    looks_like_accelerator,
+    looks_like_resizing,
+    looks_like_settings,
+)
 from detlint.analysis.libraries.tensor_ops import REARRANGING, STORED_ARRAYS
 from detlint.analysis.syntax.nodes import (
     first_argument,
@@ -12,7 +17,6 @@ from detlint.analysis.syntax.nodes import (
     method_name,
     name_set,
     receiver,
-    words,
 )
 from detlint.analysis.values.conversions import BYTES, Cast
 from detlint.analysis.values.value import ValueKind
@@ -21,8 +25,6 @@ from detlint.rules.transfer._cast_flow import Journey
 _NEARBY = 24  # steps of data flow
 _PIXEL_RANGES: tuple[object, ...] = (255, 256, 127.5)
 _SAME_DATA = REARRANGING | name_set("array asarray from_numpy")
-_RESIZING_WORDS = name_set("crop hwc pad resize")
-_SETTINGS_WORDS = name_set("accelerator args cfg config opt")
 _DATA_KINDS = (
     ValueKind.UNKNOWN,
     ValueKind.MIXED,
@@ -82,7 +84,8 @@ def _follows_other(journey: Journey, context: Context) -> bool:
     device = journey.transfers[0].device
     return isinstance(device, cst.Attribute) and not (
         context.names.instance_class(device.value)
-        or words(last_name(device.value)) & _SETTINGS_WORDS
+        or looks_like_settings(last_name(device.value))
+        or looks_like_accelerator(last_name(device.value))
         or context.values.results.is_model(device.value)
     )
 
@@ -115,7 +118,7 @@ def _rearranged(node: cst.CSTNode, context: Context) -> cst.BaseExpression | Non
     if not isinstance(node, cst.Call):
         return None
     name = last_name(node.func)
-    if name not in _SAME_DATA and not words(name) & _RESIZING_WORDS:
+    if name not in _SAME_DATA and not looks_like_resizing(name):
         return None
     is_function = context.names.callee(node) or not method_name(node)
     return first_argument(node) if is_function else receiver(node)

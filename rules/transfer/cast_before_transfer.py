@@ -5,11 +5,18 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.edits import Edit
 from detlint.analysis.libraries.random_apis import DATA_LOADER
-from detlint.analysis.syntax.nodes import argument, has_unpacking, method_name, positional
+from detlint.analysis.syntax.nodes import (
+    argument,
+    has_unpacking,
+    last_name,
+    method_name,
+    positional,
+)
 from detlint.analysis.values.conversions import BYTES, CAST_METHODS, Cast
-from detlint.analysis.values.value import Device
+from detlint.analysis.values.value import Device, Evidence
 from detlint.rule import Finding, Fix, Rule
-from detlint.rules.transfer._cast_flow import Journey, follow
+from detlint.rules.transfer._cast_flow import Journey, follow, is_undisturbed
+from detlint.rules.transfer._targets import evidence_of_device
 from detlint.rules.transfer._widening import Narrow, narrower_source
 
 _METHODS = {dtype: name for name, dtype in CAST_METHODS.items()}
@@ -25,9 +32,11 @@ class CastBeforeTransfer(Rule):
     The rule needs evidence that the source is narrower: a dtype in the file, an image, or scaling
     by 255. A cast to 64 bits right before the transfer needs none, since it cannot narrow.
 
-    The fix moves the cast after the transfer. It is safe, and never moves arithmetic. It is
-    unsafe where code in between could write to the source, and for NumPy's `astype`, because torch
-    has few operations for unsigned integers.
+    The fix moves the cast after the transfer, and never moves arithmetic. It is safe where the file
+    proves that the source is a tensor and the target a device, that nothing else can see the wide
+    data, and that nothing in between can write to the source. An annotation such as `device: str`
+    is proof, and a name is not. It is unsafe across `cat` and `stack`, and for NumPy's `astype`,
+    because torch has few operations for unsigned integers.
     """
 
     code = "DET301"
@@ -172,8 +181,16 @@ def _fix(cast: Cast, source: Narrow, journey: Journey, context: Context) -> Fix 
         return None
     if editor.holds_comment(editor.method_span(call)) or cast.dtype not in _METHODS:
         return None
-    if any(has_unpacking(transfer.call) for transfer in journey.transfers):
-        return None  # it may hold a dtype
+    targets = {evidence_of_device(transfer, context) for transfer in journey.transfers}
+    if None in targets or any(has_unpacking(transfer.call) for transfer in journey.transfers):
+        return None  # it may be given a dtype
+    if _may_be_own_class(cast, context):
+        return None
+    joins = any(
+        last_name(getattr(each, "func", None)) in ("cat", "stack") for each in journey.route
+    )
+    if joins and not context.values.of(cast.source).dtype:
+        return None  # the parts may have dtypes that torch refuses to join
     message, widen = "Cast after the transfer", f".{_METHODS[cast.dtype]}()"
     if journey.transfers[0].call is call:
         device = journey.transfers[0].device
@@ -181,7 +198,11 @@ def _fix(cast: Cast, source: Narrow, journey: Journey, context: Context) -> Fix 
             return None
         named = "" if device in positional(call) else "device="
         split = f".to({named}{editor.text(device)}){widen}"
-        return Fix(message, (Edit(*editor.method_span(call), split),), safe=True)
+        return Fix(
+            message,
+            (Edit(*editor.method_span(call), split),),
+            context.effects.is_tensor(cast.source),
+        )
     if len(call.args) > 1:
         return None
     removal = editor.remove_method(call)
@@ -192,16 +213,24 @@ def _fix(cast: Cast, source: Narrow, journey: Journey, context: Context) -> Fix 
     elif method == "to" and "\n" not in (text := editor.source[slice(*editor.method_span(call))]):
         widen = text  # `.type(torch.LongTensor)` would bring the data back, so it is not kept
     added = (editor.append(transfer.call, widen) for transfer in journey.transfers)
-    safe = journey.undisturbed and method != "astype" and not _may_race(cast, journey, context)
-    return Fix(message, (removal, *added), safe)
+    is_proved = targets == {Evidence.PROVED} and is_undisturbed(cast, journey, context)
+    return Fix(message, (removal, *added), is_proved and not _may_race(cast, journey, context))
+
+
+def _may_be_own_class(cast: Cast, context: Context) -> bool:
+    """A batch or a module can have `long` and `to` that are nothing like a tensor's."""
+    defined = {function.name.value for function in context.tree.all(cst.FunctionDef)}
+    is_unproved = method_name(cast.call) in defined and not context.effects.is_tensor(cast.source)
+    return is_unproved or context.calls.class_of(cast.source) is not None
 
 
 def _may_race(cast: Cast, journey: Journey, context: Context) -> bool:
     """The cast made a copy. Without it, a pinned buffer may be refilled while it is being sent."""
     if not any(argument(transfer.call, "non_blocking") for transfer in journey.transfers):
         return False
-    return any(
+    parts = context.flow.ingredients(cast.source)
+    return not parts.complete or any(
         method_name(each) == "pin_memory" or argument(each, "pin_memory")
-        for each in context.flow.ingredients(cast.source)
+        for each in parts
         if isinstance(each, cst.Call) and context.names.callee(each) != DATA_LOADER
     )

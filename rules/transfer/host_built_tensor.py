@@ -6,8 +6,9 @@ from detlint.analysis.context import Context
 from detlint.analysis.libraries.tensor_ops import FACTORIES
 from detlint.analysis.syntax.nodes import argument, last_name, literal, method_name
 from detlint.analysis.values.conversions import Move
-from detlint.analysis.values.value import Device, ValueKind
+from detlint.analysis.values.value import Device, Evidence, ValueKind
 from detlint.rule import Finding, Fix, Rule
+from detlint.rules.transfer._targets import evidence_of_device
 
 _EXACT = ("empty", "eye", "full", "ones", "zeros")
 
@@ -18,10 +19,11 @@ class HostBuiltTensor(Rule):
     Why it matters: the copy blocks until the device has caught up, where `device=` would only have
     queued a kernel.
 
-    The fix passes `device=` to the factory. It is safe for constants and whole-number ranges.
-    Ranges of floats may round differently on the device, so there it is unsafe. Random factories
-    get none, since each device has a generator of its own, and with `generator=` they are left
-    alone: drawing on the host is how one gets the same numbers everywhere.
+    The fix passes `device=` to the factory. It is safe for constants and whole-number ranges, where
+    the file proves that the target is a device. Ranges of floats may round differently on the
+    device, so there it is unsafe. Random factories get none, since each device has a generator of
+    its own, and with `generator=` they are left alone: drawing on the host is how one gets the same
+    numbers everywhere.
     """
 
     code = "DET302"
@@ -102,12 +104,14 @@ def _fix(factory: cst.Call, move: Move, context: Context) -> Fix | None:
         editor.method_span(move.call)
     ):
         return None
-    if method_name(move.call) == "cuda" and move.device:
+    evidence = evidence_of_device(move, context)
+    if evidence is None or (method_name(move.call) == "cuda" and move.device):
         return None
     device = editor.text(move.device) if move.device else '"cuda"'
     edits = (*editor.set_keyword(factory, "device", device), editor.remove_method(move.call))
     counts = name == "arange" and all(_is_whole(arg.value, context) for arg in factory.args)
-    return Fix("Build it on the device", edits, safe=name in _EXACT or counts)
+    is_exact = name in _EXACT or counts
+    return Fix("Build it on the device", edits, safe=is_exact and evidence is Evidence.PROVED)
 
 
 def _is_whole(bound: cst.BaseExpression, context: Context) -> bool:

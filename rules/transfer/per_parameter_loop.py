@@ -3,12 +3,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import looks_like_averaging
 from detlint.analysis.edits import Edit
-from detlint.analysis.syntax.nodes import name_set, positional, words
+from detlint.analysis.syntax.nodes import method_name, positional
+from detlint.analysis.syntax.spans import Span
 from detlint.rule import Finding, Fix, Rule
 from detlint.rules.transfer._ema import Blend, blend_in
-
-_UPDATE_WORDS = name_set("average ema momentum polyak soft update")
 
 
 class PerParameterLoop(Rule):
@@ -20,6 +20,7 @@ class PerParameterLoop(Rule):
     The fix uses `_foreach_mul_` and `_foreach_add_`. It is unsafe: it equals the in-place
     `mul_(d).add_(p, alpha=1 - d)` bit for bit in float32, but not in bfloat16, and it rounds
     differently from `a * d + p * (1 - d)`. A loop that calls `lerp_` becomes `_foreach_lerp_`.
+    A loop that may also meet integer buffers, as in a `state_dict()`, gets no fix.
     """
 
     code = "DET303"
@@ -73,10 +74,11 @@ class PerParameterLoop(Rule):
             """
             import torch
             def update_ema(ema, model, decay):
-                with torch.no_grad():
-                    averages = list(ema.parameters())
-                    torch._foreach_mul_(averages, decay)
-                    torch._foreach_add_(averages, list(model.parameters()), alpha=1 - decay)
+                if pairs := list(zip(ema.parameters(), model.parameters())):
+                    averages, weights = zip(*pairs)
+                    with torch.no_grad():
+                        torch._foreach_mul_(averages, decay)
+                        torch._foreach_add_(averages, weights, alpha=1 - decay)
             """,
         ),
         (
@@ -90,10 +92,11 @@ class PerParameterLoop(Rule):
             import sys
             import torch
             def soft_update(net, target, tau):
-                with torch.no_grad():  # Polyak
-                    averages = list(target.parameters())
-                    torch._foreach_mul_(averages, (1 - tau))
-                    torch._foreach_add_(averages, list(net.parameters()), alpha=tau)
+                if pairs := list(zip(net.parameters(), target.parameters())):  # Polyak
+                    weights, averages = zip(*pairs)
+                    with torch.no_grad():
+                        torch._foreach_mul_(averages, (1 - tau))
+                        torch._foreach_add_(averages, weights, alpha=tau)
             """,
         ),
     )
@@ -112,50 +115,64 @@ class PerParameterLoop(Rule):
 
 def _runs_each_step(loop: cst.For, context: Context) -> bool:
     function = context.tree.function_of(loop)
-    if function and words(function.name.value) & _UPDATE_WORDS:
+    if function and looks_like_averaging(function.name.value):
         return not context.roles.in_test(loop)
     return context.hot_paths.of(loop) is not None
 
 
 def _fix(loop: cst.For, blend: Blend, context: Context) -> Fix | None:
-    editor, zipped = context.editor, loop.iter
-    lists = _lists_by_variable(loop, context)
-    torch = editor.module_name("torch", loop)
-    if not (torch and blend.is_whole_body and set(lists) == {blend.average, blend.current}):
+    """Keeps the `zip`: `_foreach` refuses lists that are empty or of different lengths."""
+    editor, scope = context.editor, context.names.bindings.scope_of(loop)
+    variables, torch = _zipped_variables(loop, context), editor.module_name("torch", loop)
+    if not (
+        torch
+        and blend.is_whole_body
+        and sorted(variables) == sorted((blend.average, blend.current))
+    ):
         return None
-    scope = context.names.bindings.scope_of(loop)
-    free = (name for name in ("averages", "average_params") if editor.is_free(name, scope))
+    factors = (context.values.of(each) for each in (blend.decay, blend.weight))
+    if any(each.is_tensor for each in factors) or not _holds_floats(loop, context):
+        return None
+    call = context.tree.within(loop, cst.Call)[0]
+    if context.compiled.how(call) or context.compiled.may_be_scripted(call):
+        return None
+    pairs, averages, weights = (
+        next((each for each in (name, f"ema_{name}") if editor.is_free(each, scope)), "")
+        for name in ("pairs", "averages", "weights")
+    )
     start, end = editor.span(loop.body.body[0]).start, editor.span(loop.body.body[-1]).end
-    if not (averages := next(free, None)) or context.compiled.how(zipped):  # type: ignore[arg-type]
+    if not (pairs and averages and weights) or editor.holds_comment(Span(start, end)):
         return None
-    if editor.holds_comment(editor.span(loop)._replace(start=start)):
-        return None
-    name, imports = torch
-    current, weight = f"list({lists[blend.current]})", editor.text(blend.weight)
-    lines = [f"{averages} = list({lists[blend.average]})"]
+    (name, imports), weight, step = torch, editor.text(blend.weight), editor.indent_step(loop)
+    lists = ", ".join(averages if each == blend.average else weights for each in variables)
+    lines = [f"{lists} = zip(*{pairs})", f"with {name}.no_grad():"]
     if blend.decay is None:
-        lines.append(f"{name}._foreach_lerp_({averages}, {current}, {weight})")
+        lines.append(f"{step}{name}._foreach_lerp_({averages}, {weights}, {weight})")
     else:
-        lines.append(f"{name}._foreach_mul_({averages}, {editor.text(blend.decay)})")
-        lines.append(f"{name}._foreach_add_({averages}, {current}, alpha={weight})")
-    header = Edit(editor.span(loop).start, editor.outer_span(zipped).end, f"with {name}.no_grad()")
+        lines.append(f"{step}{name}._foreach_mul_({averages}, {editor.text(blend.decay)})")
+        lines.append(f"{step}{name}._foreach_add_({averages}, {weights}, alpha={weight})")
+    zipped = editor.outer_span(loop.iter)
+    header = Edit(editor.span(loop).start, zipped.start, f"if {pairs} := list(")
     body = Edit(start, end, f"\n{editor.indent_of(loop.body.body[0])}".join(lines))
-    return Fix("Fuse the loop into `_foreach` calls", (*imports, header, body))
+    edits = (*imports, header, Edit(zipped.end, zipped.end, ")"), body)
+    return Fix("Fuse the loop into `_foreach` calls", edits)
 
 
-def _lists_by_variable(loop: cst.For, context: Context) -> dict[str, str]:
-    """For `for a, b in zip(x, y)`, where nothing later reads `a` or `b`."""
+def _holds_floats(loop: cst.For, context: Context) -> bool:
+    """`copy_` rounds into an integer buffer, which `mul_` and `lerp_` would already refuse."""
+    calls = [*context.tree.within(loop.body, cst.Call), *context.loops.iterated(loop.iter)]
+    return any(method_name(each) in ("lerp_", "mul_", "parameters") for each in calls)
+
+
+def _zipped_variables(loop: cst.For, context: Context) -> list[str]:
+    """The two in `for a, b in zip(x, y)`, where nothing later reads them."""
     tree, zipped = context.tree, loop.iter
     if not isinstance(zipped, cst.Call) or context.names.callee(zipped) != "builtins.zip":
-        return {}
-    if loop.orelse or not isinstance(loop.body, cst.IndentedBlock):
-        return {}
+        return []
+    if loop.orelse or not isinstance(loop.body, cst.IndentedBlock) or len(positional(zipped)) != 2:
+        return []
     variables = tree.within(loop.target, cst.Name)
     bindings = filter(None, map(context.names.binding_at, variables))
     read_later = any(not tree.contains(loop, r) for b in bindings for r in context.names.reads(b))
-    if read_later or len(variables) != len(positional(zipped)):
-        return {}
-    if context.editor.holds_comment(context.editor.span(zipped)):
-        return {}
-    texts = map(context.editor.text, positional(zipped))
-    return {variable.value: text for variable, text in zip(variables, texts, strict=True)}
+    shadowed = context.names.bindings.owner("list", loop)
+    return [] if read_later or shadowed else [variable.value for variable in variables]

@@ -104,7 +104,7 @@ def test_an_update_touches_only_what_was_checked(tmp_path):
 def test_fixes_leave_accepted_findings_alone(tmp_path):
     write(tmp_path, {"a.py": CAST})
     accept(tmp_path)
-    added = "def tokens(ids, device):\n    return ids.long().to(device)\n"
+    added = "def tokens(ids: torch.Tensor, device: str):\n    return ids.long().to(device)\n"
     write(tmp_path, {"a.py": CAST + added, "b.py": CAST})
 
     assert check(tmp_path, *KNOWN, "--fix").returncode == 0

@@ -76,7 +76,7 @@ def test_rules_are_given_their_settings(tmp_path):
         "import torch\n"
         "def init_weights(layer):\n    layer.weight.data.normal_()\n"
         "def crunch(x: torch.Tensor):\n    return x.sum().item()\n"
-        "def jitter(x):\n    return torch.randn_like(x)\n"
+        "def jitter(x, g: torch.Generator):\n    return torch.randn_like(x)\n"
     )
     settings = "flag-weight-init = true\nhot-functions = ['crunch']\ntorch-version = '2.13.0'"
     write(tmp_path, {"a.py": source})

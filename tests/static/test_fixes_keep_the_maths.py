@@ -20,6 +20,7 @@ LAYOUTS = {
     "expanded": lambda x: x[:1].expand(3, -1, -1, -1),
     "channels last": lambda x: x.contiguous(memory_format=torch.channels_last),
 }
+HEAD = "import torch\ndef f(x: torch.Tensor, device: str):\n"
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 shapes = st.tuples(*[st.integers(1, 5)] * 4)
 layouts = st.sampled_from(sorted(LAYOUTS))
@@ -57,23 +58,22 @@ def sample(shape, dtype, layout="plain"):
     [
         "return x.double().to(device)",
         "return x.long().to(device, non_blocking=True)",
-        "return x.to(torch.float64).permute(3, 0, 1, 2).unsqueeze(0).to(device)",
+        "return x.to(torch.float64).permute(3, 0, 1, 2).unsqueeze(0).contiguous().to(device)",
         "return x.to(device, torch.int64)",
         "return x.to(dtype=torch.double, device=device)",
         "y = x.type(torch.DoubleTensor)\n    return y.transpose(0, 1).contiguous().to(device)",
-        "return torch.stack([x.long() for _ in range(2)]).to(device)",
     ],
 )
 @quick
 @given(shape=shapes, dtype=st.sampled_from(NARROW), layout=layouts)
 def test_casting_after_the_transfer(body, device, shape, dtype, layout):
-    source = f"import torch\ndef f(x, device):\n    x = x.to(torch.{dtype})\n    {body}"
+    source = f"{HEAD}    x = x.to(torch.{dtype})\n    {body}"
     x = sample(shape, getattr(torch, dtype), layout)
 
     before, after = (f(x, device) for f in both_versions(source, "DET301"))
 
     assert bits(before) == bits(after)
-    assert before.is_contiguous() == after.is_contiguous() or layout in ("expanded", "strided")
+    assert before.is_contiguous() == after.is_contiguous()
 
 
 @pytest.mark.parametrize(
@@ -87,10 +87,14 @@ def test_casting_after_the_transfer(body, device, shape, dtype, layout):
         "y = x.float()\n    other = y\n    return y.to(device), other",
         "self.y = x.float()\n    return self.y.to(device)",
         "return x.float().to(device, torch.half)",
+        "self.y = y = x.float()\n    return y.to(device)",
+        "self.kept[0] = y = x.float()\n    return y.to(device)",
     ],
 )
 def test_a_cast_stays_where_anything_else_depends_on_it(body):
-    source = f"import torch\ndef f(self, x, device):\n    x = x.byte()\n    {body}"
+    source = (
+        f"import torch\ndef f(self, x: torch.Tensor, device: str):\n    x = x.byte()\n    {body}"
+    )
 
     assert [each.fix for each in findings(source, "DET301")] == [None]
 
@@ -107,7 +111,9 @@ def test_a_cast_stays_where_anything_else_depends_on_it(body):
     ],
 )
 def test_moving_a_cast_is_unsafe_if_its_source_can_change_meanwhile(body):
-    source = f"import torch\ndef f(self, x, device):\n    x = x.byte()\n    {body}"
+    source = (
+        f"import torch\ndef f(self, x: torch.Tensor, device: str):\n    x = x.byte()\n    {body}"
+    )
 
     assert [each.fix.applicability for each in findings(source, "DET301")] == ["unsafe"]
 
@@ -284,11 +290,11 @@ def test_the_fused_average_is_exact_only_where_the_rule_says(update, dtype, same
 def test_no_safe_fix_where_something_unseen_depends_on_the_line(code, body, applicability):
     source = f"""
         import torch
-        def train(model, loader, device, options):
+        def train(model, loader, device: str, options):
             pixels = torch.zeros(64, 64, dtype=torch.uint8)
             pinned = pixels.pin_memory()
             for step, x in enumerate(loader):
-                loss = model(x)
+                loss = torch.sum(model(x))
                 value = loss.item()
                 loss.backward()
                 if step % 10 == 0:

@@ -32,6 +32,7 @@ ARITHMETIC = (
 )
 # With some arguments these return a tuple of tensors.
 SEVERAL_RESULTS = name_set("max median min nonzero sort topk unique unique_consecutive where")
+ONE_RESULT_LAYERS = name_set("Conv1d Conv2d Conv3d Embedding Linear", "torch.nn.")
 SPLITTING = name_set("chunk split tensor_split unbind")
 
 # Calling one of these on a value shows that it is a tensor and not an array or a module.

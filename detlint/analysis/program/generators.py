@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
+from detlint.analysis.conventions import looks_like_generator
 from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.randomness.draws import Draw, Form
@@ -16,7 +17,6 @@ from detlint.analysis.syntax.nodes import (
     last_name,
     method_name,
     parameters,
-    words,
 )
 from detlint.analysis.values.value import Value, ValueKind
 
@@ -38,7 +38,7 @@ def generator_in(binding: Binding, context: Context) -> Value | None:
         return value
     if value.kind not in (ValueKind.UNKNOWN, ValueKind.NONE, ValueKind.MIXED):
         return None
-    if not words(binding.name.rpartition(".")[2]) & {"gen", "generator", "rng"}:
+    if not looks_like_generator(binding.name.rpartition(".")[2]):
         return None
     tree, reads = context.tree, context.names.reads(binding)
     methods = {method_name(tree.call_on(read)) for read in reads} - {""}

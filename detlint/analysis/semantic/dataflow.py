@@ -130,6 +130,13 @@ class Flow:
             return []
         return [each for each in self._bound_by(statement) if each.assigned is value]
 
+    def sole_target(self, value: cst.CSTNode) -> Binding | None:
+        """The variable `x`, if the statement is `x = value` and gives it to nothing else."""
+        match self._tree.parent(value):
+            case cst.Assign(targets=[cst.AssignTarget(target=name)]) | cst.AnnAssign(target=name):
+                return self._names.binding_at(name) if type(name) is cst.Name else None
+        return None
+
     def copied_to(self, value: cst.CSTNode) -> Iterator[cst.CSTNode]:
         """One step of `carriers`."""
         parent = self._tree.parent(value)

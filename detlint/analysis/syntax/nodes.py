@@ -1,7 +1,6 @@
 """Questions that a node answers by its own shape."""
 
 import ast
-import re
 import warnings
 from functools import lru_cache
 
@@ -9,19 +8,12 @@ import libcst as cst
 
 NOT_LITERAL = object()
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _CONSTANTS = {"None": None, "True": True, "False": False}
 
 
 def name_set(text: str, prefix: str = "") -> frozenset[str]:
     """The words of `text` as a set; keeps the catalogues of library names readable."""
     return frozenset(prefix + name for name in text.split())
-
-
-@lru_cache(maxsize=8192)
-def words(identifier: str) -> frozenset[str]:
-    """`trainLoader`, `train_loader` and `self.train_loader2` all hold "train" and "loader"."""
-    return frozenset(word.lower() for word in _WORD.findall(identifier))
 
 
 def dotted(node: cst.CSTNode | None) -> str | None:

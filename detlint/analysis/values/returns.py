@@ -252,7 +252,8 @@ class CallResults:
             if not callable_.maker:
                 return known.ON_DEVICE
             is_loss = callable_.maker.endswith("Loss") and "WithLoss" not in callable_.maker
-            return _DEVICE_TENSOR.resting_on(callable_) if is_loss else _DEVICE_TENSOR.guessed()
+            is_sure = is_loss or callable_.maker in ops.ONE_RESULT_LAYERS
+            return _DEVICE_TENSOR.resting_on(callable_) if is_sure else _DEVICE_TENSOR.guessed()
         given = [self._of(arg.value) for arg in call.args]
         if any(each.kind is ValueKind.ARRAY for each in given):
             return known.UNKNOWN if any(each.is_tensor for each in given) else known.ON_HOST

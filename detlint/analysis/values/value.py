@@ -158,6 +158,8 @@ def join(values: Iterable[Value]) -> Value:
     if len(present) <= 1:
         return (present or given or [UNKNOWN])[0]
     kinds = {value.kind for value in present} - {ValueKind.UNKNOWN}
+    if ValueKind.DEVICE in kinds:
+        kinds -= {ValueKind.NUMBER, ValueKind.STRING}  # other ways to name one
     kind = ValueKind.MIXED if len(kinds) > 1 else kinds.pop() if kinds else ValueKind.UNKNOWN
     dtypes = {value.dtype for value in present}
     makers = {value.maker for value in present} - {None}
