@@ -16,6 +16,7 @@ from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.program.reseeding import draws_from, feeds_training
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.randomness.seedings import Seeding
+from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import (
     argument,
     first_argument,
@@ -92,7 +93,7 @@ def is_same_on_every_rank(seeding: Seeding, context: Context) -> bool:
         for draw in draws_from(seeding, calls, context)
         if draw.form in (Form.FUNCTION, Form.METHOD)
         and context.hot_paths.of(draw.call)
-        and _is_per_sample_noise(draw.call, context)
+        and _is_per_sample_noise(draw, context)
         and feeds_training(draw, context)
     ]
     if not noise:
@@ -104,6 +105,8 @@ def is_same_on_every_rank(seeding: Seeding, context: Context) -> bool:
         return False
     others = context.calls.to(*DEVICE_SEEDERS) + context.calls.of_method("manual_seed")
     by_rank = any(each.args and _open_inputs(each.args[0].value, context) for each in others)
+    unseen = (call for call in calls if not context.seedings.at(call))
+    by_rank |= any(context.elsewhere.effects(call, Act.SEED, Act.SEED_DEVICE) for call in unseen)
     return not by_rank and not any(map(context.seedings.may_seed, calls))
 
 
@@ -125,11 +128,12 @@ def _is_plain(pool: cst.BaseExpression | None) -> bool:
     return isinstance(pool, cst.Call) and not argument(pool, "initializer", 1)
 
 
-def _is_per_sample_noise(draw: cst.Call, context: Context) -> bool:
+def _is_per_sample_noise(draw: Draw, context: Context) -> bool:
     """A permutation or a batch that each rank then slices is meant to be the same on all."""
-    if last_name(draw.func) in PERMUTATIONS:
+    name = draw.effect.label.rpartition(".")[2] if draw.effect else last_name(draw.call.func)
+    if name in PERMUTATIONS:
         return False
-    for value in context.flow.influenced(draw, most=24):
+    for value in context.flow.influenced(draw.call, most=24):
         if isinstance(value, cst.Subscript) and looks_like_rank(*context.tree.labels(value)):
             return False
     return True

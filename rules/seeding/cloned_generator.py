@@ -5,6 +5,7 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import PERMUTATIONS
 from detlint.analysis.program import loaders
+from detlint.analysis.semantic.outside import FETCHING_METHODS, Link
 from detlint.analysis.syntax.nodes import argument, is_none, last_name
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Rule
@@ -16,8 +17,6 @@ class ClonedGenerator(Rule):
     Why it matters: each worker starts from the same state, and again in each epoch, so all of them
     apply the same augmentations. torch reseeds the three global generators in a worker, but not a
     generator that the dataset, one of its transforms or `collate_fn` holds.
-
-    The rule needs the loader in the same file. Elsewhere `detlint trace` sees the repeats.
     """
 
     code = "DET506"
@@ -95,10 +94,7 @@ class ClonedGenerator(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for loader in context.loaders.all():
-            if not loaders.has_workers(loader, context) or _may_reseed(loader, context):
-                continue
-            bodies = loaders.worker_code(loader, context)
+        for bodies, related in _copied_code(context):
             calls = [call for body in bodies for call in context.calls.reachable(body)]
             if any(seeding.generator for seeding in filter(None, map(context.seedings.at, calls))):
                 continue
@@ -110,7 +106,19 @@ class ClonedGenerator(Rule):
                         made,
                         "every worker gets a copy of this generator, so all draw the same values",
                         help="reseed it in `worker_init_fn` from `get_worker_info().seed`",
+                        related=related,
                     )
+
+
+def _copied_code(context: Context) -> Iterator[tuple[list[cst.CSTNode], tuple[Link, ...]]]:
+    """What runs in workers that nothing reseeds, with the loader if it is in another file."""
+    for loader in context.loaders.all():
+        if loaders.has_workers(loader, context) and not _may_reseed(loader, context):
+            yield loaders.worker_code(loader, context), ()
+    for owner, served in context.elsewhere.served.items():
+        if isinstance(owner, cst.ClassDef) and served.cloned:
+            methods = (context.calls.method(owner, name) for name in FETCHING_METHODS)
+            yield [each.body for each in methods if each], (served.cloned,)
 
 
 def _is_shared_order(draw: cst.Call, calls: list[cst.Call], context: Context) -> bool:

@@ -8,6 +8,7 @@ from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.program.execution_order import Event, Use, execution_order
 from detlint.analysis.program.weights import initialises_weights
 from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.semantic.outside import Act, Effect
 from detlint.analysis.syntax.nodes import last_name, method_name
 from detlint.rule import Finding, Rule
 
@@ -66,16 +67,24 @@ class LateSeed(Rule):
             if position is None:
                 continue
             seeding = execution_order(context).events[position]
+            line = context.editor.row(seeding.call)
+            for statement, effect in _at_import(library, seeding, context):
+                yield Finding(
+                    statement,
+                    f"this import draws before {library.value} is seeded, so each run differs",
+                    help=f"draw in a function that runs after the seeding on line {line}",
+                    related=effect.chain,
+                )
             early = (
                 use for use in execution_order(context).uses(library) if use.position < position
             )
             if use := next((each for each in early if _is_kept(each, seeding, context)), None):
                 what = "this model is built" if use.is_weights else f"{use.draw.label} runs"
-                line = context.editor.row(seeding.call)
                 yield Finding(
                     use.node,
                     f"{what} before {library.value} is seeded, so it differs on every run",
                     help=f"move the seeding on line {line} to the start of the script",
+                    related=(*use.draw.chain, *(seeding.effect.chain if seeding.effect else ())),
                 )
 
 
@@ -98,12 +107,35 @@ def _in_default_arguments(context: Context) -> Iterator[Draw]:
 
 
 def _first_seeding(library: Library, context: Context) -> int | None:
+    at_import = (each for effects in context.elsewhere.imports.values() for each in effects)
+    if any(each.act is Act.MAY_SEED or _seeds(each, library) for each in at_import):
+        return None
     for position, event in enumerate(execution_order(context).events):
-        if context.seedings.of(library, [event.call]) and not event.later:
+        if event.effect:
+            seeds, may_seed = _seeds(event.effect, library), event.does(Act.MAY_SEED)
+        else:
+            seeds = bool(context.seedings.of(library, [event.call]))
+            may_seed = context.seedings.may_seed(event.call)
+        if seeds and not event.later:
             return position
-        if context.seedings.may_seed(event.call):
+        if may_seed:
             return None
     return None
+
+
+def _seeds(effect: Effect, library: Library) -> bool:
+    return effect.act is Act.SEED and effect.library == library.name
+
+
+def _at_import(
+    library: Library, seeding: Event, context: Context
+) -> Iterator[tuple[cst.CSTNode, Effect]]:
+    """The first draw of each import above the line that leads to the seeding."""
+    seeded_at = context.tree.order((*seeding.stack, seeding.call)[0])
+    for statement, effects in context.elsewhere.imports.items():
+        drawn = [each for each in effects if each.library == library.name]
+        if drawn and context.tree.order(statement) < seeded_at:
+            yield statement, drawn[0]
 
 
 def _is_kept(use: Use, seeding: Event, context: Context) -> bool:
@@ -124,6 +156,8 @@ def _initialises_again(event: Event, context: Context) -> bool:
         context.tree.enclosing(event.call, cst.ClassDef)
     ):
         return False  # another model's constructor
+    if event.effect:
+        return False
     draw = context.draws.at(event.call)
     if draw and last_name(event.call.func).endswith("_"):
         return initialises_weights(draw, context)

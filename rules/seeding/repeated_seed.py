@@ -248,6 +248,7 @@ class RepeatedSeed(Rule):
                     seeding.call,
                     f"every {unit} starts from this same seed, so training repeats its draws",
                     help=_remedy(seeding, unit, context),
+                    related=seeding.chain,
                 )
 
 

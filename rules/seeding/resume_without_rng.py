@@ -14,6 +14,7 @@ from detlint.analysis.program.device_draws import draws_on_device, restores_devi
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.program.resuming import resumes
 from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.semantic.outside import Act, Link
 from detlint.analysis.syntax.nodes import last_name
 from detlint.rule import Finding, Rule
 
@@ -31,7 +32,7 @@ class ResumeWithoutRng(Rule):
     repeats the first steps' noise, dropout and order, and parts from a run that was never stopped.
     `torch.set_rng_state` restores the host's generator only; each device has its own.
 
-    The rule needs a file that seeds, draws while it trains, and restores an optimiser or a step.
+    The rule needs a program that seeds, draws while it trains, and restores an optimiser or a step.
     A run that reseeds from the step or the epoch needs no saved state and is left alone.
     """
 
@@ -110,7 +111,11 @@ class ResumeWithoutRng(Rule):
     def check(self, context: Context) -> Iterator[Finding]:
         resuming = (call for call in context.calls.to("torch.load") if resumes(call, context))
         loads = list(filter(execution_order(context).may_run, resuming))
-        if not loads or not context.seedings.all() or _calls_restoring_helper(context):
+        events = execution_order(context).events
+        elsewhere = [each for each in events if each.does(Act.RESUME)]
+        loads += [each.call for each in elsewhere]
+        seeds = context.seedings.all() or execution_order(context).seeds
+        if not loads or not seeds or _calls_restoring_helper(context):
             return
         if any(_is_reseeded_from(load, context) for load in loads):
             return
@@ -127,7 +132,14 @@ class ResumeWithoutRng(Rule):
                 loads[0],
                 f"{which} is not restored, so a resumed run repeats its early draws",
                 help=f"save {state} with the checkpoint, and restore it here",
+                related=(*_chain(loads[0], context), *lost.chain),
             )
+
+
+def _chain(load: cst.Call, context: Context) -> tuple[Link, ...]:
+    return tuple(
+        link for each in context.elsewhere.effects(load, Act.RESUME) for link in each.chain
+    )
 
 
 def _is_reseeded_from(load: cst.Call, context: Context) -> bool:
@@ -152,6 +164,10 @@ def _calls_restoring_helper(context: Context) -> bool:
 
 
 def _is_restored(draw: Draw, context: Context) -> bool:
+    if not draw.is_global and context.elsewhere.anywhere(Act.RESUME):
+        return True  # that file may be handed the generator
+    if any(each.library == draw.library.name for each in context.elsewhere.anywhere(Act.RESTORE)):
+        return True
     if draw.is_global:
         if draws_on_device(draw, context):
             return restores_device(context)
@@ -172,11 +188,16 @@ def _training_draws(context: Context) -> list[Draw]:
     loops: list[cst.For | cst.While] = [*context.tree.all(cst.For), *context.tree.all(cst.While)]
     training = [loop for loop in loops if context.loops.trains(loop.body)]
     calls = [call for loop in training for call in context.calls.reachable(loop.body)]
-    if not training or any(map(context.seedings.at, calls)):
+    events = execution_order(context).events
+    calls += [each.call for each in events if each.does(Act.TRAIN)]
+    if not calls or any(
+        context.seedings.at(call) or context.elsewhere.effects(call, Act.SEED) for call in calls
+    ):
         return []
     implicit = [each for each in context.draws.all() if each.form in (Form.HIDDEN, Form.SHUFFLE)]
+    implicit += context.draws.beneath((each.call for each in events if not each.effect), later=True)
     return [
         draw
-        for draw in (*context.draws.among(calls), *implicit)
+        for draw in (*context.draws.among(calls), *context.draws.beneath(calls), *implicit)
         if draw.form is not Form.WEIGHTS and last_name(draw.call.func) != "random_split"
     ]

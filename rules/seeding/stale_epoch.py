@@ -4,6 +4,7 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.program import loaders
+from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import argument, dotted, first_argument, last_name, parameters
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
@@ -122,6 +123,17 @@ class StaleEpoch(Rule):
                             help="call `set_epoch(epoch)` on it at the start of each epoch",
                             fix=_fix(shuffler, loader, loop, context),
                         )
+        for call in () if context.elsewhere.anywhere(Act.SET_EPOCH) else context.tree.all(cst.Call):
+            for effect in context.elsewhere.effects(call, Act.SHUFFLE_BY_EPOCH):
+                if any(
+                    not _tells_epoch(loop, context) for loop in loaders.epoch_loops(call, context)
+                ):
+                    yield Finding(
+                        call,
+                        "its sampler never learns the epoch, so every epoch has the same order",
+                        help="call `loader.sampler.set_epoch(epoch)` at the start of each epoch",
+                        related=effect.chain,
+                    )
         for shuffle in lone_shuffles(context):
             yield Finding(
                 shuffle.call,
@@ -138,9 +150,9 @@ class StaleEpoch(Rule):
 
 
 def _shufflers(context: Context) -> Iterator[cst.Call]:
-    for call in context.calls.to(_SAMPLER):
-        if context.flow.constant(argument(call, "shuffle", 3)) is not False:
-            yield call
+    yield from (
+        each for each in context.calls.to(_SAMPLER) if loaders.shuffles_by_epoch(each, context)
+    )
     for call in context.tree.all(cst.Call) if context.loaders.all() else ():
         owner = context.calls.constructed(call)
         if owner and context.calls.method(owner, "set_epoch"):
@@ -149,6 +161,8 @@ def _shufflers(context: Context) -> Iterator[cst.Call]:
 
 def _tells_epoch(loop: cst.For | cst.While, context: Context) -> bool:
     for call in context.calls.reachable(loop.body):
+        if context.elsewhere.effects(call, Act.SET_EPOCH):
+            return True
         constant = isinstance(context.flow.constant(first_argument(call)), int)
         if last_name(call.func) == "getattr" or (
             last_name(call.func) == "set_epoch" and not constant

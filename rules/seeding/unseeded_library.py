@@ -9,6 +9,7 @@ from detlint.analysis.program.execution_order import Use, execution_order
 from detlint.analysis.program.own_streams import unseeded_streams
 from detlint.analysis.randomness.draws import Form
 from detlint.analysis.randomness.seedings import Seeding
+from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import NOT_LITERAL, argument
 from detlint.rule import Finding, Fix, Rule
 from detlint.rules.seeding._zero_seed import skipped_by_zero
@@ -28,8 +29,8 @@ class UnseededLibrary(Rule):
     entropy. Seeding one does nothing for the others, nor for Numba's kernels or a Gymnasium
     environment and its action space. `if seed:` leaves a run with seed 0 unseeded.
 
-    The rule follows the script's calls through the file. It knows `seed_everything`, `set_seed` and
-    the functions that `seed-functions` names, and stays quiet if an unknown call might seed.
+    The rule follows the script's calls through the project. It knows `seed_everything`, `set_seed`
+    and the functions that `seed-functions` names, and stays quiet if an unknown call might seed.
     Weights that are then loaded over do not count, nor do draws in workers, which torch seeds,
     nor dummy inputs for an export or a count of operations.
 
@@ -181,7 +182,7 @@ class UnseededLibrary(Rule):
             else:
                 what = "these weights differ" if use.is_weights else f"{use.draw.label} differs"
                 message = f"the script never seeds {library.value}, so {what} on every run"
-                yield Finding(use.node, message, action, _fix(library, context))
+                yield Finding(use.node, message, action, _fix(library, context), use.draw.chain)
 
 
 def _means_to_be_reproducible(context: Context) -> bool:
@@ -189,7 +190,7 @@ def _means_to_be_reproducible(context: Context) -> bool:
     order = execution_order(context)
     if not order.events or any(context.seedings.may_seed(each.call) for each in order.events):
         return False
-    if order.learns or (context.seedings.all() and not order.is_showcase):
+    if order.learns or ((context.seedings.all() or order.seeds) and not order.is_showcase):
         return True
     if inspects_model(context) or (order.is_showcase and context.tree.all(cst.FunctionDef)):
         return False
@@ -198,13 +199,16 @@ def _means_to_be_reproducible(context: Context) -> bool:
 
 def _wants_repeats(context: Context) -> bool:
     order = execution_order(context)
-    return order.learns or any(context.seedings.at(each.call) for each in order.events)
+    return order.learns or order.seeds
 
 
 def _may_be_seeded(library: Library, use: Use, context: Context) -> bool:
     if context.seedings.restores(library) or context.seedings.hands_on(library):
         return True
-    if context.calls.to(*DEVICE_SEEDERS) and _may_be_on_device(use, context):
+    seeds_device = context.calls.to(*DEVICE_SEEDERS) or context.elsewhere.anywhere(Act.SEED_DEVICE)
+    if seeds_device and _may_be_on_device(use, context):
+        return True
+    if context.seedings.in_other_files(library):
         return True
     working = (
         each for each in _seedings_run(library, context) if not _futility(each, use, context)
@@ -218,6 +222,8 @@ def _may_be_on_device(use: Use, context: Context) -> bool:
         return False
     if device := argument(call, "device"):
         return context.flow.constant(device) != "cpu"
+    if use.draw.effect:
+        return not use.is_weights
     follows_input = use.draw.form in (Form.HIDDEN, Form.INTERNAL)
     return follows_input or context.values.of(call).on_device
 
@@ -232,7 +238,8 @@ def _seedings_run(library: Library, context: Context) -> list[Seeding]:
 @once_per_file
 def _may_seed_unseen(context: Context) -> bool:
     unseen = filter(context.seedings.may_seed, context.tree.all(cst.Call))
-    return any(map(execution_order(context).may_run, unseen))
+    at_import = (each.act for effects in context.elsewhere.imports.values() for each in effects)
+    return Act.MAY_SEED in at_import or any(map(execution_order(context).may_run, unseen))
 
 
 def _futile_seeding(

@@ -4,6 +4,7 @@ def main(): Net(); torch.manual_seed(0)
 main()   # the events are `main()`, `Net()`, the calls in its constructor, then the seeding
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,12 +19,14 @@ from detlint.analysis.program.generators import given_generator
 from detlint.analysis.program.loaders import fetch_method, has_workers
 from detlint.analysis.program.weights import initialises_weights, overwrites_weights
 from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.semantic.outside import Act, Effect
 from detlint.analysis.syntax.nodes import (
     argument,
     dotted,
     first_argument,
     last_name,
     method_name,
+    receiver,
 )
 
 
@@ -34,6 +37,10 @@ class Event:
     call: cst.Call
     stack: tuple[cst.Call, ...]  # the calls that led here, outermost first
     later: bool  # it runs when a loader or a trainer gets to it, not at this point
+    effect: Effect | None = None  # what it does in another file; the call's own event follows
+
+    def does(self, *acts: Act) -> bool:
+        return self.effect is not None and self.effect.act in acts
 
 
 @dataclass(frozen=True)
@@ -64,22 +71,33 @@ class ExecutionOrder:
 
     @cached_property
     def trains(self) -> bool:
-        calls = (event.call for event in self.events)
         is_training = self._context.loops.is_training_call
-        return any(is_training(call) or method_name(call) == "fit" for call in calls)
+        return any(
+            is_training(each.call)
+            or method_name(each.call) == "fit"
+            or each.does(Act.STEP, Act.TRAIN)
+            for each in self.events
+        )
 
     @cached_property
     def learns(self) -> bool:
         """Whether it trains in earnest: one lone backward pass only tries a model out."""
         tree, is_training = self._context.tree, self._context.loops.is_training_call
         for event in self.events:
-            if method_name(event.call) == "fit":
+            if method_name(event.call) == "fit" or event.does(Act.TRAIN):
                 return True
             route = (*event.stack, event.call)
             repeats = (tree.enclosing(call, cst.For, cst.While) for call in route)
-            if is_training(event.call) and (method_name(event.call) == "step" or any(repeats)):
+            if is_training(event.call) and method_name(event.call) == "step":
+                return True
+            if (is_training(event.call) or event.does(Act.STEP)) and any(repeats):
                 return True
         return False
+
+    @cached_property
+    def seeds(self) -> bool:
+        seedings = self._context.seedings
+        return any(seedings.at(each.call) or each.does(Act.SEED) for each in self.events)
 
     @cached_property
     def is_showcase(self) -> bool:
@@ -123,6 +141,9 @@ class ExecutionOrder:
     def uses(self, library: Library) -> Iterator[Use]:
         context = self._context
         for position, event in enumerate(self.events):
+            if event.effect:
+                yield from self._use_elsewhere(event, event.effect, position, library)
+                continue
             draw = context.draws.at(event.call)
             if draw is None or draw.library is not library or not draw.is_global:
                 continue
@@ -131,6 +152,20 @@ class ExecutionOrder:
                 builders = (call for call in event.stack if self._builds_model(call))
                 node = next(builders, draw.call) if is_weights else draw.call
                 yield Use(draw, event, position, is_weights, node)
+
+    def _use_elsewhere(
+        self, event: Event, effect: Effect, position: int, library: Library
+    ) -> Iterator[Use]:
+        """Another file's draws may lie on paths that only training takes, as its weights do."""
+        draw = Draw.elsewhere(event.call, effect)
+        if draw is None or draw.library is not library:
+            return
+        if not (self.learns or (self.seeds and effect.act is Act.DRAW and not effect.later)):
+            return
+        is_weights = draw.form is Form.WEIGHTS
+        loads = self._context.elsewhere.effects(event.call, Act.LOAD_WEIGHTS)
+        if not (is_weights and (loads or self._overwritten_after(position))):
+            yield Use(draw, event, position, is_weights, event.call)
 
     def _builds_model(self, call: cst.Call) -> bool:
         return self._context.roles.is_module(self._context.calls.constructed(call))
@@ -185,11 +220,24 @@ class ExecutionOrder:
     ) -> Iterator[Event]:
         for call in own_calls(function, self._context):
             postponed = later or self._context.tree.enclosing(call, cst.Lambda) is not None
+            for effect in self._context.elsewhere.effects(call, *Act):
+                yield Event(call, stack, postponed or effect.later, effect)
             yield Event(call, stack, postponed)
             for callee, afterwards in self._callees(call):
                 if callee and id(callee) not in self._entered:
                     self._entered.add(id(callee))
                     yield from self._run(callee, (*stack, call), later=postponed or afterwards)
+
+    @cached_property
+    def _commands(self) -> dict[str, list[cst.FunctionDef]]:
+        """By application, the functions that `@app.command()` gives to Typer or click to run."""
+        tree, found = self._context.tree, defaultdict(list)
+        for method in ("callback", "command"):
+            for call in self._context.calls.of_method(method):
+                function = tree.parent(tree.parent(call))
+                if isinstance(function, cst.FunctionDef):
+                    found[dotted(receiver(call)) or "?"].append(function)
+        return found
 
     def _callees(self, call: cst.Call) -> Iterator[tuple[cst.FunctionDef | None, bool]]:
         context = self._context
@@ -200,6 +248,8 @@ class ExecutionOrder:
                 yield context.calls.function(collate) if collate else None, True
             return
         yield context.calls.target(call), False
+        for command in self._commands.get(dotted(call.func) or "", ()):
+            yield command, False
         if model := context.calls.constructed(call):
             yield context.calls.method(model, "training_step"), True
         for arg in call.args:  # mp.spawn(main), app.run(main), model.apply(init)

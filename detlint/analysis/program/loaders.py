@@ -6,6 +6,7 @@ import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.conventions import looks_like_transform
+from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import argument, first_argument, has_unpacking, last_name
 from detlint.analysis.training.loops import Unit
 
@@ -104,7 +105,9 @@ def training_loops(loader: cst.Call, context: Context) -> list[cst.For]:
 def epoch_loops(loader: cst.Call, context: Context) -> Iterator[cst.For | cst.While]:
     """The loops that train on all of this loader once in each round."""
     tree = context.tree
-    for batches in training_loops(loader, context):
+    takers = filter(None, map(tree.call_taking, context.flow.carriers(loader)))
+    handed_on = [call for call in takers if context.elsewhere.effects(call, Act.TRAIN)]
+    for batches in (*training_loops(loader, context), *handed_on):
         for loop, _ in context.calls.loops_around(batches):
             if context.loops.unit(loop) is Unit.EPOCH and not tree.contains(loop, loader):
                 yield loop

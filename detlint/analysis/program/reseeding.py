@@ -14,6 +14,7 @@ from detlint.analysis.program.switches import is_switched_off, outcome_of
 from detlint.analysis.program.weights import initialises_weights
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.randomness.seedings import Seeding
+from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import argument, is_none, last_name, name_set
 from detlint.analysis.values.value import ValueKind
 
@@ -128,6 +129,8 @@ def _unit_of_call(function: cst.FunctionDef, context: Context) -> str | None:
 def _starts_afresh(loop: cst.For | cst.While, context: Context) -> bool:
     """Whether each round is an experiment of its own, which is meant to start alike."""
     for call in context.calls.reachable(loop.body):
+        if any(not each.later for each in context.elsewhere.effects(call, Act.WEIGHTS)):
+            return True
         callee = context.names.callee(call)
         if callee.startswith("torch.optim.") or callee in RANDOMLY_INITIALISED:
             return True
@@ -163,7 +166,7 @@ def _runs_once(node: cst.CSTNode, loop: cst.CSTNode, context: Context) -> bool:
 
 
 def draws_from(seeding: Seeding, calls: list[cst.Call], context: Context) -> list[Draw]:
-    draws = context.draws.among(calls)
+    draws = context.draws.among(calls) + context.draws.beneath(calls)
     if seeding.generator is None:
         restored = any(map(context.seedings.restores, seeding.libraries))
         return (
@@ -194,11 +197,15 @@ def _reaches_training(seeding: Seeding, loop: cst.For | cst.While, context: Cont
             and not context.tree.same_code(other.seed, seeding.seed or other.seed)
         ):
             return False  # training has a seeding of its own
+    if any(context.elsewhere.effects(c, Act.SEED) for c in calls if not context.seedings.at(c)):
+        return False  # from a seed that we cannot see
     if any(feeds_training(draw, context) for draw in draws_from(seeding, calls, context)):
         return True
     hidden = context.draws.from_global(Library.TORCH, Form.HIDDEN, Form.SHUFFLE)
     once_or_in_workers = RANDOM_TRANSFORMS | {"torch.utils.data.random_split"}
     per_step = [d for d in hidden if context.names.callee(d.call) not in once_or_in_workers]
+    set_up = context.draws.beneath(context.tree.all(cst.Call), later=True)
+    per_step += [each for each in set_up if each.form is Form.HIDDEN]
     rewinds = Library.TORCH in seeding.libraries and not context.seedings.restores(Library.TORCH)
     return rewinds and bool(per_step)
 
@@ -217,7 +224,7 @@ def feeds_training(draw: Draw, context: Context) -> bool:
     if last_name(draw.call.func) == "shuffle" and draw.call.args:
         starts += context.flow.other_reads(draw.call.args[0].value)
     return any(
-        isinstance(value, cst.Call) and context.loops.is_training_call(value)
+        isinstance(value, cst.Call) and context.loops.leads_to_training(value)
         for start in starts
         for value in context.flow.influenced(start)
     )

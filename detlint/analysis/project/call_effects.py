@@ -67,7 +67,7 @@ class CallEffects:
         for position, site in wanted:
             for reached in self.reached(symbol.path, site):
                 deeds += self.through(reached, site)
-            if site.act and not self.is_complete(symbol.path, site):
+            if site.act and self.holds(symbol.path, site):
                 deeds.append(Deed(Act(site.act), site.library, site.later, symbol, position))
         return first_of_each(deeds)
 
@@ -89,6 +89,10 @@ class CallEffects:
                 act = Act.TRAIN if deed.act is Act.STEP and site.in_loop else deed.act
                 later = deed.later or reached.later
                 yield Deed(act, deed.library, later, deed.function, deed.position)
+
+    def holds(self, path: str, site: Site) -> bool:
+        """That a call seeds is a guess from its name, which its code overrules."""
+        return site.act not in (Act.SEED, Act.MAY_SEED) or not self.is_complete(path, site)
 
     def is_complete(self, path: str, site: Site) -> bool:
         """Whether the project holds all that the call may run."""

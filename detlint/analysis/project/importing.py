@@ -12,7 +12,7 @@ from detlint.analysis.project.summary import TOP_LEVEL, UNKNOWN, ImportSummary
 from detlint.analysis.semantic.outside import Act, Effect
 
 _AT_IMPORT = (Act.DRAW, Act.WEIGHTS, Act.SEED, Act.MAY_SEED)
-_EXCUSING = (Act.SEED, Act.RESTORE, Act.SET_EPOCH)
+_EXCUSING = (Act.SEED, Act.SEED_DEVICE, Act.RESTORE, Act.SET_EPOCH)
 
 
 class Importing:
@@ -103,7 +103,7 @@ class Importing:
                 for site in function.sites
                 if site.act in _EXCUSING
                 and not site.under_main_guard
-                and not self._effects.is_complete(path, site)
+                and self._effects.holds(path, site)
             ]
         return self._excuses[path]
 

@@ -15,6 +15,7 @@ from detlint.analysis.project.imports import Modules
 from detlint.analysis.project.objects import Callers, Object, Resolver, Sort, Symbol, numbered
 from detlint.analysis.project.summary import LoaderSummary, ModuleSummary, Site
 from detlint.analysis.semantic.outside import (
+    FETCHING_METHODS,
     Act,
     Callee,
     Effect,
@@ -153,4 +154,4 @@ class Project:
 
     def _fetches(self, symbol: Symbol) -> bool:
         members = self.resolver.definition(symbol).members
-        return any(name in members for name in ("__getitem__", "__iter__", "__call__"))
+        return any(name in members for name in FETCHING_METHODS)

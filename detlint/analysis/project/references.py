@@ -13,7 +13,6 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.libraries import tensor_ops
-from detlint.analysis.libraries.random_apis import DATA_LOADER
 from detlint.analysis.libraries.tensor_ops import ITERATION_WRAPPERS, PROGRESS_BARS
 from detlint.analysis.project.summary import UNKNOWN, References
 from detlint.analysis.semantic.calls import MODULE_WRAPPERS, RETURNS_SAME_MODULE
@@ -118,7 +117,7 @@ class Referencer:
 
     def _result(self, call: cst.Call) -> References:
         callee = self._names.callee(call)
-        if callee == DATA_LOADER:
+        if call in self._context.loaders:
             return _then(self.of(argument(call, "dataset", 0)), "loader")
         if callee in _STAND_INS or last_name(call.func) in PROGRESS_BARS:
             return self.of(first_argument(call))

@@ -6,7 +6,7 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.conventions import looks_like_launcher
-from detlint.analysis.libraries.random_apis import DATA_LOADER, DEVICE_SEEDERS, Library
+from detlint.analysis.libraries.random_apis import DEVICE_SEEDERS, Library
 from detlint.analysis.program import loaders
 from detlint.analysis.program.execution_order import (
     affects_results,
@@ -119,7 +119,7 @@ class Sites:
     def _handed_over(self, call: cst.Call) -> Iterator[tuple[str, References, bool]]:
         """What the call has someone else run, and whether that is later."""
         context, of = self._context, self._references.of
-        if context.names.callee(call) == DATA_LOADER:
+        if call in context.loaders:
             if not loaders.has_workers(call, context):  # torch seeds all three in a worker
                 datasets = of(argument(call, "dataset", 0))
                 fetching = [
@@ -146,13 +146,9 @@ class Sites:
                 yield act, draw.library.name, is_lazy(draw), ""
         elif seeding := context.seedings.at(call):
             on_device = {Library.TORCH} if context.names.callee(call) in DEVICE_SEEDERS else set()
+            seed = self._seed_parameter(seeding)
             for name in sorted(each.name for each in seeding.libraries or on_device):
-                yield (
-                    Act.MAY_SEED if on_device else Act.SEED,
-                    name,
-                    False,
-                    self._seed_parameter(seeding),
-                )
+                yield Act.SEED_DEVICE if on_device else Act.SEED, name, False, seed
         elif library := context.seedings.restored_by(call):
             yield Act.RESTORE, library.name, False, ""
         elif plain := self._plain_act(call):

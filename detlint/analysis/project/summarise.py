@@ -6,7 +6,6 @@ from functools import cached_property
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.random_apis import DATA_LOADER
 from detlint.analysis.program import loaders
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.project.references import INSTALLED, Referencer
@@ -133,7 +132,7 @@ class _Summariser:
         )
 
     def _cloning_loaders(self) -> Iterator[LoaderSummary]:
-        for loader in self._context.calls.to(DATA_LOADER):
+        for loader in self._context.loaders.all():
             initialiser = argument(loader, "worker_init_fn", 10)
             held = (argument(loader, "dataset", 0), argument(loader, "collate_fn"))
             objects = self._references.any_of(held)

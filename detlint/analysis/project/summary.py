@@ -31,7 +31,7 @@ class Site(NamedTuple):
     column: int
     label: str  # how a message names it
     callee: References = ()
-    act: str = ""  # an `Act`; with a callee, it holds only if that cannot be found
+    act: str = ""  # an `Act`
     library: str = ""
     seed: str = ""  # the parameter that a seeding takes as its seed
     later: bool = False

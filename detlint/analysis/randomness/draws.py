@@ -1,5 +1,6 @@
 """Finds the calls that draw random numbers, and the generator that each one uses."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -11,6 +12,7 @@ from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.randomness.numba_kernels import in_numba_kernel
 from detlint.analysis.semantic.dataflow import Flow
 from detlint.analysis.semantic.loader_calls import LoaderCalls
+from detlint.analysis.semantic.outside import Act, Effect, Link
 from detlint.analysis.syntax.nodes import (
     argument,
     dotted,
@@ -36,20 +38,35 @@ class Form(Enum):
     WEIGHTS = auto()  # a layer's constructor
 
 
+_FORMS = {Act.DRAW: Form.FUNCTION, Act.WEIGHTS: Form.WEIGHTS, Act.DROPOUT: Form.HIDDEN}
+
+
 @dataclass(frozen=True)
 class Draw:
     call: cst.Call
     library: Library
     form: Form
     generator: cst.BaseExpression | None = None  # the call itself where `**kwargs` may hold one
+    effect: Effect | None = None  # if `call` only leads to it, in another file
 
     @property
     def is_global(self) -> bool:
         return self.generator is None
 
     @property
+    def chain(self) -> tuple[Link, ...]:
+        return self.effect.chain if self.effect else ()
+
+    @classmethod
+    def elsewhere(cls, call: cst.Call, effect: Effect) -> "Draw | None":
+        form = _FORMS.get(effect.act)
+        return form and cls(call, Library[effect.library], form, effect=effect)
+
+    @property
     def label(self) -> str:
         """How to name it in a message."""
+        if self.effect:
+            return f"`{self.effect.label}()`"
         if self.form is Form.METHOD:
             return f"`.{method_name(self.call)}()`"
         return f"`{dotted(self.call.func) or '.' + last_name(self.call.func)}()`"
@@ -75,6 +92,16 @@ class Draws:
 
     def among(self, calls: list[cst.Call]) -> list[Draw]:
         return [draw for call in calls if (draw := self.at(call))]
+
+    def beneath(self, calls: Iterable[cst.Call], *, later: bool = False) -> list[Draw]:
+        """The draws of other files, weights aside, that these calls make at once or set up."""
+        effects = self._values.elsewhere.effects
+        return [
+            draw
+            for call in calls
+            for effect in effects(call, Act.DRAW, Act.DROPOUT)
+            if effect.later == later and (draw := Draw.elsewhere(call, effect))
+        ]
 
     def from_global(self, library: Library, *forms: Form) -> list[Draw]:
         return [

@@ -15,7 +15,9 @@ from detlint.analysis import conventions
 from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.randomness.numba_kernels import in_numba_kernel
+from detlint.analysis.semantic.outside import Act, Link
 from detlint.analysis.syntax.nodes import (
+    argument,
     dotted,
     last_name,
     method_name,
@@ -39,6 +41,7 @@ class Seeding:
     seed: cst.BaseExpression | None
     libraries: frozenset[Library] = frozenset()  # the global generators that it seeds
     generator: cst.BaseExpression | None = None  # or the one generator
+    chain: tuple[Link, ...] = ()  # where it happens, if that is in another file
 
     @property
     def label(self) -> str:
@@ -51,7 +54,7 @@ class Seedings:
     def __init__(self, values: Values, seed_functions: tuple[str, ...]) -> None:
         self._values = values
         self._tree, self._names, self._calls = values.tree, values.names, values.calls
-        self._patterns = seed_functions
+        self._elsewhere, self._patterns = values.elsewhere, seed_functions
 
     @cached_property
     def _by_call(self) -> dict[int, Seeding]:
@@ -73,7 +76,12 @@ class Seedings:
         """Whether the file ever puts a global generator back into a saved state."""
         restorers = [name for name, each in random_apis.GLOBAL_RESTORERS.items() if each is library]
         forks = ["torch.fork_rng"] if library is Library.TORCH else []
-        return bool(self._calls.to(*restorers, *forks))
+        elsewhere = [each.library for each in self._elsewhere.anywhere(Act.RESTORE)]
+        return bool(self._calls.to(*restorers, *forks)) or library.name in elsewhere
+
+    def in_other_files(self, library: Library) -> bool:
+        """Whether anything that this file calls or imports may seed that global generator."""
+        return any(each.library == library.name for each in self._elsewhere.anywhere(Act.SEED))
 
     def restored_by(self, call: cst.Call) -> Library | None:
         callee = self._names.callee(call)
@@ -100,7 +108,9 @@ class Seedings:
         callee, label = self._names.callee(call), last_name(call.func)
         if callee.partition(".")[0] in _NEVER_SEED or self.at(call) or label == "add_argument":
             return False
-        if self._calls.target(call) or self._calls.constructed(call):
+        if self._elsewhere.effects(call, Act.MAY_SEED):
+            return True
+        if self._calls.target(call) or self._calls.constructed(call) or self._is_seen(call):
             return False
         if not callee and conventions.looks_like_seeding_only_itself(dotted(call.func) or ""):
             return False
@@ -132,7 +142,11 @@ class Seedings:
         if library := random_apis.GLOBAL_SEEDERS.get(callee):
             compiled = in_numba_kernel(call, self._tree, self._names)
             return Seeding(call, seed, frozenset(() if compiled else (library,)))
-        if self._seeds_everything(call, callee):
+        if self._is_declared(call, callee):
+            return Seeding(call, seed or call, _EVERY_LIBRARY)
+        if self._is_seen(call):
+            return self._by_helper(call)
+        if callee.rpartition(".")[2] in random_apis.SEED_EVERYTHING:
             return Seeding(call, seed or call, _EVERY_LIBRARY)
         if callee in random_apis.DEVICE_SEEDERS:
             return Seeding(call, seed)
@@ -145,8 +159,22 @@ class Seedings:
             return Seeding(call, seed, generator=receiver(call))
         return None
 
-    def _seeds_everything(self, call: cst.Call, callee: str) -> bool:
-        if callee.rpartition(".")[2] in random_apis.SEED_EVERYTHING:
-            return True
+    def _is_seen(self, call: cst.Call) -> bool:
+        callee = self._elsewhere.callee(call)
+        return callee is not None and callee.complete
+
+    def _by_helper(self, call: cst.Call) -> Seeding | None:
+        """A function of another file that does nothing but seed with what it is given."""
+        callee = self._elsewhere.callee(call)
+        seeds = self._elsewhere.effects(call, Act.SEED)
+        others = self._elsewhere.effects(call, Act.DRAW, Act.WEIGHTS, Act.STEP, Act.TRAIN)
+        names = {each.label for each in seeds}
+        if not callee or others or len(names) != 1 or not names <= set(callee.parameters):
+            return None
+        seed = argument(call, seeds[0].label, callee.parameters.index(seeds[0].label))
+        libraries = frozenset(Library[each.library] for each in seeds)
+        return Seeding(call, seed, libraries, chain=seeds[0].chain) if seed else None
+
+    def _is_declared(self, call: cst.Call, callee: str) -> bool:
         titles = (callee, dotted(call.func) or "", last_name(call.func)) if self._patterns else ()
         return any(fnmatchcase(title, pattern) for title in titles for pattern in self._patterns)

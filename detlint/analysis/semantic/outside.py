@@ -15,6 +15,8 @@ from detlint.analysis.syntax.tree import Tree
 
 Fact = TypeVar("Fact")
 _NONE: Mapping[Any, Any] = {}
+# What a loader's workers call, on a dataset or on an object that collates.
+FETCHING_METHODS = ("__getitem__", "__iter__", "__call__")
 
 
 class Link(NamedTuple):
@@ -33,6 +35,7 @@ class Act(str, Enum):
     WEIGHTS = "weights"
     DROPOUT = "dropout"
     SEED = "seed"
+    SEED_DEVICE = "seed device"  # the generators of accelerators alone
     MAY_SEED = "may seed"  # calls unseen code that might
     RESTORE = "restore"  # a generator's state
     LOAD_WEIGHTS = "load weights"
@@ -111,6 +114,12 @@ class Elsewhere:
     def effects(self, call: cst.CSTNode, *acts: Act) -> list[Effect]:
         callee = self.callee(call)
         return [each for each in callee.effects if each.act in acts] if callee else []
+
+    def anywhere(self, *acts: Act) -> list[Effect]:
+        """Those of any call or import of the file, and those that may happen out of sight."""
+        callees = (callee.effects for callee in self._outside.callees.values())
+        groups = (*callees, *self._outside.imports.values(), self._outside.unseen)
+        return [each for group in groups for each in group if each.act in acts]
 
     def unseen(self, *acts: Act) -> list[Effect]:
         return [each for each in self._outside.unseen if each.act in acts]
