@@ -14,7 +14,7 @@ const SOURCE = `import numpy as np
 import torch
 
 
-def load_batch(path, device):
+def load_batch(path, device: str):
     pixels = np.fromfile(path, dtype=np.uint8)
     images = torch.from_numpy(pixels).float().to(device)
     return images / 255

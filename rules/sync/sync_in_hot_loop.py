@@ -14,9 +14,11 @@ class SyncInHotLoop(Rule):
     until the device has finished its queue, and the device then idles until the host refills it.
     What that costs depends on the job; reported gains run from 0 to 17%.
 
-    Moving a read under the logging guard that alone uses it is a safe fix. Summing with
-    `.detach().double()` and reading once after the loop gives the same bits, but is unsafe because
-    MPS has no float64. A plain `.detach()` would change the sum: in bfloat16 it sticks at 256.
+    One fix moves a read under the logging guard that alone uses it. It is safe inside a function,
+    where the file proves that the value is a tensor which nothing can write to meanwhile. Summing
+    with `.detach().double()` and reading once after the loop gives the same bits, but is unsafe
+    because MPS has no float64. A plain `.detach()` would change the sum: in bfloat16 it sticks at
+    256.
     """
 
     code = "DET201"

@@ -9,7 +9,14 @@ from detlint.analysis.context import Context
 from detlint.analysis.libraries.tensor_ops import FACTORIES, REARRANGING
 from detlint.analysis.semantic.dataflow import walk
 from detlint.analysis.semantic.scopes import COMPREHENSIONS
-from detlint.analysis.syntax.nodes import first_argument, last_name, method_name, name_set, receiver
+from detlint.analysis.syntax.nodes import (
+    argument,
+    first_argument,
+    last_name,
+    method_name,
+    name_set,
+    receiver,
+)
 from detlint.analysis.values.conversions import CONVERTERS, Cast, Move
 from detlint.analysis.values.value import Device, ValueKind
 
@@ -50,7 +57,8 @@ def is_undisturbed(cast: Cast, journey: Journey, context: Context) -> bool:
     if any(map(context.names.callee, calls)):
         return False  # `cat` and `stack` would promote the narrow types of several parts
     layout = [name for each in calls[:-1] if (name := method_name(each)) != "detach"]
-    if layout and layout[-1] != "contiguous" and not _is_dense(cast.source, context):
+    is_rearranged = (layout and layout[-1] != "contiguous") or argument(transfer, "memory_format")
+    if is_rearranged and not _is_dense(cast.source, context):
         return False  # the result would get other strides, and kernels would round differently
     code: list[cst.CSTNode] = []
     if stored := [each for each in journey.route if context.flow.stored_in(each)]:

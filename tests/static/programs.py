@@ -171,6 +171,7 @@ SHARING = [
     "kept.append(scaler.scale(loss))",
     "kept.append(loss * 1)",
     "Collector() + loss",
+    "rows = []\nrows += loss.view(1)\nalias = rows[0]",
     "def spoil_it():\n    halve(loss)",
     "spoil_it = lambda tensor=loss: halve(tensor)",
     "def spoil_it():\n    {outer} loss\n    loss = loss * 2",

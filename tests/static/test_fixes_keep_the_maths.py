@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.static.helpers import findings, fixed, tidy
+from tests.support import REPOSITORY
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 FLOATS = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
@@ -305,3 +306,67 @@ def test_no_safe_fix_where_something_unseen_depends_on_the_line(code, body, appl
     [finding] = findings(source, code)
 
     assert (finding.fix and finding.fix.applicability) == applicability
+
+
+@pytest.mark.parametrize(
+    ("parameter", "target", "applicability"),
+    [
+        ("device: str", "device", "safe"),
+        ("device: str | torch.device", "device", "safe"),
+        ("where", "device=where", "safe"),
+        ("model", "model.device", "safe"),
+        ("device", "device", "unsafe"),
+        ("device='cpu'", "device", "unsafe"),
+        ("weight_gpu", "weight_gpu", None),
+    ],
+)
+def test_a_name_does_not_prove_a_device(parameter, target, applicability):
+    source = f"""
+        import torch
+        def f(loader, {parameter}):
+            for x in loader:
+                yield torch.from_numpy(x).float().to({target}) / 255, torch.ones(2).to({target})
+    """
+
+    fixes = [each.fix for each in findings(source, "DET301", "DET302")]
+
+    assert [each and each.applicability for each in fixes] == [applicability] * 2
+
+
+@pytest.mark.parametrize(
+    ("loss", "update", "applicability"),
+    [
+        ("F.cross_entropy(model(x), y)", "loss.backward()", "safe"),
+        ("criterion(model(x), y) / 4", "scaler.scale(loss).backward()", "safe"),
+        ("F.mse_loss(model(x), y)", "total += loss.detach()", "safe"),
+        ("F.mse_loss(model(x), y)", "engine.backward(loss)", "unsafe"),
+        ("model(x).sum()", "loss.backward()", "unsafe"),
+    ],
+)
+def test_everyday_losses_can_be_read_later(loss, update, applicability):
+    source = f"""
+        import torch, torch.nn.functional as F
+        def train(model, loader, optimizer, engine):
+            criterion, scaler, total = torch.nn.CrossEntropyLoss(), torch.amp.GradScaler(), 0.0
+            for step, (x, y) in enumerate(loader):
+                with torch.autocast("cuda"):
+                    loss = {loss}
+                value = loss.item()
+                {update}
+                optimizer.step()
+                if step % 10 == 0:
+                    print(value)
+                engine.remember(loss)
+    """
+
+    assert [each.fix.applicability for each in findings(source, "DET201")] == [applicability]
+
+
+@pytest.mark.parametrize(
+    ("example", "codes"),
+    [("train.py", ["DET301", "DET201"]), ("faster_step/before.py", ["DET301", "DET301"])],
+)
+def test_the_examples_get_safe_fixes(example, codes):
+    found = findings((REPOSITORY / "examples" / example).read_text())
+
+    assert [each.code for each in found if each.is_fixable(unsafe=False)] == codes

@@ -17,6 +17,14 @@ EPOCHS = """
         for x in loader:
             torch.nn.Linear(1, 1)(x).sum().backward()
 """
+EMA = """
+from torch import nn
+@torch.no_grad()
+def update_ema(ema, model):
+    for a, p in zip(ema.{0}, model.{0}):
+        {1}
+update_ema({2}, nn.BatchNorm1d(2))
+"""
 SAMPLER = "DistributedSampler(data, num_replicas=1, rank=0)"
 
 # By name: the rule, a program that it flags, and a piece of the fixed text, or None for no fix.
@@ -164,6 +172,46 @@ def f(data, distributed):
         loader = DataLoader(data, sampler=sampler){EPOCHS}
 f(torch.ones(2, 1), False)
 """,
+        None,
+    ),
+    "a set holds None": (
+        "DET401",
+        "names = {'a', None}\nids = {name: i for i, name in enumerate(names)}",
+        "sorted(names, key=str)",
+    ),
+    "an average of integer buffers": (
+        "DET303",
+        EMA.format("state_dict().values()", "a.copy_(a * 0.9 + p * 0.1)", "nn.BatchNorm1d(2)"),
+        None,
+    ),
+    "an average of fewer parameters": (
+        "DET303",
+        EMA.format("parameters()", "a.mul_(0.9).add_(p, alpha=0.1)", "nn.PReLU(2)"),
+        "_foreach_add_",
+    ),
+    "an average of no parameters": (
+        "DET303",
+        EMA.format("parameters()", "a.lerp_(p, 0.1)", "nn.Identity()"),
+        "_foreach_lerp_",
+    ),
+    "a tensor that is named like a device": (
+        "DET302",
+        """
+        class Shift(torch.nn.Module):
+            def forward(self, x_gpu):
+                return x_gpu + torch.ones(3).to(x_gpu)
+        [Shift][0]()(torch.ones(3).half())
+        """,
+        None,
+    ),
+    "a count stays an integer": (
+        "DET201",
+        """
+        device, loader, count = 'cpu', [torch.ones(2, dtype=torch.long)], 0
+        for x in loader:
+            count += torch.sum(x.to(device)).item()
+        range(count)
+        """,
         None,
     ),
     "a seed that is too large for NumPy": (

@@ -34,6 +34,7 @@ _LOSS_ENDINGS = ("Loss", "_loss", "cross_entropy", "cross_entropy_with_logits", 
 _SCALERS = name_set("torch.GradScaler torch.amp.GradScaler torch.cuda.amp.GradScaler")
 _DESCRIBING = ops.NUMBER_ATTRIBUTES | name_set("device dtype shape")
 _SEE_VARIABLES = name_set("eval exec globals locals vars", "builtins.")
+_EXTENDED = (ValueKind.SEQUENCE, ValueKind.UNKNOWN)  # `+=` may fill them with a tensor's rows
 _OPERATORS = (cst.BinaryOperation, cst.Comparison, cst.ComparisonTarget)
 _ONLY_READ = (cst.AugAssign, cst.Expr, cst.FormattedStringExpression, cst.If, cst.Return)
 _INERT = (
@@ -194,6 +195,8 @@ class Effects:
                 yield from self._readers(each.target)
         elif isinstance(parent, cst.AugAssign) and parent.target is node:
             yield from self._readers(node)
+        elif isinstance(parent, cst.AugAssign) and self._values.of(parent.target).kind in _EXTENDED:
+            yield tree.module
         elif (method and self._shares(method)) or (taker and self._scales(taker)):
             yield method or taker or node
         elif call := method or taker:
