@@ -41,10 +41,9 @@ class SourceFile:
         return first <= line <= last
 
     def statements_at(self, line: int) -> list[cst.CSTNode]:
-        """The innermost statements that hold the line: several, if it has semicolons."""
-        tree = self.context.tree
+        """Those that begin on the line, or else the innermost one that holds it."""
         found = [each for each in self._statements if self.spans(each, line)]
-        return [a for a in found if not any(a is not b and tree.contains(a, b) for b in found)]
+        return [each for each in found if self.place(each).line == line] or found[-1:]
 
     def expressions_at(self, line: int) -> list[cst.BaseExpression]:
         """The outermost expressions of those statements, without the bodies of compound ones."""

@@ -7,7 +7,7 @@ from detlint.output.runtime_tensors import tensor_lines
 from detlint.output.runtime_text import hazard_lines, help_line, numbers, source_line
 from detlint.output.set_aside import set_aside_lines
 from detlint.output.terminal import Painter, Style, plural
-from detlint.runtime.compare.report import Divergence, Report, Side
+from detlint.runtime.compare.report import Divergence, Evidence, Report, Side
 
 _STYLES: dict[str, Style] = {"identical": "green", "diverged": "red", "inconclusive": "yellow"}
 _SINGULAR = {"losses": "loss", "processes": "process"}
@@ -58,7 +58,8 @@ def _divergence(found: Divergence, pair: tuple[int, int], paint: Painter) -> Ite
         if side and (detail := _side(side, found)):
             yield f"    run {number}   {paint(detail)}"
     yield ""
-    yield f"{paint(f'Cause ({found.cause}):', 'bold')} {paint(found.message)}"
+    heading = "Possible cause" if found.evidence is Evidence.SUSPECTED else "Cause"
+    yield f"{paint(f'{heading} ({found.cause}):', 'bold')} {paint(found.message)}"
     if found.origin and (found.origin != found.site or found.culprit):
         yield source_line(found.origin, paint)
         if found.culprit and found.culprit != shown:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
+from detlint.runtime.compare.source_facts import Suspect
 from detlint.runtime.store.dumps import Dump
 from detlint.runtime.store.layout import Place
 from detlint.runtime.store.trace import Event
@@ -45,6 +46,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Divergence:
+    """Where two runs part, and why."""
+
     cause: str
     message: str
     help: str
@@ -57,8 +60,11 @@ class Divergence:
     settled: bool = True  # False if hashing every operator may give a better answer
     culprit: Side | None = None  # the draw at `origin`, which under a trainer says more than it
     caller: Place | None = None  # the line that leads to `origin` in one run alone
-    if_timing: "Divergence | None" = None  # the answer if further runs do not show it again
     evidence: Evidence = Evidence.OBSERVED
+    reason: str = ""  # its name in the catalogue, which is finer than `cause`
+    symptom: bool = False  # between two runs of one program, something else lies behind it
+    suspects: tuple[Suspect, ...] = ()  # what that may be, the likeliest first
+    known: "Divergence | None" = None  # if it blames a suspect: what remains without that
 
     @classmethod
     def at(

@@ -9,13 +9,13 @@ from detlint.runtime.compare.align.large_traces import thinned
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks
 from detlint.runtime.compare.align.timed_readbacks import timed_readbacks
 from detlint.runtime.compare.all_results import Judged
-from detlint.runtime.compare.causes.explain import RankComparison, compare_rank
 from detlint.runtime.compare.causes.resumes import inferred_offset
 from detlint.runtime.compare.dumps import verdict as dump_verdict
 from detlint.runtime.compare.hazards.detect import find_hazards
 from detlint.runtime.compare.outputs.judge import Judge
 from detlint.runtime.compare.outputs.printed import with_text
 from detlint.runtime.compare.provenance import Provenance
+from detlint.runtime.compare.rank import RankComparison, compare_rank
 from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import OUTPUT_LOG, Kind

@@ -18,6 +18,7 @@ from detlint.errors import DetlintError
 from detlint.runtime.record import options as recording
 from detlint.runtime.record.options import Options
 
+EDITED = "with uncommitted edits"
 _BOOT = Path(recording.__file__).parent / "boot"
 _NODE_OPTION = re.compile(r"--(nnodes|node[-_]rank|machine[-_]rank|num[-_]machines|num[-_]nodes)\b")
 _NODE_VARIABLES = ("GROUP_RANK", "NODE_RANK", "OMPI_COMM_WORLD_RANK", "RANK", "SLURM_PROCID")
@@ -56,17 +57,24 @@ def is_one_of_several_nodes(command: Sequence[str]) -> bool:
 
 
 def commit() -> str | None:
+    """Git's HEAD, with a digest of any edits to tracked files, so that two edits differ."""
+    head = _git("rev-parse", "--short=12", "HEAD")
+    if head is None:
+        return None
+    # Plumbing, which runs no diff program of the user's and leaves the index alone.
+    edits = _git("diff-index", "--patch", "--full-index", "--ignore-submodules", "HEAD")
+    suffix = f" {EDITED} {xxhash.xxh32_hexdigest(edits)}" if edits else ""
+    return head.decode().strip() + suffix
+
+
+def _git(*words: str) -> bytes | None:
     try:
-        described = subprocess.run(
-            ["git", "rev-parse", "--short=12", "HEAD"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=5,
+        done = subprocess.run(
+            ["git", *words], stdin=subprocess.DEVNULL, capture_output=True, timeout=5
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return described.stdout.strip() if described.returncode == 0 else None
+    return done.stdout if done.returncode == 0 else None
 
 
 @contextmanager

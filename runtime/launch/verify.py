@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Protocol
 
 from detlint.errors import DetlintError
-from detlint.runtime.compare import verdict
-from detlint.runtime.compare.causes import operators
-from detlint.runtime.compare.causes import results as result_causes
-from detlint.runtime.compare.report import Divergence, Leftover, Report
+from detlint.runtime.compare import observation, verdict
+from detlint.runtime.compare.report import Report
 from detlint.runtime.compare.settings import Settings
+from detlint.runtime.launch import crashes, program
+from detlint.runtime.launch.probes import Scope
+from detlint.runtime.launch.reruns import Investigation
 from detlint.runtime.launch.run import Outcome, Runner
 from detlint.runtime.launch.stdin import Replay
 from detlint.runtime.record.options import Options
@@ -24,11 +25,11 @@ from detlint.runtime.store.reader import read_trace
 from detlint.runtime.store.trace import Trace
 
 PERTURBATIONS = ("hash", "listing", "threads", "global-rng")
-_FROM_THE_START_BELOW = 20  # steps; the cause may be as old as the model
-_STEPS_BEYOND = 5  # what is timing's doing may come a little later the next time
 
 
 class Progress(Protocol):
+    """Where `verify` says what it is doing."""
+
     def say(self, message: str) -> None: ...
     def tick(self, label: str, seconds: float, size: int) -> None: ...
     def clear(self) -> None: ...
@@ -36,6 +37,8 @@ class Progress(Protocol):
 
 @dataclass(frozen=True)
 class Plan:
+    """What to run, how often, and how to compare it."""
+
     command: Sequence[str]
     folder: Path
     options: Options
@@ -52,6 +55,8 @@ def verify(plan: Plan, progress: Progress, runner: Runner) -> Report:
 
 
 class _Verification:
+    """The runs of one plan, which share their input and know when the first began."""
+
     def __init__(self, plan: Plan, progress: Progress, runner: Runner) -> None:
         self._plan = plan
         self._progress = progress
@@ -61,60 +66,38 @@ class _Verification:
 
     def report(self) -> Report:
         plan = self._plan
-        more = ", and up to 4 more times if a cause has to be found" if plan.rerun else ""
+        more = ", and again if a cause has to be found" if plan.rerun else ""
         self._progress.say(f"Running the program {plan.runs} times{more}.")
-        traces = [
-            self._run(f"run{n + 1}", f"run {n + 1} of {plan.runs}", n > 0, plan.options)
-            for n in range(plan.runs)
-        ]
+        traces: list[Trace] = []
+        for n in range(plan.runs):
+            label = f"run {n + 1} of {plan.runs}"
+            traces.append(self._run(f"run{n + 1}", label, n > 0, plan.options, {}))
+            if observation.failure(traces[-1]):
+                return crashes.report(traces, plan.settings, plan.runs)
         report = verdict.compare_runs(traces, plan.settings)
-        found = report.divergence
-        if found and not found.settled and plan.rerun and report.verdict == "diverged":
-            report = replace(report, divergence=self._investigate(found, report.leftovers))
+        if program.EDITED in (commit := traces[0].launches[0].commit or ""):
+            note = f"The working tree has uncommitted edits to commit {commit.split()[0]}."
+            report = replace(report, notes=(*report.notes, note))
+        if report.divergence and plan.rerun and report.verdict == "diverged":
+            report = replace(
+                report, divergence=self._investigation(report).cause(report.divergence)
+            )
         return report
 
-    def _investigate(self, found: Divergence, leftovers: tuple[Leftover, ...]) -> Divergence:
-        step = found.step or 0
-        self._progress.say(f"Step {step} differs, and no draw explains it: hashing every operator.")
-        limit = min(step + _STEPS_BEYOND, self._plan.options.max_steps or step + _STEPS_BEYOND)
-        bounded = self._plan.options._replace(results=True, every=1, max_steps=limit)
-        # A whole step early: the results before this one may have agreed only by rounding.
-        start = 0 if step < _FROM_THE_START_BELOW else step - self._plan.options.every
-        passes = [
-            self._run(
-                f"operators{n + 1}",
-                f"operator pass {n + 1} of 2",
-                n > 0,
-                self._shifted(bounded._replace(operators_from=start, filler=n), n > 0),
-            )
-            for n in range(2)
-        ]
-        closer = operators.explain(passes[0], passes[1], self._plan.settings)
-        if closer is None:
-            return result_causes.not_repeated(found, leftovers)
-        if not closer.settled and self._agrees_with_fixed_hash_seed(bounded):
-            return result_causes.blame_string_hashes(closer)
-        return closer
-
-    def _shifted(self, options: Options, second: bool) -> Options:
-        """A resumed process counts its steps from zero."""
-        offset = self._plan.settings.step_offset if second else 0
-        return options._replace(
-            operators_from=max(0, (options.operators_from or 0) - offset),
-            max_steps=max(1, (options.max_steps or 0) - offset),
+    def _investigation(self, report: Report) -> Investigation:
+        plan = self._plan
+        one_program = not plan.against or list(plan.against) == list(plan.command)
+        scope = Scope(
+            hash_seed=_hash_seed() is None or "hash" in plan.perturb,
+            anything=one_program and not report.leftovers,
+            one_program=one_program,
         )
+        say = self._progress.say
+        return Investigation(plan.options, plan.settings, scope, report.leftovers, self._run, say)
 
-    def _agrees_with_fixed_hash_seed(self, options: Options) -> bool:
-        if self._plan.against or (_hash_seed() is not None and "hash" not in self._plan.perturb):
-            return False
-        self._progress.say("Trying a fixed PYTHONHASHSEED.")
-        probes = [
-            self._run(f"probe{n + 1}", f"probe {n + 1} of 2", n > 0, options, PYTHONHASHSEED="0")
-            for n in range(2)
-        ]
-        return verdict.compare_runs(probes, self._plan.settings).verdict == "identical"
-
-    def _run(self, name: str, label: str, second: bool, options: Options, **extra: str) -> Trace:
+    def _run(
+        self, name: str, label: str, second: bool, options: Options, extra: dict[str, str]
+    ) -> Trace:
         plan, trace = self._plan, self._plan.folder / name
         self._reset()
         now = time.time_ns()

@@ -92,6 +92,14 @@ class TrackedGenerator:
     ) -> int:
         """Record a draw, and return the number of its record."""
         site, flags = at
+        # Under `verify`, a helper that makes batches is told apart by its callers, as torch's are.
+        if (
+            form.shape
+            and not form.device
+            and RECORDER.options.samples
+            and not flags & Flag.FETCHING
+        ):
+            site = RECORDER.with_callers(site)
         self.last = after
         key = (site, RECORDER.form(form), self.number, flags)
         run = THREAD.run

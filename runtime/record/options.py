@@ -22,6 +22,9 @@ class Options(NamedTuple):
     earlier_runs: tuple[int, int] | None = None  # when they ran, in nanoseconds since the epoch
     operators_from: int | None = None  # the step from which every operator is hashed
     filler: int = 0  # in such a pass, what uninitialised memory is filled with
+    pins: tuple[str, ...] = ()  # in a probe, what is held fixed; see hooks/pins.py
+    varied: str = ""  # the pin that gets other fixed values
+    pin_start: tuple[int, float, float] = (0, 0.0, 0.0)  # a secret, the time and the monotonic time
 
     def encode(self) -> str:
         return json.dumps(self._asdict())

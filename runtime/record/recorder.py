@@ -47,6 +47,7 @@ class Recorder:
         self.autograd_flags: Callable[[], int] = _no_flags
         self.writer_of: Callable[[Any], int] | None = None  # set while operators are hashed
         self._sites: dict[RawSite, int] = {}
+        self._raw_sites: dict[int, RawSite] = {}
         self._positions: dict[tuple[Any, ...], tuple[int, object, object]] = {}
         self._forms: dict[Form, int] = {}
         self._said: set[tuple[str, str]] = set()
@@ -107,7 +108,13 @@ class Recorder:
             outer = tuple(filter(None, map(self.place, callers)))
             site = Site(self.place(user), self.place(library), *key[2:5], outer)
             number = self._define(self._sites, key, "site", site)
+            self._raw_sites[number] = key
         return number
+
+    def with_callers(self, site: int) -> int:
+        """The same site, with the user's lines that lead to it now."""
+        user, library, module = self._raw_sites[site][:3]
+        return self.site(user, library, module, frames.callers(frames.caller()))
 
     def place(self, raw: RawPlace | None) -> Place | None:
         """A line as the trace names it. If it is the user's, the trace keeps a copy of its file."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from detlint.runtime.store.layout import ROW_FACTS, Form, Loader, Place, Site
+from detlint.runtime.store.layout import MASK, ROW_FACTS, Form, Loader, Place, Site
 from detlint.runtime.store.text_facts import ClockCall, Printed, Reading
 
 _LARGEST = 2**63 - 1
@@ -86,6 +86,18 @@ def _readings(raw: Any) -> list[Reading]:
     ]
 
 
+def _texts(raw: Any) -> dict[str, str]:
+    return {name: str(value) for name, value in raw.items()}
+
+
+def _optimizer(raw: Any) -> dict[str, Any]:
+    return {
+        "row": _number(raw["row"]),
+        "built": _place(raw["built"]),
+        "settings": _texts(raw["settings"]),
+    }
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "process": _process,
     "site": _site,
@@ -102,6 +114,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "temporary": str,
     "folder": str,
     **dict.fromkeys(ROW_FACTS, lambda raw: [_number(row) for row in raw]),
-    "environment": lambda raw: {name: str(value) for name, value in raw.items()},
+    "environment": _texts,
+    "optimizer": _optimizer,
+    "arguments": lambda raw: (_number(raw[0], most=MASK), _texts(raw[1])),
+    "pinned": lambda raw: (str(raw[0]), _place(raw[1])),
     "leftover": lambda raw: {"file": str(raw["file"]), "site": _number(raw["site"])},
 }

@@ -65,8 +65,9 @@ class Kind(IntEnum):
     FETCH = 22  # a loader's worker finished a batch
     STOP = 23  # recording ended early
 
-    OPERATOR = 30  # only in the passes that `verify` adds; so is the next
-    OPERAND = 31
+    OPERATOR = 30  # only in the passes that `verify` adds; so are the next two
+    OPERAND = 31  # its form is the input's
+    SKETCH = 32  # three words of a tensor's hash, norm and sums; generator: the first's position
 
 
 class Flag:
@@ -148,6 +149,7 @@ FROM_ELSEWHERE = "first use"
 
 # The operator of an OPERATOR record that brings in data from Python or NumPy.
 OUTSIDE = "lift_fresh"
+SKETCH_SUMS = 10  # in the SKETCH records of one tensor
 # Appended to the device of a result that was summed there, and so equals no host hash.
 ON_DEVICE = " checksum"
 

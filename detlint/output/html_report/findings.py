@@ -8,7 +8,7 @@ from detlint.output.html_report.excerpts import excerpt
 from detlint.output.html_report.markup import Content, Markup, note, prose, section, tag
 from detlint.output.runtime_text import numbers
 from detlint.output.terminal import plural
-from detlint.runtime.compare.report import Divergence, Hazard, Report, Side
+from detlint.runtime.compare.report import Divergence, Evidence, Hazard, Report, Side
 from detlint.runtime.store.layout import Place
 from detlint.runtime.store.trace import Trace
 
@@ -60,7 +60,7 @@ def cause_section(report: Report, traces: Sequence[Trace]) -> Content:
         return None
     return section(
         "cause",
-        "Cause",
+        "Possible cause" if found.evidence is Evidence.SUSPECTED else "Cause",
         tag("p.message", tag("span.badge.different", found.cause), " ", _sentence(found.message)),
         _excerpts(found, report.pair, traces),
         _help(found.help, found.rule),

@@ -24,6 +24,8 @@ NOT_IN_THEMSELVES = Flag.LOADER_SEED | Flag.PRETRAINED
 
 
 class Alignment:
+    """Which draws of one rank pair up across two runs, and which are left."""
+
     def __init__(
         self, ranks: RankPair, unused: Callable[[Process], Array] = seen_overwritten
     ) -> None:
@@ -122,17 +124,44 @@ class Alignment:
         return mix(
             table.by_form(lambda f: token(f.operator, f.shape, f.dtype)),
             table.by_site(self.ranks.site_token),
-            table.column(self.ranks.steady_steps),
+            np.where(_is_samplers(table), 0, table.column(self.ranks.steady_steps)),
             table.column(lambda process, _: np.uint64(self.ranks.worker_token(process))),
         )
 
     @cached_property
+    def _roles(self) -> tuple[Array, Array]:
+        return self.role_key(self.tables[0]), self.role_key(self.tables[1])
+
+    def _role_of(self, draw: Event) -> Array:
+        return self.role_key(Table([(draw.process, np.array([draw.row]))]))
+
+    def alike(self, draw: Event, side: int) -> list[Event]:
+        """One run's draws that have the role of `draw`."""
+        found = np.flatnonzero(self._roles[side] == self._role_of(draw))
+        return [self.tables[side].event(at) for at in found]
+
+    def surplus(self, draw: Event) -> int:
+        """How many more draws in this role its run makes than the other."""
+        side, role = self.ranks.side(draw.process), self._role_of(draw)
+        return int((self._roles[side] == role).sum() - (self._roles[1 - side] == role).sum())
+
+    @cached_property
     def displaced(self) -> Tables:
         """The draws that the other run does not make in the same role from the same state."""
-        a, b = (mix(t["before"], t["after"], self.role_key(t)) for t in self.tables)
+        a, b = (
+            mix(table["before"], table["after"], roles)
+            for table, roles in zip(self.tables, self._roles, strict=True)
+        )
         left = (t.take(rows) for t, rows in zip(self.tables, unmatched(a, b), strict=True))
         first, second = (t.where(~t.column(self.ranks.before_resume).astype(bool)) for t in left)
         return first, second
+
+
+def _is_samplers(table: Table) -> Array:
+    """Workers fetch ahead, so their number decides in which step a loader's sampler draws."""
+    of_loader = table.by_site(lambda site: site.loader is not None, bool)
+    sampling: Array = of_loader & ~table.flagged(Flag.FETCHING | Flag.LOADER_SEED)
+    return sampling
 
 
 def _value_key(table: Table) -> Array:

@@ -1,36 +1,44 @@
 """Following a differing result back through two passes in which every operator was hashed."""
 
-from dataclasses import replace
-
-from detlint.runtime.compare import source
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks
 from detlint.runtime.compare.all_results import judge_results
-from detlint.runtime.compare.causes import results as result_causes
-from detlint.runtime.compare.report import Divergence
+from detlint.runtime.compare.causes import catalogue, optimizers, platforms, results, suspects
+from detlint.runtime.compare.causes.catalogue import Reason
+from detlint.runtime.compare.causes.explanation import Explanation
+from detlint.runtime.compare.causes.sizes import Size, Sketches
+from detlint.runtime.compare.report import Divergence, Evidence
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.store.layout import OUTSIDE, Flag, Kind, Place
+from detlint.runtime.compare.source_facts import Suspect, Varying
+from detlint.runtime.store.layout import OUTSIDE, UNKNOWN, Flag, Kind, Place
 from detlint.runtime.store.trace import Event, Trace
 
-_ROUNDING = 1e-4  # relative
+_MUCH_LARGER = 100
 
 
 def explain(first: Trace, second: Trace, settings: Settings) -> Divergence | None:
+    """None if the results of the two passes agree."""
     found = []
     for ranks in pair_ranks(first, second, settings):
-        differences = judge_results(ranks).differences
-        if differences:
-            walk = _Walk(ranks, differences[0], _is_rounding(differences))
-            found.append((differences[0][0].step, differences[0][0].kind, walk.follow()))
-    # A rank that only received the difference knows less than the one that made it.
-    return min(found, key=lambda f: (f[0], f[2].cause == "other", f[1]))[2] if found else None
+        if differences := judge_results(ranks).differences:
+            shown = differences[0][0]
+            cause = _explain_rank(ranks, differences)
+            # A rank that only received the difference knows less than the one that made it.
+            found.append(((shown.step, cause.reason is Reason.FROM_OUTSIDE, shown.kind), cause))
+    return min(found, key=lambda each: each[0])[1].divergence() if found else None
 
 
-def _is_rounding(differences: list[Pair]) -> bool:
-    for x, y in differences:
-        if x.numbers and y.numbers:
-            return abs(x.numbers[0] - y.numbers[0]) <= _ROUNDING * abs(x.numbers[0])
-    return True  # no number that we kept differs at all
+def _explain_rank(ranks: RankPair, differences: list[Pair]) -> Explanation:
+    """Harmless rounding in a loss must not hide a fault in the same step's gradients."""
+    sketches = Sketches()
+    first = _Walk(ranks, differences[0], sketches).follow()
+    if first.reason.value.cause == "arithmetic":
+        for pair in differences[1:]:
+            if pair[0].step == differences[0][0].step:
+                other = _Walk(ranks, pair, sketches).follow()
+                if other.reason.value.cause != "arithmetic" and other.origin:
+                    return other
+    return first
 
 
 def _operands(operator: Event) -> list[Event]:
@@ -39,9 +47,8 @@ def _operands(operator: Event) -> list[Event]:
     return operator.process.each(range(start, end))
 
 
-def _writers(values: Pair) -> Pair | None:
-    a, b = (Event(value.process, value["after"] - 1) for value in values)
-    return (a, b) if a.row >= 0 and b.row >= 0 else None
+def _writer(value: Event) -> Event | None:
+    return Event(value.process, value["after"] - 1) if value["after"] else None
 
 
 def _forward_place(operator: Event) -> Place | None:
@@ -50,11 +57,19 @@ def _forward_place(operator: Event) -> Place | None:
     return operator.place
 
 
+def _arguments(operator: Event) -> dict[str, str]:
+    recorded = operator.process.facts.get("arguments", [])
+    return next((texts for hashed, texts in recorded if hashed == operator["before"]), {})
+
+
 class _Walk:
-    def __init__(self, ranks: RankPair, result: Pair, is_rounding: bool) -> None:
+    """Goes from a value to the operator that wrote it, and on to the input that differs most."""
+
+    def __init__(self, ranks: RankPair, result: Pair, sketches: Sketches) -> None:
         self._ranks = ranks
         self._result = result
-        self._is_rounding = is_rounding
+        self._sketches = sketches
+        self._sizes: list[Size] = []  # of the values on the way that could be measured
         self._reordered = False
         self._lines: dict[Place, None] = {}  # that the walk has passed through
         self._outputs = [
@@ -62,167 +77,226 @@ class _Walk:
             for event in result
         ]
 
-    def follow(self) -> Divergence:
-        """Go from a value to the operator that wrote it, and on to its first differing input."""
-        reader = values = self._result
-        while writers := _writers(values):
-            if empty := next((w for w in writers if "empty" in w.form.operator), None):
-                return _uninitialised(reader, empty)
-            a, b = (_operands(writer) for writer in writers)
-            if writers[0]["value"] == writers[1]["value"]:
+    def follow(self) -> Explanation:
+        reader = values = read = self._result
+        self._measure(values)
+        while (x := _writer(values[0])) and (y := _writer(values[1])):
+            if "empty" in x.form.operator or "empty" in y.form.operator:
+                return self._unfilled(reader, (x, y), read if values is read else None)
+            if x["value"] == y["value"]:
                 # They wrote equal parts, so the difference was there before.
-                x, y = (next((o for o in side if o["before"]), None) for side in (a, b))
-                if x is None or y is None:
+                a, b = (next((o for o in _operands(w) if o["before"]), None) for w in (x, y))
+                if a is None or b is None:
                     return self._other_shape(reader) or self._outside(reader)
-                values = x, y
+                values = a, b
                 continue
-            verdict = self._judge(writers, a, b)
-            if isinstance(verdict, Divergence):
+            verdict = self._judge((x, y))
+            if isinstance(verdict, Explanation):
                 return verdict
-            reader, values = writers, verdict
+            reader, values = (x, y), verdict
+            read = values
+            self._measure(values)
         return self._outside(reader)
 
-    def _judge(self, writers: Pair, a: list[Event], b: list[Event]) -> Divergence | Pair:
+    def _measure(self, values: Pair) -> None:
+        if size := self._sketches.size(values):
+            self._sizes.append(size)
+
+    def _size(self) -> str:
+        """Of the difference where the walk now is, or as near to that as one was measured."""
+        if not self._sizes:
+            return ""
+        size, largest = self._sizes[-1], max(self._sizes, key=lambda each: each.relative)
+        has_grown = largest.relative > _MUCH_LARGER * size.relative and not largest.is_rounding()
+        return (catalogue.GROWING_SIZE if has_grown else catalogue.SIZE).format(
+            size=size, largest=largest
+        )
+
+    def _is_rounding(self, *operators: Event) -> bool:
+        dtypes = [each.form.dtype for one in operators for each in (one, *_operands(one))]
+        return bool(self._sizes) and self._sizes[-1].is_rounding(dtypes)
+
+    def _judge(self, writers: Pair) -> Explanation | Pair:
+        """Why these two wrote other values, or the inputs that explain it."""
         x, y = writers
+        a, b = _operands(x), _operands(y)
         if x.site.user:
             self._lines[x.site.user] = None
         twins = x["value"] in self._outputs[1], y["value"] in self._outputs[0]
         self._reordered |= all(twins)
         if OUTSIDE in (x.form.operator, y.form.operator):
             return self._outside(writers)
-        if x.form.operator != y.form.operator and (found := _other_precision(writers)):
+        if x.form.operator != y.form.operator and (found := self._other_precision(writers)):
             return found
         sites = [self._ranks.site_token(writer.site) for writer in writers]
         if sites[0] != sites[1] and any(sites) and twins[0] != twins[1]:
-            return self._one_sided(writers, y if twins[0] else x)
+            return optimizers.within_step(writers) or self._one_sided(y if twins[0] else x)
         if x.form.operator != y.form.operator or len(a) != len(b):
             return self._outside(writers) if all(twins) else self._other_code(writers)
         hashes = [[operand["value"] for operand in side] for side in (a, b)]
-        novel_a = [operand for operand in a if operand["value"] not in hashes[1]]
-        novel_b = [operand for operand in b if operand["value"] not in hashes[0]]
-        if novel_a and novel_b:
-            return novel_a[0], novel_b[0]
+        if inputs := self._most_different(a, b):
+            size = self._sketches.size(inputs)
+            is_made_here = size and size.is_rounding() and not self._is_rounding(x, y)
+            return (
+                self._other_argument(writers)
+                if is_made_here and x["before"] != y["before"]
+                else inputs
+            )
         if hashes[0] != hashes[1]:
             self._reordered = True
             return self._outside(writers)
         if x.form.name == "draw" and all(twins):
-            return result_causes.misplaced_draws(writers, x)
-        if x.form != y.form or x.form.name == "draw":
-            return _other_precision(writers) or self._outside(writers)
-        return _arithmetic(writers) if x["before"] == y["before"] else self._other_number(writers)
+            return results.misplaced_draws(writers, x)
+        if found := self._other_precision(writers):
+            return found
+        if x["before"] != y["before"]:
+            return self._other_argument(writers)
+        return self._equal_inputs(writers)
 
-    def _other_shape(self, reader: Pair) -> Divergence | None:
+    def _most_different(self, a: list[Event], b: list[Event]) -> Pair | None:
+        """Inputs that only changed places are not among the candidates."""
+        hashes = [{operand["value"] for operand in side} for side in (a, b)]
+        novel_a = [operand for operand in a if operand["value"] not in hashes[1]]
+        novel_b = [operand for operand in b if operand["value"] not in hashes[0]]
+        pairs = [(x, y) for x, y in zip(a, b, strict=True) if x in novel_a or y in novel_b]
+        if len(novel_a) == len(novel_b):
+            pairs = list(zip(novel_a, novel_b, strict=True))
+
+        def rank(pair: Pair) -> int:
+            size = self._sketches.size(pair)
+            return 1 if size is None else 2 if size.is_rounding() else 0
+
+        return min(pairs, key=rank, default=None)
+
+    def _equal_inputs(self, writers: Pair) -> Explanation:
+        x, y = writers
+        inputs = _operands(x), _operands(y)
+        platform = platforms.changes(writers)
+        is_unread = any(operand["value"] == UNKNOWN for operand in inputs[0])
+        if x.form.name == "draw":  # its generator's state is an input too, and is not hashed here
+            is_unread = not (platform and self._is_rounding(x, y))
+        if x.form != y.form or is_unread:
+            return self._outside(writers)
+        words: dict[str, object] = {
+            "operator": x.form.operator,
+            "where": ", in the backward pass of this line," if x.has(Flag.BACKWARD) else "",
+            "size": self._size() or catalogue.UNMEASURED,
+            "changes": platform,
+        }
+        first, second = (platforms.environment(w.process).get("threads") for w in writers)
+        reason = Reason.UNSTEADY_KERNEL
+        if platform:
+            reason = Reason.OTHER_PLATFORM
+        elif first != second:
+            reason, words = Reason.OTHER_THREADS, {**words, "first": first, "second": second}
+        elif any(a.form.name != b.form.name for a, b in zip(*inputs, strict=True)):
+            reason = Reason.OTHER_LAYOUT
+        return Explanation(reason, writers, _forward_place(x), words)
+
+    def _other_shape(self, reader: Pair) -> Explanation | None:
         """One operator reads other parts of equal tensors, and what they share rounds otherwise."""
         x, y = reader
-        if x.kind != Kind.OPERATOR or x.form.shape == y.form.shape or not self._is_rounding:
+        if x.kind != Kind.OPERATOR or x.form.shape == y.form.shape or not self._is_rounding(x, y):
             return None
-        message = (
-            f"`{x.form.operator}` gives {list(x.form.shape)} in one run and {list(y.form.shape)} "
-            "in the other, and kernels add in an order that depends on the shape."
-        )
-        action = "use the same shapes in both, or accept the rounding with --rtol"
-        return Divergence.at(reader, "arithmetic", message, action, _forward_place(x))
+        shapes = {"first": list(x.form.shape), "second": list(y.form.shape)}
+        words = {"operator": x.form.operator, "size": self._size(), **shapes}
+        return Explanation(Reason.SHAPES_ROUND, reader, _forward_place(x), words)
 
-    def _other_number(self, writers: Pair) -> Divergence:
-        x = writers[0]
-        library = x.site.library
-        if library is None or not library.file.startswith("torch/optim/"):
-            found = self._outside(writers)
-            message = f"`{x.form.operator}` gets equal tensors here, but another Python number."
-            return replace(found, message=message) if found.origin is None else found
-        setters = source.learning_rate_setters(x)
-        if suspected := result_causes.from_outside(writers, later_lines=setters):
-            return suspected
-        message = "the optimiser gets equal gradients, but another learning rate or other setting."
-        action = "compare the optimiser's settings and its schedule at this step"
-        return Divergence.at(writers, "other", message, action, next(iter(setters), None))
-
-    def _outside(self, reader: Pair) -> Divergence:
-        if found := result_causes.from_outside(reader, self._reordered):
+    def _other_argument(self, writers: Pair) -> Explanation:
+        if found := optimizers.within_step(writers):
             return found
-        if found := result_causes.from_outside(reader, self._reordered, [*self._lines][::-1]):
-            return replace(found, settled=found.settled and self._reordered)
-        if self._reordered:
-            message = "both runs compute the same values, but use them in another order here."
-            action = "find what decides the order, and fix it"
-            return Divergence.at(reader, "order", message, action, settled=False)
-        message = (
-            "the data that reaches this line already differs, and no torch operator made it so."
-        )
-        action = "compare what each run computes in Python or NumPy, or reads from disk, before it"
-        return Divergence.at(reader, "other", message, action, settled=False)
-
-    def _one_sided(self, writers: Pair, culprit: Event) -> Divergence:
-        run, operator = self._ranks.run_name(culprit.process), culprit.form.operator
-        name = f"`{self._result[0].form.name}`" if self._result[0].form.name else "what it reads"
-        message = f"only in {run} does `{operator}` at this line change {name}."
-        action = "do this work in both runs, or keep it from changing the model"
-        if "batch_norm" in operator:
-            message += " In training mode, batch norm updates its statistics even under no_grad."
-            action = "call model.eval() before evaluating"
-        return Divergence.at(self._result, "other", message, action, _forward_place(culprit))
-
-    def _other_code(self, writers: Pair) -> Divergence:
         x, y = writers
-        for writer in writers:
-            if earlier := _earlier_gradient(writer, self._ranks):
-                run = self._ranks.run_name(writer.process)
-                message = (
-                    f"only in {run} does this backward pass leave gradients for the next step."
-                )
-                action = "clear the gradients after it, or use torch.autograd.grad"
-                return Divergence.at(self._result, "other", message, action, earlier.place)
-        message = (
-            f"one run computes this with `{x.form.operator}`, the other with `{y.form.operator}`"
+        changes = catalogue.changes(_arguments(x), _arguments(y))
+        words = {"operator": x.form.operator, "changes": changes, "size": self._size()}
+        reason = Reason.OTHER_DRAW_ARGUMENT if x.form.name == "draw" else Reason.OTHER_ARGUMENT
+        place = _forward_place(x)
+        found_in_source = suspects.behind_data(writers, [place] if place else [])
+        return Explanation(reason, writers, place, words, suspects=found_in_source)
+
+    def _outside(self, reader: Pair, unfilled: Place | None = None) -> Explanation:
+        lines = [*self._lines][::-1]
+        found = suspects.behind_data(reader, lines)
+        # The operators themselves would have shown a read of memory that torch left unfilled.
+        found = tuple(s for s in found if s.kind is not Varying.UNFILLED_TENSOR)
+        if unfilled:
+            found += (Suspect(Varying.UNFILLED_TENSOR, unfilled),)
+        if self._reordered:
+            found = suspects.only_orders(found)
+            words = {"size": self._size()}
+            evidence = Evidence.SUSPECTED  # a value may recur by chance, as zeros do
+            return Explanation(
+                Reason.REORDERED, reader, None, words, evidence, suspects=found, blames_suspect=True
+            )
+        words = {"size": self._size()}
+        return Explanation(
+            Reason.FROM_OUTSIDE, reader, None, words, suspects=found, blames_suspect=True
         )
-        if self._is_rounding:
-            action = "use the same operators in both, or accept the rounding"
-            message += ", and they round differently."
-            return Divergence.at(writers, "arithmetic", message, action, _forward_place(x))
-        action = "compare the two lines"
-        return Divergence.at(writers, "other", message + ".", action, _forward_place(x))
+
+    def _unfilled(self, reader: Pair, writers: Pair, whole: Pair | None) -> Explanation:
+        """`whole` is what was read, if no operator has written to it since its allocation."""
+        empty = next(writer for writer in writers if "empty" in writer.form.operator)
+        # The first pass fills fresh memory with zeros. Anything else came from NumPy or from C.
+        if whole and empty is writers[0] and not self._sketches.is_zero(whole[0]):
+            return self._outside(reader, unfilled=empty.place)
+        words = {"operator": empty.form.operator}
+        return Explanation(Reason.UNFILLED_READ, reader, empty.place, words)
+
+    def _one_sided(self, culprit: Event) -> Explanation:
+        operator, name = culprit.form.operator, self._result[0].form.name
+        words = {
+            "run": self._ranks.run_name(culprit.process),
+            "operator": operator,
+            "tensor": f"`{name}`" if name else "what it reads",
+            "size": self._size(),
+        }
+        reason = Reason.BATCH_NORM_UPDATE if "batch_norm" in operator else Reason.ONE_SIDED_WRITE
+        found = suspects.behind_choice(culprit)
+        return Explanation(reason, self._result, _forward_place(culprit), words, suspects=found)
+
+    def _other_code(self, writers: Pair) -> Explanation:
+        if found := optimizers.within_step(writers):
+            return found
+        x, y = writers
+        is_rounding = self._is_rounding(x, y)
+        for writer in writers:
+            words = {"run": self._ranks.run_name(writer.process), "size": self._size()}
+            if not (earlier := _earlier_gradient(writer)):
+                continue
+            if self._ranks.site_token(writer.site) and not self._ranks.site_token(earlier.site):
+                return Explanation(Reason.LEFTOVER_GRADIENT, self._result, earlier.place, words)
+            if earlier.step < writer.step:
+                return Explanation(Reason.UNCLEARED_GRADIENT, self._result, writer.place, words)
+            if not is_rounding and _is_after_another_pass(writer, earlier):
+                return Explanation(Reason.ACCUMULATED_GRADIENT, writers, writer.place, words)
+        first, second = (f"`{writer.form.operator}`" for writer in writers)
+        if first == second:
+            first, second = (f"{first} of {len(_operands(w))} tensors" for w in writers)
+        words = {"first": first, "second": second, "size": self._size()}
+        reason = Reason.OPERATORS_ROUND if is_rounding else Reason.OTHER_OPERATORS
+        return Explanation(reason, writers, _forward_place(x), words)
+
+    def _other_precision(self, writers: Pair) -> Explanation | None:
+        """One run casts what it computed in another dtype, or computes in another."""
+        x, y = (
+            (writer.form.operator == "_to_copy" and _writer(_operands(writer)[0])) or writer
+            for writer in writers
+        )
+        dtypes = x.form.dtype, y.form.dtype
+        if dtypes[0] == dtypes[1]:
+            (x, y), dtypes = writers, (writers[0].form.dtype, writers[1].form.dtype)
+        if dtypes[0] == dtypes[1] or not all("float" in dtype for dtype in dtypes):
+            return None
+        reason = Reason.DTYPES_ROUND if self._is_rounding(x, y, *writers) else Reason.OTHER_DTYPES
+        words = {"first": dtypes[0], "second": dtypes[1], "size": self._size()}
+        return Explanation(reason, (x, y), _forward_place(x), words)
 
 
-def _earlier_gradient(writer: Event, ranks: RankPair) -> Event | None:
-    """What wrote the gradient that `writer` adds to, if the other run has no such line."""
-    if writer.form.operator != "add_" or not writer.has(Flag.BACKWARD):
-        return None
-    row = _operands(writer)[0]["after"]
-    earlier = Event(writer.process, row - 1) if row else None
-    if earlier is None or ranks.site_token(earlier.site) or not ranks.site_token(writer.site):
-        return None
-    return earlier
+def _earlier_gradient(writer: Event) -> Event | None:
+    """What wrote the gradient that `writer` adds to, if it does."""
+    is_accumulation = writer.form.operator == "add_" and writer.has(Flag.BACKWARD)
+    return _writer(_operands(writer)[0]) if is_accumulation else None
 
 
-def _other_precision(writers: Pair) -> Divergence | None:
-    """One run casts what it computed in another dtype, or computes in another."""
-    computed = list(writers)
-    for side, writer in enumerate(writers):
-        if writer.form.operator == "_to_copy" and (row := _operands(writer)[0]["after"]):
-            computed[side] = Event(writer.process, row - 1)
-    x, y = computed
-    if x.form.dtype == y.form.dtype or "float" not in x.form.dtype or "float" not in y.form.dtype:
-        return None
-    message = f"one run computes this in {x.form.dtype}, and the other in {y.form.dtype}."
-    action = "use one dtype in both, or accept the rounding with --rtol"
-    return Divergence.at((x, y), "arithmetic", message, action, _forward_place(x))
-
-
-def _uninitialised(reader: Pair, empty: Event) -> Divergence:
-    message = f"this reads memory from `{empty.form.operator}` that nothing has filled."
-    action = "initialise it, or allocate it with torch.zeros"
-    return Divergence.at(reader, "uninitialised", message, action, empty.place, "DET404")
-
-
-def _arithmetic(writers: Pair) -> Divergence:
-    x = writers[0]
-    where = ", in the backward pass of this line," if x.has(Flag.BACKWARD) else ""
-    message = f"`{x.form.operator}`{where} got equal inputs and gave another output."
-    action = "call torch.use_deterministic_algorithms(True), and fix the number of threads"
-    found = Divergence.at(writers, "arithmetic", message, action, _forward_place(x), "DET406")
-    threads = [w.process.facts.get("environment", [{}])[-1].get("threads") for w in writers]
-    if threads[0] == threads[1]:
-        return found
-    message += f" Its work is split over {threads[0]} and {threads[1]} threads, and rounds with it."
-    action = "call torch.set_num_threads with the same number in every run"
-    return replace(found, message=message, help=action, rule=None)
+def _is_after_another_pass(writer: Event, earlier: Event) -> bool:
+    losses = writer.process.rows(Kind.LOSS)
+    return bool(((losses > earlier.row) & (losses < writer.row)).any())

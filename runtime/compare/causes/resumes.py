@@ -1,35 +1,40 @@
 """Runs that restart from a checkpoint, and what they leave behind."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.processes import RankPair
 from detlint.runtime.compare.causes import catalogue
-from detlint.runtime.compare.report import Divergence
+from detlint.runtime.compare.causes.catalogue import Reason
+from detlint.runtime.compare.causes.explanation import Explanation, Shown
+from detlint.runtime.compare.report import Evidence
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Array, Event, Process
 
 
-def lost_generator(draws: Pair, ranks: RankPair, streams_part: bool) -> Divergence | None:
-    """Loading weights is a resume if the stream starts over with it, or the optimiser does."""
-    found = _one_sided_restart(draws, ranks, needs_optimizer=not streams_part)
+def lost_generator(
+    draws: Pair, ranks: RankPair, streams_part: bool, agreed_until: int
+) -> Explanation | None:
+    """Weights that are loaded under a new optimiser are a resume. Either alone may be one, if the
+    stream starts over with it. `agreed_until` is the last step in which its draws agreed."""
+    found, evidence = _one_sided_restart(draws, ranks, needs_optimizer=True), Evidence.OBSERVED
+    if found is None and streams_part:
+        found, evidence = (
+            _one_sided_restart(draws, ranks, needs_optimizer=False),
+            Evidence.SUSPECTED,
+        )
     if found is None:
         return None
     draw, restart = found
+    if agreed_until >= restart.step + ranks.offset(restart.process):
+        return None
     name = catalogue.generator_name(draw.form.name)
-    message = f"{ranks.run_name(draw.process)} resumes from a checkpoint, but {name} does not."
-    action = "save the generator's state with the checkpoint, and restore it after all set-up"
-    divergence = Divergence.at(
-        draws, "state-not-restored", message, action, restart.place, "DET511"
-    )
-    return replace(divergence, site=draw.place)
+    words = {"run": ranks.run_name(draw.process), "generator": name}
+    reason = Reason.GENERATOR_NOT_RESUMED
+    return Explanation(reason, draws, restart.place, words, evidence, site=draw.place)
 
 
-def restored_too_soon(
-    extra: Event, shown: tuple[Event | None, Event | None], ranks: RankPair
-) -> Divergence | None:
+def restored_too_soon(extra: Event, shown: Shown, ranks: RankPair) -> Explanation | None:
     """A resumed run restores its generator, and then repeats set-up that draws from it."""
     process = extra.process
     restart = _restart(extra, ranks, needs_optimizer=True)
@@ -40,26 +45,24 @@ def restored_too_soon(
     restore = Event(process, int(rows[-1]))
     if restore.step != extra.step:
         return None
-    what = "iterating a DataLoader" if extra.has(Flag.LOADER_SEED) else "set-up"
-    message = (
-        f"{ranks.run_name(process)} resumes and restores "
-        f"{catalogue.generator_name(extra.form.name)}, but then {what} at {extra.place} "
-        "draws from it again."
-    )
-    action = "restore the state last: after building the model, and after reaching the next batch"
-    found = Divergence.at(shown, "state-not-restored", message, action, restore.place, "DET511")
-    return replace(found, site=extra.place, sides=(None, None))
+    words = {
+        "run": ranks.run_name(process),
+        "generator": catalogue.generator_name(extra.form.name),
+        "what": "iterating a DataLoader" if extra.has(Flag.LOADER_SEED) else "set-up",
+        "line": extra.place,
+    }
+    reason = Reason.RESTORED_TOO_SOON
+    return Explanation(reason, shown, restore.place, words, site=extra.place, has_sides=False)
 
 
-def lost_state(results: Pair, ranks: RankPair) -> Divergence | None:
+def lost_state(results: Pair, ranks: RankPair) -> Explanation | None:
     """The draws agree, and yet results part after a resume."""
     found = _one_sided_restart(results, ranks, needs_optimizer=True)
     if found is None:
         return None
-    run = ranks.run_name(found[0].process)
-    message = f"{run} resumes from a checkpoint here. Its draws agree, so other state was lost."
-    action = "save and restore the optimiser, the scheduler and the position in the data too"
-    return Divergence.at(results, "state-not-restored", message, action, found[1].place)
+    result, restart = found
+    words = {"run": ranks.run_name(result.process)}
+    return Explanation(Reason.STATE_NOT_RESUMED, results, restart.place, words)
 
 
 def _one_sided_restart(events: Pair, ranks: RankPair, needs_optimizer: bool) -> Pair | None:

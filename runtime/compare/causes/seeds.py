@@ -1,29 +1,80 @@
-"""Why two generators that should be in one state are not: seeds and races."""
+"""Why two generators that should be in one state are not: how each was seeded."""
 
-from dataclasses import replace
+import os
 
-from detlint.runtime.compare import source
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.processes import RankPair
 from detlint.runtime.compare.causes import catalogue
-from detlint.runtime.compare.provenance import Origin
-from detlint.runtime.compare.report import Divergence
-from detlint.runtime.store.layout import FROM_ELSEWHERE, Kind
-from detlint.runtime.store.trace import Event
+from detlint.runtime.compare.causes.catalogue import Reason
+from detlint.runtime.compare.causes.explanation import Explanation, Shown
+from detlint.runtime.compare.provenance import Origin, later_seeding
+from detlint.runtime.compare.source_facts import Varying, source_facts
+from detlint.runtime.store.layout import FROM_CONSTRUCTOR, FROM_ELSEWHERE, Kind, Place, is_global
+from detlint.runtime.store.trace import Event, Process
 
 _SEED_SOURCES = {
-    "clock": "the clock or the process id",
-    "entropy": "the operating system",
-    "hash": "hash() or id(), which Python changes on every run",
+    Varying.CLOCK: "the clock",
+    Varying.PROCESS_ID: "the process id",
+    Varying.ENTROPY: "the operating system",
+    Varying.HASH: "hash(), which Python changes on every run",
+    Varying.ADDRESS: "an object's address",
 }
 
 
-def random_start(draws: Pair, origins: tuple[Origin, Origin]) -> Divergence | None:
-    for draw, origin in zip(draws, origins, strict=True):
-        if origin.is_random:
-            said = catalogue.unseeded(draw, origin)
-            return Divergence.at(draws, said.cause, said.message, said.help, said.origin, said.rule)
-    return None
+def unseeded(draw: Event, origin: Origin, shown: Shown | None = None) -> Explanation:
+    """For a draw whose `origin` is random. One run is enough to show it."""
+    label = origin.event.form.name if origin.event else ""
+    label = label if is_global(label) else draw.form.name
+    shown = shown or (draw, None)
+    words = {"generator": catalogue.generator_name(label), "call": catalogue.seeding_call(label)}
+    if origin.how != "never":
+        if origin.event and origin.event.form.operator == "fork":
+            return Explanation(Reason.RESEEDED_BY_FORK, shown, None, words)
+        reason = Reason.GLOBAL_FROM_SYSTEM if is_global(label) else Reason.OWN_FROM_SYSTEM
+        return Explanation(reason, shown, origin.place, words)
+    if seeding := later_seeding(draw):
+        reason = Reason.DRAWN_AT_IMPORT if _runs_at_import(draw) else Reason.SEEDED_LATE
+        return Explanation(reason, shown, seeding.place, words)
+    started = origin.event.process if origin.event else draw.process
+    if started.role != "rank" and started.parent and _seedings(started.parent, label):
+        return Explanation(Reason.FRESH_INTERPRETER, shown, None, words)
+    if skipped := _skipped_seeding(started, label):
+        return Explanation(Reason.SEEDING_SKIPPED, shown, None, {**words, "seeding": skipped})
+    return Explanation(Reason.NEVER_SEEDED, shown, None, words)
+
+
+def _seedings(process: Process, label: str) -> bool:
+    return bool(process.by_form(process.rows(Kind.SEED), lambda form: form.name == label).any())
+
+
+def _skipped_seeding(process: Process, label: str) -> Place | None:
+    if not is_global(label) or _seedings(process, label):
+        return None
+    return next(iter(source_facts().conditional_seedings(process, label)), None)
+
+
+def _runs_at_import(draw: Event) -> bool:
+    """The top level of the script itself is no import: the seeding can be moved above it."""
+    line = draw.site.user
+    if line is None:
+        return False
+    scripts = map(os.path.basename, draw.process.arguments)
+    if line.function == "<module>" and os.path.basename(line.file) in scripts:
+        return False
+    seeding = later_seeding(draw)
+    if (
+        line.function == "<module>"
+        and seeding
+        and seeding.place
+        and seeding.place.file == line.file
+    ):
+        return False
+    return source_facts().runs_at_definition(draw.process, line)
+
+
+def random_start(draws: Pair, origins: tuple[Origin, Origin]) -> Explanation | None:
+    found = (unseeded(d, o, draws) for d, o in zip(draws, origins, strict=True) if o.is_random)
+    return next(found, None)
 
 
 def same_start(origins: tuple[Origin, Origin]) -> bool:
@@ -31,77 +82,39 @@ def same_start(origins: tuple[Origin, Origin]) -> bool:
     return first is not None and second is not None and first["after"] == second["after"]
 
 
-def other_start(
-    draws: Pair, anchors: tuple[Event | None, Event | None], ranks: RankPair
-) -> Divergence:
+def other_start(draws: Pair, anchors: Shown, ranks: RankPair) -> Explanation:
     """`anchors` are what set each state since the last draw that both runs made."""
-    name = catalogue.generator_name(draws[0].form.name)
+    words: dict[str, object] = {"generator": catalogue.generator_name(draws[0].form.name)}
     found_as_is = [a is not None and a.form.operator == FROM_ELSEWHERE for a in anchors]
     if all(found_as_is):
-        message = f"nothing in the trace seeds {name}, and each run finds it in another state."
-        return Divergence.at(draws, "unseeded", message, "seed it inside the traced code")
+        return Explanation(Reason.FOUND_UNSEEDED, draws, None, words)
     first, second = (None if old else a for a, old in zip(anchors, found_as_is, strict=True))
     anchor = first or second
-    if anchor is None or any(a and a.kind == Kind.GAP for a in anchors):
-        message = f"{name} is in another state here, and nothing that was recorded says why."
-        return Divergence.at(draws, "other", message, "look for compiled code that draws from it")
+    if any(a and a.kind == Kind.GAP for a in anchors):
+        return Explanation(Reason.MOVED_UNSEEN, draws, None, words)
+    if anchor is None:
+        return Explanation(Reason.OTHER_STATE, draws, None, words)
     if first is None or second is None:
         verb = "restores" if anchor.kind == Kind.RESTORE else "seeds"
-        message = f"only {ranks.run_name(anchor.process)} {verb} {name} at step {anchor.step}."
-        action = "do so in both runs, or use a generator of its own for what needs that state"
-        return Divergence.at(draws, "different-seed", message, action, anchor.place)
+        words |= {"run": ranks.run_name(anchor.process), "verb": verb, "step": anchor.step}
+        return Explanation(Reason.ONE_SIDED_SEEDING, draws, anchor.place, words)
     if Kind.RESTORE in (first.kind, second.kind):
         restore = first if first.kind == Kind.RESTORE else second
-        message = f"{name} is restored to a state that the other run does not have."
-        action = "check where that state was saved"
-        return Divergence.at(draws, "state-not-restored", message, action, restore.place)
-    return _other_seed(draws, first, second, name)
+        return Explanation(Reason.OTHER_RESTORE, draws, restore.place, words)
+    return _other_seed(draws, first, second, words)
 
 
-def _other_seed(draws: Pair, first: Event, second: Event, name: str) -> Divergence:
+def _other_seed(draws: Pair, first: Event, second: Event, words: dict[str, object]) -> Explanation:
     seeds = first["value"], second["value"]
+    is_built = any(each.form.operator == FROM_CONSTRUCTOR for each in (first, second))
+    if seeds[0] == seeds[1] and (is_built or first.form.name != second.form.name):
+        return Explanation(Reason.OTHER_ALGORITHM, draws, second.place, {"seed": seeds[0]})
     if seeds[0] == seeds[1] and first.kind == Kind.SEED:
-        message = f"this draw depends on {name}, which has one seed but two states."
-        action = "give the draw a seeded generator of its own, so that other draws cannot move it"
-        return Divergence.at(draws, "different-seed", message, action, draws[0].place, "DET101")
-    numbers = f": {seeds[0]} and {seeds[1]}" if seeds[0] != seeds[1] else ""
-    message = f"{name} gets another seed in each run{numbers}."
-    suspect = source.nearest(first, tuple(_SEED_SOURCES))
-    if suspect:
-        message += f" It comes from {_SEED_SOURCES[suspect.kind]} ({suspect.place})."
-    action = "derive the seed from fixed values only, such as the step, the rank and the worker"
-    rule = "DET502" if suspect else None
-    return Divergence.at(draws, "different-seed", message, action, first.place, rule)
-
-
-def other_workers(draw: Event, batch: Event, counts: list[int]) -> Divergence:
-    message = (
-        f"the loader has {counts[0]} workers in one run and {counts[1]} in the other, and a sample "
-        "draws from the generator of whichever process loads it."
-    )
-    action = "seed a generator for each sample, from its index and the epoch"
-    origin = batch.loader.place if batch.loader else None
-    found = Divergence.at((draw, None), "different-seed", message, action, origin)
-    return replace(found, sides=(None, None))
-
-
-def thread_race(draws: Pair, intruder: Event) -> Divergence:
-    name = catalogue.generator_name(intruder.form.name)
-    message = f"several threads draw from {name}, so scheduling decides which gets which numbers."
-    action = "give each thread, or each task, a seeded generator of its own"
-    return Divergence.at(draws, "race", message, action, intruder.place)
-
-
-def pool_race(draws: Pair) -> Divergence:
-    message = "a pool's tasks share their worker's generator, and land on any worker."
-    action = "seed a generator in each task, from the task's own number"
-    return Divergence.at(draws, "race", message, action, draws[0].place)
-
-
-def with_unordered_source(found: Divergence, event: Event) -> Divergence:
-    """Move the blame for an order to the set that the source shows behind it, if there is one."""
-    suspect = source.nearest(event, ("set",))
-    if suspect is None:
-        return found
-    action = "the order comes from this set; sort it, or use a list or a dict"
-    return replace(found, origin=suspect.place, help=action, rule="DET401")
+        return Explanation(Reason.MOVED_AFTER_SEEDING, draws, draws[0].place, words)
+    words["seeds"] = f": {seeds[0]} and {seeds[1]}" if seeds[0] != seeds[1] else ""
+    line = first.site.user
+    for suspect in source_facts().origins(first.process, line) if line else ():
+        if suspect.kind in _SEED_SOURCES:
+            words |= {"source": _SEED_SOURCES[suspect.kind], "line": suspect.place}
+            return Explanation(Reason.VARYING_SEED, draws, first.place, words)
+    return Explanation(Reason.OTHER_SEED, draws, first.place, words)

@@ -6,7 +6,7 @@ import numpy as np
 
 from detlint.runtime.compare.align.draws import NOT_IN_THEMSELVES
 from detlint.runtime.compare.align.overwritten import possibly_overwritten
-from detlint.runtime.compare.causes import catalogue
+from detlint.runtime.compare.causes import catalogue, seeds
 from detlint.runtime.compare.hazards.ranks import rank_hazards
 from detlint.runtime.compare.hazards.repeats import repeat_hazards
 from detlint.runtime.compare.hazards.training_draws import Usage
@@ -38,7 +38,7 @@ def _unseeded(process: Process, provenance: Provenance) -> Iterator[Hazard]:
         origin = provenance.origin(draw)
         if origin.is_random and (key := (origin.place, draw.form.name)) not in seen:
             seen.add(key)
-            said = catalogue.unseeded(draw, origin)
+            said = seeds.unseeded(draw, origin)
             yield Hazard("unseeded", said.message, said.help, draw.place, said.origin, said.rule)
 
 

@@ -66,7 +66,7 @@ def _reversed_listdir(*args: Any, **kwargs: Any) -> list[Any]:
     return list(reversed(_listdir(*args, **kwargs)))
 
 
-class _Entries:
+class Entries:
     """What os.scandir returns, over a list."""
 
     def __init__(self, entries: list[Any]) -> None:
@@ -80,7 +80,7 @@ class _Entries:
             raise StopIteration
         return self._entries.pop()
 
-    def __enter__(self) -> "_Entries":
+    def __enter__(self) -> "Entries":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -91,7 +91,7 @@ class _Entries:
 
 
 def _reversed_scandir(scandir: Any) -> Any:
-    return lambda *args, **kwargs: _Entries(list(scandir(*args, **kwargs)))
+    return lambda *args, **kwargs: Entries(list(scandir(*args, **kwargs)))
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:

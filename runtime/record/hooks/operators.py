@@ -8,19 +8,23 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import patching, tensors, values
+from detlint.runtime.record import patching, settings, sketches, tensors, values
+from detlint.runtime.record.hashing import hash_bytes
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.record.steps import STEPS
 from detlint.runtime.store.layout import MASK, OUTSIDE, UNKNOWN, Flag, Form, Kind
 
+_IGNORED = 1  # in place of the hash of an input whose values the operator does not read
 _OVERWRITE = frozenset({"copy_", "fill_", "zero_"})
 
 _writers: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+_said_arguments: set[int] = set()
 _forward_sites: dict[int, int] = {}  # by the sequence number of an autograd node
 
 
 def install(torch: Any, first_step: int) -> None:
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
     from torch.utils._python_dispatch import TorchDispatchMode
 
     run = patching.observe(_run, _before, _after)
@@ -40,6 +44,7 @@ def install(torch: Any, first_step: int) -> None:
     def open_window(step: int) -> None:
         if step >= first_step and RECORDER.writer_of is None:
             RECORDER.writer_of = _writer_of
+            register_optimizer_step_pre_hook(patching.callback(settings.record_optimizer))
             EveryOperator().__enter__()
 
     STEPS.on_step = open_window
@@ -49,6 +54,8 @@ def install(torch: Any, first_step: int) -> None:
 def after_fork() -> None:
     _writers.clear()
     _forward_sites.clear()
+    _said_arguments.clear()
+    sketches.forget()
 
 
 def _run(operator: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -75,7 +82,10 @@ def _digest(value: Any) -> int:
     hashed = tensors.digest(value)
     if hashed == UNKNOWN and _storage(value) is not None and not tensors.is_capturing():
         with tensors.Unobserved():
-            return tensors.digest(tensors.plain(value).detach().cpu())
+            value = tensors.plain(value).detach().cpu()
+            hashed = tensors.digest(value)
+    if hashed != UNKNOWN:
+        sketches.record(value, hashed)
     return hashed
 
 
@@ -107,24 +117,42 @@ def _before(call: Arguments, _: Keywords) -> Any:
     given = {**{a.name: value for a, value in zip(schema, args, strict=False)}, **kwargs}
     seeded = tensors.torch.Tag.nondeterministic_seeded in operator.tags
     shape_only = name.endswith("_like") or name.startswith("new_")
-    written, read, settings = [], [], []
+    written, read, plain = [], [], {}
     for argument in schema:
         writes = argument.alias_info is not None and argument.alias_info.is_write
         ignored = argument.kwarg_only if writes else False
         if argument.name == "self" and (shape_only or (writes and (seeded or name in _OVERWRITE))):
             ignored = True
-        for value in _flatten(given.get(argument.name)):
-            if not tensors.is_tensor(value):
-                settings.append(value)
-                continue
+        passed = given.get(argument.name, argument.default_value)
+        inputs = list(filter(tensors.is_tensor, _flatten(passed)))
+        if not inputs and (text := settings.text_of(passed)) is not None:
+            plain[argument.name] = text
+        for value in inputs:
             if writes or (argument.name.startswith("running_") and given.get("training", True)):
                 written.append(value)
-            read.append((UNKNOWN if ignored else _digest(value), _writer_of(value), writes))
-    return name, seeded, written, read, values.digest(settings)
+            hashed = _IGNORED if ignored else _digest(value)
+            read.append((hashed, _writer_of(value), writes, _input_form(value)))
+    return name, seeded, written, read, _note_arguments(plain)
+
+
+def _input_form(tensor: Any) -> int:
+    """Its name says how it lies in memory, since kernels add in that order."""
+    with tensors.torch._C.DisableTorchFunction():
+        dense = tensors.plain(tensor)
+        layout = "" if dense is None or dense.is_contiguous() else "strided"
+    return RECORDER.form(tensors.form("input", tensor, layout))
+
+
+def _note_arguments(texts: dict[str, str]) -> int:
+    hashed = hash_bytes(repr(texts).encode())
+    if hashed not in _said_arguments:
+        _said_arguments.add(hashed)
+        RECORDER.log.fact("arguments", [hashed, texts])
+    return hashed
 
 
 def _after(token: Any, call: Arguments, result: Any) -> None:
-    name, seeded, written, read, settings = token
+    name, seeded, written, read, arguments = token
     outputs = [*_flatten(result), *written]
     if "empty" in name and tensors.is_tensor(result):
         _fill(result)
@@ -136,10 +164,17 @@ def _after(token: Any, call: Arguments, result: Any) -> None:
     log = RECORDER.log
     with log.lock:  # the operands follow their operator directly
         slot = log.append(
-            Kind.OPERATOR, site, form, settings, _forward_site(site, flags), value, len(read), flags
+            Kind.OPERATOR,
+            site,
+            form,
+            arguments,
+            _forward_site(site, flags),
+            value,
+            len(read),
+            flags,
         )
-        for hashed, writer, writes in read:
-            log.append(Kind.OPERAND, site, form, int(writes), writer, hashed)
+        for hashed, writer, writes, input_form in read:
+            log.append(Kind.OPERAND, site, input_form, int(writes), writer, hashed)
     THREAD.run = None
     for output in filter(tensors.is_tensor, outputs):
         if (storage := _storage(output)) is not None:

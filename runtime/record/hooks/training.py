@@ -12,6 +12,7 @@ from detlint.runtime.record import (
     patching,
     results,
     rewrites,
+    settings,
     steps,
     tensors,
 )
@@ -130,6 +131,7 @@ def _unless_ending(function: Any) -> Any:
 
 def _note_optimizer(args: Arguments, kwargs: Keywords) -> None:
     STEPS.has_optimizer = True
+    settings.note_built(args[0])
 
 
 def _parameters(optimizer: Any) -> list[Any]:
@@ -157,6 +159,7 @@ def _before_first_step(optimizer: Any) -> None:
         return
     STEPS.has_optimizer = True
     environment.record()
+    settings.record_optimizer(optimizer)
     parameters = _parameters(optimizer)
     rewrites.check(training=True)
     if parameters and tensors.is_in_shared_memory(parameters[0]):

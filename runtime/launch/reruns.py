@@ -1,0 +1,122 @@
+"""The runs that `verify` adds to find a cause: passes that hash every operator, and probes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from detlint.runtime.compare import observation, verdict
+from detlint.runtime.compare.causes import operators, suspects
+from detlint.runtime.compare.causes.catalogue import Reason
+from detlint.runtime.compare.causes.explanation import not_repeated, suspecting, with_suspicion
+from detlint.runtime.compare.report import Divergence, Evidence, Leftover
+from detlint.runtime.compare.settings import Settings
+from detlint.runtime.compare.source_facts import Varying
+from detlint.runtime.launch import probes
+from detlint.runtime.record.options import Options
+from detlint.runtime.store.trace import Trace
+
+_FROM_THE_START_BELOW = 20  # steps; the cause may be as old as the model
+_STEPS_BEYOND = 5  # what is timing's doing may come a little later the next time
+_PROBE_STEPS_BEYOND = 50  # another choice of when to stop may show much later
+_RACES = (Varying.COMPLETION, Varying.THREAD)
+
+# Makes one run, from its name, its label, whether it is the second program's, its options and any
+# further variables.
+Run = Callable[[str, str, bool, Options, dict[str, str]], Trace]
+
+
+@dataclass
+class Investigation:
+    """The search for one divergence's cause."""
+
+    options: Options
+    settings: Settings
+    scope: probes.Scope
+    leftovers: tuple[Leftover, ...]
+    run: Run
+    say: Callable[[str], None]
+    _probes: int = 0
+
+    def cause(self, found: Divergence) -> Divergence:
+        is_hashed = not found.settled
+        if is_hashed:
+            found = self._hash_operators(found)
+        if probes.is_worthwhile(found, self.scope):
+            self.say("Holding the hash seed and other suspects fixed, to see which one matters.")
+            options = self._bounded(found, (found.step or 0) + _PROBE_STEPS_BEYOND)
+            found = probes.probe(found, self.scope, options, self.settings, self._probe)
+        if not found.settled and not is_hashed:  # its suspects have been cleared
+            closer = self._hash_operators(found)
+            return closer.known or closer
+        return found
+
+    def _hash_operators(self, found: Divergence) -> Divergence:
+        step = found.step or 0
+        self.say(f"Step {step} differs, and no draw explains it: hashing every operator.")
+        # A whole step early: the results before this one may have agreed only by rounding.
+        start = 0 if step < _FROM_THE_START_BELOW else step - self.options.every
+        options = self._bounded(found, _STEPS_BEYOND)._replace(operators_from=start)
+        first, second = (
+            self._run(
+                f"operators{n + 1}",
+                f"operator pass {n + 1} of 2",
+                n > 0,
+                options._replace(filler=n),
+            )
+            for n in range(2)
+        )
+        if closer := operators.explain(first, second, self.settings):
+            return _better(found, closer)
+        if found.evidence is Evidence.SUSPECTED or any(map(observation.failure, (first, second))):
+            return found
+        found = replace(found, suspects=suspects.behind_site(first, found), symptom=True)
+        if verdict.compare_runs([first, second], self.settings).divergence:
+            # Again, and again in nothing that torch computed.
+            return suspecting(found, found.suspects[0]) if found.suspects else found
+        found = not_repeated(found)
+        if self.leftovers:
+            file, site = self.leftovers[0].file, self.leftovers[0].site
+            return with_suspicion(found, Reason.LEFTOVER_FILE, site, file=file)
+        race = next((suspect for suspect in found.suspects if suspect.kind in _RACES), None)
+        return suspecting(found, race) if race else found
+
+    def _bounded(self, found: Divergence, beyond: int) -> Options:
+        """What is not tied to an event, such as a file, may be written only as the program ends."""
+        options = self.options._replace(results=True, every=1)
+        if not any(found.sides):
+            return options
+        limit = (found.step or 0) + beyond
+        return options._replace(max_steps=min(limit, options.max_steps or limit))
+
+    def _probe(self, second: bool, options: Options, hash_seed: str | None) -> Trace:
+        self._probes += 1
+        variables = {} if hash_seed is None else {"PYTHONHASHSEED": hash_seed}
+        return self._run(
+            f"probe{self._probes}", f"probe {self._probes}", second, options, variables
+        )
+
+    def _run(
+        self,
+        name: str,
+        label: str,
+        second: bool,
+        options: Options,
+        variables: dict[str, str] | None = None,
+    ) -> Trace:
+        offset = self.settings.step_offset if second else 0  # a resumed process counts from zero
+        if options.operators_from is not None:
+            options = options._replace(operators_from=max(0, options.operators_from - offset))
+        if options.max_steps is not None:
+            options = options._replace(max_steps=max(1, options.max_steps - offset))
+        return self.run(name, label, second, options, variables or {})
+
+
+def _better(found: Divergence, closer: Divergence) -> Divergence:
+    """The operators' answer, unless they have only borne out a guess or found nothing more."""
+    if found.evidence is not Evidence.SUSPECTED:
+        return closer
+    if (closer.known or closer).reason == Reason.FROM_OUTSIDE.name.lower():
+        return replace(found, settled=True)
+    lines = (closer.origin, *(side.place for side in closer.sides if side))
+    if found.cause == "extra-draw" and found.origin in lines:
+        return replace(found, settled=True, evidence=Evidence.OBSERVED)
+    return closer
