@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.program.seeded_tests import outside_seeded_tests
 from detlint.analysis.randomness.draws import Form
 from detlint.rule import Finding, Rule
 from detlint.rules.draws._fixes import advice
@@ -78,7 +79,9 @@ class GlobalNumpyDraw(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for draw in context.draws.from_global(Library.NUMPY, Form.FUNCTION, Form.RANDOM_STATE):
+        for draw in outside_seeded_tests(
+            Library.NUMPY, Form.FUNCTION, Form.RANDOM_STATE, context=context
+        ):
             otherwise = "draw from `np.random.default_rng(seed)`, made once"
             if draw.form is Form.RANDOM_STATE:
                 otherwise = "pass `random_state=`"

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.program.seeded_tests import outside_seeded_tests
 from detlint.analysis.randomness.draws import Form
 from detlint.rule import Finding, Rule
 from detlint.rules.draws._fixes import advice
@@ -61,7 +62,7 @@ class GlobalStdlibDraw(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for draw in context.draws.from_global(Library.STDLIB, Form.FUNCTION):
+        for draw in outside_seeded_tests(Library.STDLIB, Form.FUNCTION, context=context):
             yield Finding(
                 draw.call,
                 f"{draw.label} uses Python's global generator, so other draws shift its values",

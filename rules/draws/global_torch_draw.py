@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.program.seeded_tests import outside_seeded_tests
 from detlint.analysis.program.weights import initialises_weights
 from detlint.analysis.randomness.draws import Form
 from detlint.rule import Finding, Rule
@@ -13,7 +14,8 @@ class GlobalTorchDraw(Rule):
 
     Why it matters: dropout, every loader and every library share the global generator. One more
     draw anywhere, even iterating a validation loader, changes the numbers that this line gets.
-    Weight initialisation is exempt unless `flag-weight-init` is set.
+    Weight initialisation is exempt unless `flag-weight-init` is set. For all the DET1 rules, so is
+    a test that seeds that library: itself, in `setUp`, or by a fixture.
 
     The fix passes the generator that is in scope. It is unsafe, because another generator gives
     other numbers. Before torch 2.10 `randn_like(x)` takes no generator, so unless `torch-version`
@@ -125,7 +127,9 @@ class GlobalTorchDraw(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for draw in context.draws.from_global(Library.TORCH, Form.FUNCTION, Form.METHOD):
+        for draw in outside_seeded_tests(
+            Library.TORCH, Form.FUNCTION, Form.METHOD, context=context
+        ):
             if context.options.flag_weight_init or not initialises_weights(draw, context):
                 yield Finding(
                     draw.call,

@@ -5,6 +5,7 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.nondeterminism import VARYING
 from detlint.analysis.program.execution_order import execution_order
+from detlint.analysis.program.switches import is_switched_off
 from detlint.analysis.randomness.seedings import Seeding
 from detlint.analysis.syntax.nodes import is_none, method_name
 from detlint.analysis.values.value import ValueKind
@@ -59,6 +60,7 @@ class EntropySeed(Rule):
             np.random.seed(torch.initial_seed() % 2**32)
         """,
         "import random\nrandom.seed('text')",
+        "import torch\ndef start(fresh=False):\n    if fresh:\n        torch.seed()\nstart()",
         "import torch\ndef f(seed, epoch):\n    torch.manual_seed(hash((seed, epoch)))",
         "import numpy as np\ndef f(seed=None):\n    return np.random.default_rng(seed)",
         """
@@ -91,7 +93,11 @@ class EntropySeed(Rule):
         blamed: set[int] = set()
         for seeding in context.seedings.all():
             source = _entropy(seeding, context)
-            if source is None or id(source[0]) in blamed:
+            if (
+                source is None
+                or id(source[0]) in blamed
+                or is_switched_off([seeding.call], context)
+            ):
                 continue
             blamed.add(id(source[0]))
             action = "derive the seed from a fixed one"

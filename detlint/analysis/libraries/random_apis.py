@@ -2,6 +2,7 @@
 
 import builtins
 from enum import Enum
+from typing import NamedTuple
 
 from detlint.analysis.syntax.nodes import name_set
 
@@ -12,6 +13,14 @@ class Library(Enum):
     TORCH = "torch"
     NUMPY = "NumPy"
     STDLIB = "`random`"
+
+
+class DropoutRate(NamedTuple):
+    """Where a layer's constructor takes its rate of dropout."""
+
+    keyword: str
+    position: int
+    is_on_by_default: bool = True
 
 
 TORCH_LIKE_DRAWS = name_set("rand_like randint_like randn_like", "torch.")
@@ -36,6 +45,12 @@ PERMUTATIONS = name_set("permutation randperm shuffle")  # in any of the three l
 # These take no generator, so they always draw from the global one.
 DROPOUT_FUNCTIONS = name_set("dropout dropout1d dropout2d dropout3d", "torch.nn.functional.")
 DROPOUT_MODULES = name_set("AlphaDropout Dropout Dropout1d Dropout2d Dropout3d", "torch.nn.")
+DROPOUT_RATES = {
+    **dict.fromkeys(DROPOUT_MODULES, DropoutRate("p", 0)),
+    "torch.nn.MultiheadAttention": DropoutRate("dropout", 2, is_on_by_default=False),
+    "torch.nn.TransformerDecoderLayer": DropoutRate("dropout", 3),
+    "torch.nn.TransformerEncoderLayer": DropoutRate("dropout", 3),
+}
 TORCH_INTERNAL_DRAWS = name_set("nn.functional.gumbel_softmax pca_lowrank svd_lowrank", "torch.")
 DISTRIBUTION_DRAWS = name_set("rsample sample sample_n")
 _RANDOM_TRANSFORMS = """AugMix AutoAugment ColorJitter ElasticTransform RandAugment
@@ -46,6 +61,7 @@ _RANDOM_TRANSFORMS = """AugMix AutoAugment ColorJitter ElasticTransform RandAugm
 RANDOM_TRANSFORMS = name_set(_RANDOM_TRANSFORMS, "torchvision.transforms.") | name_set(
     f"{_RANDOM_TRANSFORMS} CutMix MixUp RandomChoice RandomOrder", "torchvision.transforms.v2."
 )
+STDLIB_TRANSFORMS = name_set("RandomChoice RandomOrder", "torchvision.transforms.")
 RANDOMLY_INITIALISED = name_set(
     """Bilinear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d Embedding
     EmbeddingBag GRU GRUCell LSTM LSTMCell Linear MultiheadAttention RNN RNNCell Transformer

@@ -146,6 +146,8 @@ class Draws:
             return Draw(call, library, Form.FUNCTION)
         if callee in random_apis.TORCH_INTERNAL_DRAWS:
             return Draw(call, Library.TORCH, Form.INTERNAL)
+        if callee in random_apis.STDLIB_TRANSFORMS:
+            return Draw(call, Library.STDLIB, Form.HIDDEN)
         if callee in random_apis.RANDOM_TRANSFORMS:
             return Draw(call, Library.TORCH, Form.HIDDEN)
         if callee in random_apis.SHUFFLERS:
