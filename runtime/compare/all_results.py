@@ -24,6 +24,7 @@ def judge_results(ranks: RankPair) -> Judged:
     exact, tolerance = compare_results(ranks), ranks.settings.tolerance
     stored, close = compare_numbers(ranks, tolerance) if tolerance else (exact, 0)
     judged = Judged(**vars(stored), close=close, hashes_differ=bool(exact.differences))
+    judged.lone, judged.excused = exact.lone, exact.excused
     judged.set_aside = max(0, exact.compared.total() - stored.compared.total())
     judged.tensors = compare_dumps(*recorded_dumps(ranks), ranks.settings)
     judged.compared[Kind.DUMP] = sum(row.status != "skipped" for row in judged.tensors)

@@ -23,7 +23,6 @@ class RankComparison:
     differences: list[Pair] = field(default_factory=list)
     draws_differ: bool = False
     compared: Counter[Kind] = field(default_factory=Counter)
-    unpaired: int = 0
     results: Results = field(default_factory=Results)
 
 
@@ -35,7 +34,7 @@ def compare_rank(ranks: RankPair, provenance: Provenance, complete: bool) -> Ran
     vouched = results.compared.total() and not results.differences
     alignment = Alignment(ranks, possibly_overwritten if vouched else seen_overwritten)
     found = RankComparison(None, _shared_differences(results, scope), False, results.compared)
-    found.unpaired, found.results = results.unpaired, results
+    found.results = results
     if scope != "results":
         found.compared[Kind.DRAW] = alignment.compared
     if found.differences:

@@ -12,8 +12,10 @@ from detlint.runtime.compare.all_results import Judged
 from detlint.runtime.compare.causes.resumes import inferred_offset
 from detlint.runtime.compare.dumps import verdict as dump_verdict
 from detlint.runtime.compare.hazards.detect import find_hazards
+from detlint.runtime.compare.outputs.files import FileComparison, compare_files
 from detlint.runtime.compare.outputs.judge import Judge
 from detlint.runtime.compare.outputs.printed import with_text
+from detlint.runtime.compare.outputs.unpaired import account_for
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.rank import RankComparison, compare_rank
 from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
@@ -50,7 +52,7 @@ def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
     traces = thinned(traces, settings)
     provenance = Provenance()
     reports = [
-        with_text(_compare_two(*judge.traces, judge.settings, provenance), judge)
+        with_text(_compare_two(judge, provenance), judge)
         for number, other in enumerate(traces[1:], 2)
         if (judge := Judge(traces[0], other, replace(settings, numbers=(1, number))))
     ]
@@ -93,8 +95,9 @@ def _leftovers(traces: Sequence[Trace]) -> list[Leftover]:
     return [found[file] for file in sorted(found)]
 
 
-def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Provenance) -> Report:
-    traces = first, second
+def _compare_two(judge: Judge, provenance: Provenance) -> Report:
+    first, second = traces = judge.traces
+    settings = judge.settings
     unobserved = [
         f"In run {number}, {spot}."
         for number, trace in zip(settings.numbers, traces, strict=True)
@@ -107,11 +110,12 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
         return replace(base, outcome="The runs used different hashes; install xxhash for both.")
     settings, notes = _with_inferred_offset(first, second, settings)
     complete = not unobserved and not any(map(observation.failure, traces))
-    rank_pairs = pair_ranks(first, second, settings)
-    unobserved += _lone_processes(rank_pairs)
+    files = compare_files(judge, settings.step_offset, complete)
+    rank_pairs = pair_ranks(first, second, settings, files.excused)
+    unobserved += _lone_processes(rank_pairs) + _unread(traces, settings)
     paired = [ranks for ranks in rank_pairs if ranks.first and ranks.second]
     comparisons = [compare_rank(ranks, provenance, complete) for ranks in paired]
-    compared = _count(comparisons, traces, settings)
+    compared = _count(comparisons, files, traces, settings)
     judged = [
         comparison.results for comparison in comparisons if isinstance(comparison.results, Judged)
     ]
@@ -119,26 +123,42 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
     if len(judged) > 1:  # ranks share no clock
         tensors.sort(key=lambda row: row.step)
     timed = [timed_readbacks(ranks) for ranks in paired if settings.scope != "draws"]
+    unpaired = account_for(
+        list(zip(paired, (c.results.lone for c in comparisons), strict=True)), complete
+    )
+    set_aside = [entry for found in timed for entry in found.set_aside]
+    set_aside += [entry for results in judged for entry in results.excused]
+    notes += dump_verdict.selection_notes(settings) if settings.scope != "draws" else []
     report = replace(
         base,
-        set_aside=tuple(dict.fromkeys(entry for found in timed for entry in found.set_aside)),
+        set_aside=tuple(dict.fromkeys([*set_aside, *unpaired.set_aside, *files.set_aside])),
         tensors=tuple(tensors),
         step_offset=settings.step_offset,
         compared=compared,
         unobserved=tuple(unobserved),
-        notes=(*notes, *_notes(comparisons, traces, settings), *_set_aside(judged)),
+        notes=(*notes, *unpaired.notes, *files.notes, *_set_aside(judged)),
     )
     if divergence := _earliest(comparisons):
         outcome = _outcome(comparisons, compared, traces, settings)
         divergence = dump_verdict.with_details(divergence, tensors, settings)
-        return replace(report, verdict="diverged", outcome=outcome, divergence=divergence)
+        if files.differences and outcome.startswith("Draws differ, yet"):
+            outcome = "Draws differ, and so do the files that are written."
+        return _diverged(report, outcome, divergence, files.differences)
+    if files.divergence:
+        return _diverged(report, files.differences[0], files.divergence, files.differences[1:])
+    if unpaired.divergence:
+        return _diverged(report, unpaired.outcome, unpaired.divergence, [])
+    if files.doubts:
+        outcome = "What was recorded agrees, but not every written file does."
+        return replace(report, outcome=outcome, unobserved=(*unobserved, *files.doubts))
     if doubts := dict.fromkeys(doubt for found in timed for doubt in found.doubts):
         outcome = "The runs differ only in values that may come from a clock."
         return replace(report, outcome=outcome, unobserved=(*unobserved, *doubts))
     if dump_verdict.lacks_dumps(tensors, settings):
         return replace(report, outcome=f"The runs share no {dump_verdict.wanted(settings)}.")
     hashes_differ = any(results.hashes_differ for results in judged)
-    if hashes_differ and settings.tolerance and not any(r.compared.total() for r in judged):
+    has_numbers = files.close or any(results.compared.total() for results in judged)
+    if (hashes_differ or files.inexact) and settings.tolerance and not has_numbers:
         outcome = "Hashed results differ, and there is no loss or dump to apply the tolerance to."
         return replace(report, outcome=outcome)
     if not compared:
@@ -147,10 +167,22 @@ def _compare_two(first: Trace, second: Trace, settings: Settings, provenance: Pr
     if unobserved:
         return replace(report, outcome="What was seen agrees, but not everything was seen.")
     limits = [int(limit) for trace in traces for limit in trace.facts("limit")]
-    inexact = hashes_differ or any(results.close for results in judged)
+    inexact = hashes_differ or files.inexact or any(results.close for results in judged)
     outcome = dump_verdict.agreement(settings, inexact and settings.tolerance is not None)
     outcome += f" through step {min(limits)}." if limits else "."
     return replace(report, verdict="identical", outcome=outcome)
+
+
+def _diverged(report: Report, outcome: str, found: Divergence, files: list[str]) -> Report:
+    notes = (*files, *report.notes)
+    return replace(report, verdict="diverged", outcome=outcome, divergence=found, notes=notes)
+
+
+def _unread(traces: Sequence[Trace], settings: Settings) -> list[str]:
+    names = sorted({str(name) for trace in traces for name in trace.facts("unhashed")})
+    if not names or settings.scope == "draws":
+        return []
+    return [f"Values that could not be read were not compared: {', '.join(names)}."]
 
 
 def _with_inferred_offset(
@@ -183,10 +215,14 @@ def _earliest(comparisons: list[RankComparison]) -> Divergence | None:
 
 
 def _count(
-    comparisons: list[RankComparison], traces: Sequence[Trace], settings: Settings
+    comparisons: list[RankComparison],
+    files: FileComparison,
+    traces: Sequence[Trace],
+    settings: Settings,
 ) -> dict[str, int]:
     total = sum((comparison.compared for comparison in comparisons), Counter())
     counts = {name: sum(total[kind] for kind in kinds) for name, kinds in _COMPARED.items()}
+    counts["files"] = files.compared
     if not any(counts.values()):
         return {}
     offset = settings.step_offset
@@ -223,19 +259,6 @@ def _outcome(
         return f"Draws differ, yet all {compared['steps']:,} steps agree."
     agreed = compared.keys() - {"draws", "steps", "processes"}
     return "Draws differ, yet the results agree." if agreed else "Draws differ."
-
-
-def _notes(
-    comparisons: list[RankComparison], traces: Sequence[Trace], settings: Settings
-) -> list[str]:
-    if settings.scope == "draws":
-        return []
-    notes = dump_verdict.selection_notes(settings)
-    if unpaired := sum(comparison.unpaired for comparison in comparisons):
-        notes.append(f"Results that only one run has were not compared: {unpaired:,}.")
-    if unhashed := sorted({str(name) for trace in traces for name in trace.facts("unhashed")}):
-        notes.append(f"Values that could not be hashed were not compared: {', '.join(unhashed)}.")
-    return notes
 
 
 def _set_aside(judged: list[Judged]) -> list[str]:

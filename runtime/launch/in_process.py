@@ -10,8 +10,8 @@ from pathlib import Path
 from detlint.errors import DetlintError
 from detlint.runtime.launch import program
 from detlint.runtime.launch.written.watch import Watch
+from detlint.runtime.record import frames, patching, session, shutdown
 from detlint.runtime.record import options as recording
-from detlint.runtime.record import patching, session, shutdown
 from detlint.runtime.record.options import Options
 from detlint.runtime.record.recorder import RECORDER, warn
 from detlint.runtime.store import folder
@@ -82,6 +82,8 @@ def recorded_block(path: Path | None, patterns: tuple[str, ...] = ()) -> Iterato
     root = os.getcwd()
     member = session.rank_and_world() or _announced_rank_and_world()
     details = {"command": sys.orig_argv, "root": root, "commit": _commit(root), "member": member}
+    if line := frames.locate(frames.caller())[0]:
+        details["block"] = f"{frames.shorten(line[0], root)}:{line[1]}"
     joins = member is not None or program.is_one_of_several_nodes([])
     launch = folder.begin_launch(path, details, joins=joins)
     samples = recording.SAMPLES_PER_SITE

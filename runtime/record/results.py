@@ -4,7 +4,8 @@ import math
 import struct
 from typing import Any, NamedTuple
 
-from detlint.runtime.record import tensors, values
+from detlint.runtime.record import tensors, unusual_tensors, values
+from detlint.runtime.record.batch_objects import BatchObjects
 from detlint.runtime.record.hashing import hash_bytes, memory
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -13,6 +14,8 @@ from detlint.runtime.store.layout import MASK, ON_DEVICE, UNKNOWN, Form, Kind, f
 _LARGEST_COPIED = 4096  # bytes; a larger tensor is summed where it lives
 _MOST_PENDING = 20_000
 _ACCELERATORS = ("cuda", "xpu", "mps")
+_LAZY_DEVICES = ("lazy", "xla")
+_EMPTY = hash_bytes(b"")
 _FLOAT = struct.Struct("f")
 _LOSS, _WEIGHT = int(Kind.LOSS), int(Kind.WEIGHT)
 _USUAL_LOSS = Form("loss", (), "float32", "cpu")
@@ -27,15 +30,17 @@ def forget() -> None:
 
 def record_tensor(
     kind: Kind, operator: str, name: str, tensor: Any, at: tuple[int, int], position: int = 0
-) -> None:
+) -> Slot | None:
+    """Return the record, if it holds the hash of plain host memory."""
     form, value = tensors.form_and_digest(operator, tensor, name)
     if value == UNKNOWN:
         _record_unread(kind, form, tensor, at, position)
-        return
+        return None
     number = _only_number(tensor, form) if kind in _WITH_NUMBER else 0
     writer = RECORDER.writer_of(tensor) if RECORDER.writer_of else 0
-    RECORDER.log.append(kind, at[0], RECORDER.form(form), number, writer, value, position, at[1])
     THREAD.run = None
+    numbered = RECORDER.form(form)
+    return RECORDER.log.append(kind, at[0], numbered, number, writer, value, position, at[1])
 
 
 class _Resident(NamedTuple):
@@ -82,11 +87,17 @@ def record_value(kind: Kind, name: str, value: Any, at: tuple[int, int], positio
     if tensors.is_tensor(value):
         record_tensor(kind, "", name, value, at, position)
         return
-    hashed = values.digest(value)
+    passed_over: list[Any] = []
+    hashed, rest = values.digest(value, passed_over=passed_over), 0
+    if passed_over:  # in a field of its own, so that `value` equals that of an older trace
+        objects = BatchObjects()
+        rest = objects.digest(passed_over)
+        for unread in sorted(objects.unread):
+            RECORDER.say_once("unhashed", unread)
     if hashed == UNKNOWN:
-        RECORDER.say_once("unhashed", type(value).__name__)
+        hashed, rest = rest or _EMPTY, 0
     form = RECORDER.form(Form("", value.shape if values.is_array(value) else (), name=name))
-    RECORDER.log.append(kind, at[0], form, 0, 0, hashed, position, at[1])
+    RECORDER.log.append(kind, at[0], form, rest, 0, hashed, position, at[1])
     THREAD.run = None
 
 
@@ -116,17 +127,21 @@ def _only_number(tensor: Any, form: Form) -> int:
 
 
 def _record_unread(kind: Kind, form: Form, tensor: Any, at: tuple[int, int], position: int) -> None:
-    if type(tensor).__name__ == "FakeTensor":
-        return  # the compiler's stand-in, which has no values
-    queued, summed = None, False
-    if form.device in _ACCELERATORS and not tensors.is_capturing():
-        queued, summed = _start_reading(tensor)
-    if queued is None:
+    if unusual_tensors.has_no_values(tensor) or (form.device != "cpu" and tensors.is_capturing()):
+        return
+    queued, summed = _start_reading(tensor) if form.device in _ACCELERATORS else (None, False)
+    # To read from a lazy device runs its graph early, and a draw in it again later.
+    disturbs = form.device in _LAZY_DEVICES and kind not in (Kind.READBACK, Kind.SAVED, Kind.FINAL)
+    value = unusual_tensors.digest(tensor) if queued is None and not disturbs else UNKNOWN
+    if queued is None and value == UNKNOWN:
         RECORDER.say_once("unhashed", f"{type(tensor).__name__} on {form.device}")
     if summed:
         form = form._replace(device=form.device + ON_DEVICE)
     writer = RECORDER.writer_of(tensor) if RECORDER.writer_of else 0
-    slot = RECORDER.log.append(kind, at[0], RECORDER.form(form), 0, writer, 0, position, at[1])
+    is_single = value != UNKNOWN and kind in _WITH_NUMBER and math.prod(form.shape) == 1
+    number = float_to_bits(unusual_tensors.only_number(tensor)) if is_single else 0
+    numbered = RECORDER.form(form)
+    slot = RECORDER.log.append(kind, at[0], numbered, number, writer, value, position, at[1])
     THREAD.run = None
     if queued is not None:
         _pending.append((slot, queued, summed))
@@ -142,7 +157,7 @@ def _start_reading(tensor: Any) -> tuple[Any, bool]:
             return None, False
         if dense.nbytes > _LARGEST_COPIED:
             return tensors.checksum(dense), True
-        return dense.detach().clone(memory_format=tensors.torch.contiguous_format), False
+        return tensors.resolved(dense).clone(memory_format=tensors.torch.contiguous_format), False
 
 
 def flush() -> None:

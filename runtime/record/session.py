@@ -12,8 +12,10 @@ from detlint.runtime.record import (
     environment,
     generators,
     imports,
+    last_step,
     module_dumps,
     modules,
+    numpy_views,
     patching,
     results,
     shutdown,
@@ -69,6 +71,8 @@ def stop() -> None:
 def _install(at_boot: bool) -> None:
     for pattern in RECORDER.options.dump:
         RECORDER.log.fact("dump-pattern", pattern)
+    if RECORDER.options.every > 1:
+        RECORDER.log.fact("every", RECORDER.options.every)
     files.install()
     processes.install_os()
     clocks.install(at_boot)
@@ -138,6 +142,7 @@ def _forget() -> None:
     STEPS.on_step, STEPS.has_optimizer = on_step, has_optimizer
     results.forget()
     writes.forget()
+    last_step.forget()
     modules.forget_draws()
 
 
@@ -160,6 +165,8 @@ def _record_ending() -> None:
         modules.untrack(reference())
     if RECORDER.options.results and modules.roots():
         training.record_final_weights()
+    last_step.record()
+    numpy_views.flush()
     results.flush()
     printing.flush()
     clocks.flush()

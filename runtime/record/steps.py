@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from detlint.runtime.record import generators, patching, results
+from detlint.runtime.record import generators, last_step, patching, results
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Form, Kind
 
@@ -34,6 +34,7 @@ STEPS = Steps()
 
 def _end_program(limit: int) -> None:
     generators.audit()
+    last_step.record()
     RECORDER.log.fact("limit", limit)
     RECORDER.on = False
     _ending.append(os.getpid())

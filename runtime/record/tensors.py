@@ -87,20 +87,30 @@ def digest_unguarded(tensor: Any) -> int:
     """As `digest`, for a caller that has disabled torch functions."""
     if type(tensor) not in _ordinary and (tensor := plain(tensor)) is None:
         return UNKNOWN
-    if not tensor.is_cpu:
+    if not tensor.is_cpu or tensor.is_quantized or tensor.is_nested:
         return UNKNOWN
     try:
         # Never through numpy(): that makes the storage unresizable for good.
         address, size = tensor.data_ptr(), tensor.nbytes
         if not address or (tensor.storage_offset() and not tensor.untyped_storage().nbytes()):
             return UNKNOWN if size else hash_bytes(b"")  # FSDP frees storage in place
-        if not tensor.is_contiguous():
+        if not tensor.is_contiguous() or _is_lazy_view(tensor):
             with Unobserved():
-                tensor = tensor.detach().contiguous()
+                tensor = resolved(tensor).contiguous()
             address = tensor.data_ptr()
     except RuntimeError:  # sparse tensors, and vmap's wrappers, have no storage of their own
         return UNKNOWN
     return hash_memory(address, size)
+
+
+def _is_lazy_view(tensor: Any) -> bool:
+    """`x.conj()` has the memory of `x` and a flag, and its `imag` has a flag for its sign."""
+    return bool(tensor.is_conj() or tensor.is_neg())
+
+
+def resolved(tensor: Any) -> Any:
+    """With its values in its memory. Call it within `Unobserved`."""
+    return tensor.detach().resolve_conj().resolve_neg()
 
 
 def form_and_digest(operator: str, tensor: Any, name: str) -> tuple[Form, int]:
@@ -109,7 +119,9 @@ def form_and_digest(operator: str, tensor: Any, name: str) -> tuple[Form, int]:
         try:
             if tensor.is_cpu and tensor.is_contiguous() and not tensor.storage_offset():
                 found = _form(operator, tensor.shape, tensor.dtype, "cpu", name)
-                if address := tensor.data_ptr():
+                if (address := tensor.data_ptr()) and (
+                    found.dtype[0] not in "cq" and not tensor.is_neg()  # complex, or quantised
+                ):
                     return found, hash_memory(address, tensor.nbytes)
         except RuntimeError:
             pass
@@ -150,7 +162,7 @@ def first_numbers(tensor: Any, count: int) -> list[float]:
         try:
             if not tensor.data_ptr():
                 return []
-            head = torch._C.TensorBase.tolist(tensor.detach().reshape(-1)[:count])
+            head = torch._C.TensorBase.tolist(resolved(tensor).reshape(-1)[:count])
         except RuntimeError:
             return []
         return [float(number) for number in head]
@@ -161,7 +173,7 @@ def checksum(tensor: Any) -> Any:
 
     Integer sums are exact in any order. torch.hash_tensor is an XOR, which any permutation passes.
     """
-    flat = tensor.detach().reshape(-1).contiguous()
+    flat = resolved(tensor).reshape(-1).contiguous()
     words = flat.view({1: torch.uint8, 2: torch.int16}.get(flat.element_size(), torch.int32))
     total = torch.zeros((), dtype=torch.int64, device=tensor.device)
     for start in range(0, len(words), _CHECKSUM_WORDS):

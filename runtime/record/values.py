@@ -19,8 +19,13 @@ _DEEPEST = 8
 _ODD = 0x9E3779B97F4A7C15
 
 
-def digest(value: Any, longest: int | None = None, depth: int = 0) -> int:
-    """UNKNOWN if no part of `value` can be hashed. Sequences are cut at `longest` items."""
+def digest(
+    value: Any, longest: int | None = None, depth: int = 0, passed_over: list[Any] | None = None
+) -> int:
+    """UNKNOWN if no part of `value` can be hashed. Sequences are cut at `longest` items.
+
+    The parts that the hash does not cover in full are added to `passed_over`.
+    """
     kind = type(value)
     if kind is float:
         return hash_bytes(float_to_bits(value).to_bytes(8, "little"))
@@ -29,27 +34,60 @@ def digest(value: Any, longest: int | None = None, depth: int = 0) -> int:
     if issubclass(kind, str):
         # A temporary folder has another name on every run, and a data set on every machine.
         text = os.path.basename(value) if os.path.isabs(value) else value
+        if passed_over is not None and text is not value:
+            passed_over.append(value)
         return hash_bytes(str.encode(text, "utf-8", "surrogatepass"))
     if kind is bytes or kind is bytearray:
         return hash_bytes(value)
     if tensors.is_tensor(value):
-        return tensors.digest(value)
-    if is_array(value):
+        hashed = tensors.digest(value)
+    elif is_array(value):
         if value.dtype.kind in "OTU":
-            return digest(value.ravel()[:longest].tolist(), longest, depth + 1)
-        return UNKNOWN if value.dtype.hasobject else hash_bytes(value.tobytes())
-    if kind.__module__.startswith("pathlib"):
-        return digest(str(value))
-    return _digest_container(value, longest, depth + 1) if depth < _DEEPEST else UNKNOWN
+            return digest(value.ravel()[:longest].tolist(), longest, depth + 1, passed_over)
+        hashed = UNKNOWN if value.dtype.hasobject else hash_bytes(_without_padding(value))
+    elif kind.__module__.startswith("pathlib"):
+        return digest(str(value), passed_over=passed_over)
+    elif depth < _DEEPEST and _is_container(value):
+        return _digest_container(value, longest, depth + 1, passed_over)
+    else:
+        hashed = UNKNOWN
+    if passed_over is not None and hashed == UNKNOWN:
+        passed_over.append(value)
+    return hashed
 
 
-def _digest_container(value: Any, longest: int | None, depth: int) -> int:
-    if type(value) in (set, frozenset):
+def _without_padding(array: Any) -> bytes:
+    """The gaps between a record's fields hold whatever was in memory. They count as zeros."""
+    if array.dtype.names is None:
+        return array.tobytes()  # type: ignore[no-any-return]
+    cleared = sys.modules["numpy"].zeros(array.shape, array.dtype)
+    _copy_fields(array, cleared)
+    return bytes(cleared.tobytes())
+
+
+def _copy_fields(source: Any, target: Any) -> None:
+    for name in source.dtype.names:
+        if source.dtype[name].base.names:
+            _copy_fields(source[name], target[name])
+        else:
+            target[name] = source[name]
+
+
+def _is_container(value: Any) -> bool:
+    kind = type(value)
+    plain = (list, tuple, deque, dict, UserDict)
+    return issubclass(kind, plain) or kind in (set, frozenset) or any(True for _ in members(value))
+
+
+def _digest_container(
+    value: Any, longest: int | None, depth: int, passed_over: list[Any] | None
+) -> int:
+    if type(value) in (set, frozenset):  # whose parts would be passed over in any order
         return sum(digest(item, longest, depth) for item in value) & MASK
     total = UNKNOWN
     ordered = _sequence_type(value) is not None
     for name, item in islice(members(value), longest if ordered else None):
-        part = digest(item, longest, depth)
+        part = digest(item, longest, depth, passed_over)
         total = (total * _ODD + part if ordered else total + part * (digest(name) | 1)) & MASK
     return total
 

@@ -205,6 +205,7 @@ class Launch:
     started: float
     exit_code: int | None  # negative for a signal; None if detlint did not see the end
     commit: str | None
+    block: str = ""  # the line of a `detlint.trace` block
     outputs: Outputs | None = None  # None if written files were not recorded
 
 

@@ -1,15 +1,17 @@
 """Which process of one run stands for which of the other, and which lines both runs have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from detlint.runtime.compare.align.keys import token
+from detlint.runtime.compare.align.programs import same_program
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.store.layout import MASK, Kind, Loader, Site
+from detlint.runtime.store.layout import MASK, Form, Kind, Loader, Place, Site
 from detlint.runtime.store.trace import Array, Process, Trace
 
+_NEARBY = 2  # lines from `with open(...)` to the save within it
 _WORK = (Kind.DRAW, Kind.BATCH, Kind.LOSS, Kind.READBACK, Kind.SAVED, Kind.FINAL, Kind.DUMP)
 
 
@@ -24,6 +26,24 @@ def site_identity(site: Site) -> int:
     return token(user, library, loader_identity(site.loader))
 
 
+@dataclass
+class ExcusedSaves:
+    """Saved tensors that do not count, since the comparison of their files has set them aside."""
+
+    lines: set[Place | None] = field(default_factory=set)  # those that open such a file
+    fields: set[str] = field(default_factory=set)  # by name, without any index
+
+    def has_site(self, site: Site) -> bool:
+        saving = site.place
+        return any(
+            saving and line and saving.file == line.file and 0 <= saving.line - line.line <= _NEARBY
+            for line in self.lines
+        )
+
+    def has_form(self, form: Form) -> bool:
+        return ".".join(p for p in form.name.split(".") if not p.isdigit()) in self.fields
+
+
 @dataclass(eq=False)
 class RankPair:
     """A rank, or a top process, and all that works for it: once for each run."""
@@ -32,6 +52,8 @@ class RankPair:
     second: list[Process]
     settings: Settings
     whole_runs: tuple[list[Process], list[Process]] | None = None  # with the other ranks
+    one_program: bool = False  # and recorded alike, so that neither run may have more results
+    excused_saves: ExcusedSaves = field(default_factory=ExcusedSaves)
 
     @property
     def both(self) -> tuple[list[Process], list[Process]]:
@@ -107,12 +129,20 @@ def _is_ordered(process: Process) -> bool:
     return process is process.leader or (process.role != "pool" and len(process.step_ends) > 0)
 
 
-def pair_ranks(first: Trace, second: Trace, settings: Settings) -> list[RankPair]:
+def pair_ranks(
+    first: Trace, second: Trace, settings: Settings, excused: ExcusedSaves | None = None
+) -> list[RankPair]:
     a, b = (
         {key: lane for key, lane in trace.lanes().items() if any(len(p.rows(*_WORK)) for p in lane)}
         for trace in (first, second)
     )
-    return [RankPair(x, y, settings, (first.processes, second.processes)) for x, y in _pair(a, b)]
+    alike = len({launch.outputs is None for launch in (*first.launches, *second.launches)}) == 1
+    one_program = alike and same_program(first, second, settings)
+    whole_runs = first.processes, second.processes
+    return [
+        RankPair(x, y, settings, whole_runs, one_program, excused or ExcusedSaves())
+        for x, y in _pair(a, b)
+    ]
 
 
 def _pair(

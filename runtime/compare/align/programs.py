@@ -18,8 +18,10 @@ def same_program(first: Trace, second: Trace, settings: Settings) -> bool:
 
 def _commands(trace: Trace) -> set[tuple[str, ...]]:
     """Another machine has the interpreter in another folder."""
-    commands = (launch.command for launch in trace.launches if launch.command)
-    return {(os.path.basename(program), *words) for program, *words in commands}
+    return {
+        (launch.block, *map(os.path.basename, launch.command[:1]), *launch.command[1:])
+        for launch in trace.launches
+    }
 
 
 def _source(trace: Trace) -> dict[tuple[str, int], str]:

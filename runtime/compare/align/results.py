@@ -1,9 +1,10 @@
 """Comparing what two runs computed: batches, losses, weights, and values that left torch.
 
-Results fall into groups, such as one parameter at one step. A group that only one run has is work
-that only it did, and is no difference.
+Results fall into groups, such as one parameter at one step. What only one run has is returned as
+`lone`: whether it is a difference depends on whether the runs are of one program.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from detlint.runtime.compare.align.keys import match, mix, rest, token, unmatche
 from detlint.runtime.compare.align.processes import RankPair, loader_identity
 from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.align.timed_readbacks import is_timed
+from detlint.runtime.compare.report import SetAside
 from detlint.runtime.store.layout import ON_DEVICE, UNKNOWN, Form, Kind
 from detlint.runtime.store.trace import Array, Process
 
@@ -26,9 +28,12 @@ Groups = tuple[Array, Array]  # each row's group, and whether order within that 
 
 @dataclass
 class Results:
+    """What one rank's hashed results have to say."""
+
     differences: list[Pair] = field(default_factory=list)  # the first of each kind, in each process
     compared: Counter[Kind] = field(default_factory=Counter)
-    unpaired: int = 0
+    lone: list[Table] = field(default_factory=list)
+    excused: list[SetAside] = field(default_factory=list)
 
 
 def compare_results(ranks: RankPair) -> Results:
@@ -41,6 +46,7 @@ def compare_results(ranks: RankPair) -> Results:
                 first, second = (Table([(p, _rows(ranks, p, kind, in_order=True))]) for p in (a, b))
                 grouping = _Grouping(ranks, kind, first, second, results)
                 if kind == Kind.READBACK:
+                    first, second = _without_filled_views(results, ranks, first, second)
                     first, second = _without_moved_reads(results, ranks, first, second)
                 _compare(results, first, second, grouping)
         first, second = (
@@ -64,9 +70,35 @@ def _rows(ranks: RankPair, process: Process, kind: Kind, in_order: bool | None) 
     wanted = process.events["value"][rows] != UNKNOWN
     if kind == Kind.READBACK and len(rows):
         wanted &= ~is_timed(ranks, process, rows)
+    if kind == Kind.SAVED and len(rows):
+        excused = ranks.excused_saves
+        wanted &= ~process.by_site(rows, excused.has_site) & ~process.by_form(
+            rows, excused.has_form
+        )
     if in_order is not None:
         wanted &= process.on_lead_thread(rows) == in_order
     return rows.compress(wanted)
+
+
+def _without_filled_views(
+    results: Results, ranks: RankPair, first: Table, second: Table
+) -> tuple[Table, Table]:
+    """A view from `numpy()` that differed when it was made, and was equal when it was dropped."""
+    if not len(first) or not len(second) or ranks.settings.strict:
+        return first, second
+    at_a, at_b = match(*(table.by_site(ranks.site_token) for table in (first, second)))
+    is_view = first.by_form(
+        lambda form: form.operator == "numpy" and math.prod(form.shape) > 1, bool
+    )
+    later = first["before"][at_a]
+    filled = is_view[at_a] & (later != UNKNOWN) & (later == second["before"][at_b])
+    filled &= first["value"][at_a] != second["value"][at_b]
+    at_a, at_b = at_a[filled], at_b[filled]
+    for place in dict.fromkeys(first.event(at).place for at in at_a):
+        reason = "the program then filled it with the same values in both runs"
+        results.excused.append(SetAside("memory that numpy() shared", reason, place))
+    results.compared[Kind.READBACK] += len(at_a)
+    return first.take(rest(len(first), at_a)), second.take(rest(len(second), at_b))
 
 
 def _without_moved_reads(
@@ -118,6 +150,14 @@ class _Grouping:
             return table.by_form(lambda form: token(form.operator, form.name, form.shape))
         return table.by_form(lambda form: token(form.name, form.shape) if form.name else 0)
 
+    def values(self, table: Table) -> Array:
+        """A batch's second hash covers its paths' folders, which differ between machines."""
+        ranks = self._ranks
+        same_place = ranks.first[0].launch.root == ranks.second[0].launch.root
+        if self.kind == Kind.BATCH and ranks.one_program and same_place:
+            return mix(table["value"], table["before"])
+        return table["value"]
+
     def groups(self, table: Table, side: int) -> Groups:
         labels = self._labels(table)
         known = np.isin(labels, self._shared) & (labels != 0)
@@ -144,10 +184,10 @@ def _shape(form: Form) -> int:
 
 def _compare(results: Results, first: Table, second: Table, grouping: _Grouping) -> None:
     if not len(first) or not len(second):
-        results.unpaired += len(first) + len(second)
+        results.lone += [first, second]
         return
     (groups_a, in_order), (groups_b, _) = grouping.groups(first, 0), grouping.groups(second, 1)
-    values_a, values_b = first["value"], second["value"]
+    values_a, values_b = grouping.values(first), grouping.values(second)
     # Values that the other run's group lacks, in a group where it has such values too.
     left_a, left_b = unmatched(mix(groups_a, values_a), mix(groups_b, values_b))
     at_a, at_b = match(groups_a[left_a], groups_b[left_b])
@@ -157,7 +197,8 @@ def _compare(results: Results, first: Table, second: Table, grouping: _Grouping)
     if grouping.kind == Kind.LOSS:  # one run accumulates gradients; its weights will tell
         differ_a, differ_b = differ_a[even[differ_a]], differ_b[even[differ_a]]
     results.compared[grouping.kind] += len(first) - len(left_a) + len(differ_a)
-    results.unpaired += len(left_a) + len(left_b) - 2 * len(differ_a)
+    results.lone.append(first.take(np.setdiff1d(left_a, differ_a)))
+    results.lone.append(second.take(np.setdiff1d(left_b, differ_b)))
     # Equal values in another order, where both runs have as many.
     at_a, at_b = match(groups_a, groups_b)
     moved = even[at_a] & in_order[at_a] & (values_a[at_a] != values_b[at_b])

@@ -50,7 +50,6 @@ def _paired_rows(
     at_a, at_b = match(keys[0], keys[1])
     uneven = np.concatenate([np.delete(keys[0], at_a), np.delete(keys[1], at_b)])
     even = ~np.isin(keys[0][at_a], uneven)
-    so_far.unpaired += len(rows[0]) + len(rows[1]) - 2 * int(even.sum())
     return rows[0][at_a[even]], rows[1][at_b[even]]
 
 

@@ -27,7 +27,11 @@ class ArrayDifference(NamedTuple):
 def describe(array: Values | Hashed) -> str:
     if array.dtype == BYTES:
         return f"{array.shape[0]:,} bytes"
-    return f"{array.dtype}[{', '.join(map(str, array.shape))}]"
+    return shape_text(array.dtype, array.shape)
+
+
+def shape_text(dtype: str, shape: tuple[int, ...]) -> str:
+    return f"{dtype}[{', '.join(map(str, shape))}]"
 
 
 def difference(a: Values | Hashed, b: Values | Hashed) -> ArrayDifference | None:

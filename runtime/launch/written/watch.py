@@ -171,9 +171,11 @@ def _was_touched(path: str, since: int) -> bool:
 
 
 def _fingerprint(path: str, size: int) -> int | None:
-    """A hash of both ends of a file's first `size` bytes."""
+    """A hash of both ends of a file's first `size` bytes. Only text is taken to be appended to."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         head = file.read(min(size, _FINGERPRINTED))
+        if b"\0" in head:
+            return None
         file.seek(max(0, size - _FINGERPRINTED))
         return xxhash.xxh3_64_intdigest(head + file.read(min(size, _FINGERPRINTED)))
     return None

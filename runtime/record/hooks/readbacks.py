@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from detlint.runtime.record import frames, patching, results, rewrites, tensors
+from detlint.runtime.record import frames, numpy_views, patching, results, rewrites, tensors
 from detlint.runtime.record.hooks import clocks
 from detlint.runtime.record.hooks.saves import is_generator_state
 from detlint.runtime.record.patching import Arguments, Keywords
@@ -50,7 +50,9 @@ def _read_back(operator: str, token: bool, args: Arguments, result: Any) -> None
     tensor = args[0]
     rewrites.check(training=False)
     if not is_generator_state(tensor):
-        results.record_tensor(Kind.READBACK, operator, "", tensor, RECORDER.here())
+        slot = results.record_tensor(Kind.READBACK, operator, "", tensor, RECORDER.here())
+        if slot and operator == "numpy":
+            numpy_views.watch(result, slot)
         if clocks.READINGS.by_user:
             _keep_numbers(tensor)
             if clocks.READINGS.forked or RECORDER.options.max_steps:  # it may end with no flush

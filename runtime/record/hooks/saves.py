@@ -1,16 +1,22 @@
 """Tensors and arrays that the program saves, through torch, safetensors or NumPy."""
 
 import functools
+import sys
 from typing import Any
 
 from detlint.runtime.record import frames, imports, patching, results, rewrites, tensors, values
+from detlint.runtime.record.hashing import hash_bytes
 from detlint.runtime.record.hooks import writes
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
+from detlint.runtime.store.contents.generator_states import (
+    TORCH_STATE_BYTES,
+    TWISTER_WORDS,
+    is_torch_state,
+)
 from detlint.runtime.store.layout import Flag, Kind, Writing
 
-_CPU_GENERATOR_BYTES = 5056
-_TWISTER_WORDS = 624
+_DEVICE_STATE_BYTES = 16
 
 
 def install() -> None:
@@ -39,7 +45,37 @@ def _safetensors(args: Arguments, kwargs: Keywords) -> None:
 def is_generator_state(tensor: Any) -> bool:
     """Checkpoints hold the states of generators that nothing seeds because nothing uses them."""
     form = tensors.form("", tensor, "")
-    return form.dtype == "uint8" and form.shape in ((_CPU_GENERATOR_BYTES,), (16,))
+    if form.dtype != "uint8" or form.shape not in ((TORCH_STATE_BYTES,), (_DEVICE_STATE_BYTES,)):
+        return False
+    state = bytes(map(int, tensors.first_numbers(tensor, TORCH_STATE_BYTES)))
+    if not _is_device_state(state):
+        return is_torch_state(state)
+    RECORDER.say_once("generator-state", _digest(state))
+    return True
+
+
+def _is_device_state(state: bytes) -> bool:
+    """A seed and an offset. Any 16 bytes look like that, so the seed must be a generator's."""
+    backends = (getattr(tensors.torch, name, None) for name in ("cuda", "xpu"))
+    generators = [g for backend in backends for g in getattr(backend, "default_generators", ())]
+    seed = int.from_bytes(state[:8], "little")
+    return len(state) == _DEVICE_STATE_BYTES and any(g.initial_seed() == seed for g in generators)
+
+
+def _is_numpy_state(array: Any) -> bool:
+    """The words of NumPy's global generator, saved without the tuple that would show it."""
+    random: Any = sys.modules.get("numpy.random")
+    if random is None or (array.shape, array.dtype.name) != ((TWISTER_WORDS,), "uint32"):
+        return False
+    state = random.get_state(legacy=False)["state"]
+    if "key" not in state or state["key"].tobytes() != array.tobytes():
+        return False
+    RECORDER.say_once("generator-state", _digest(array.tobytes()))
+    return True
+
+
+def _digest(state: bytes) -> str:
+    return f"{hash_bytes(state):016x}"
 
 
 def _tensors(operator: str, args: Arguments, kwargs: Keywords) -> None:
@@ -61,8 +97,5 @@ def _array(args: Arguments, kwargs: Keywords) -> None:
         frame = frame.f_back
     if frame is None or frames.OWNERS[frame.f_code.co_filename] != frames.USER:
         return
-    if not array.dtype.hasobject and (array.shape, array.dtype.name) != (
-        (_TWISTER_WORDS,),
-        "uint32",
-    ):
+    if not array.dtype.hasobject and not _is_numpy_state(array):
         results.record_value(Kind.SAVED, "", array, RECORDER.here(), 0)

@@ -8,6 +8,7 @@ from typing import Any
 from detlint.runtime.record import (
     environment,
     frames,
+    last_step,
     modules,
     patching,
     results,
@@ -46,6 +47,7 @@ class _Watched:
                 others.append((name, weakref.ref(module), attribute))
         names = [self.names.get(id(parameter), "") for parameter in parameters]
         self.residents = results.Residents(parameters, names)
+        last_step.watch(optimizer, list(zip(names, parameters, strict=True)))
 
     def record(self, kind: Kind, parameters: list[Any], at: tuple[int, int]) -> None:
         if kind == Kind.INITIAL or not self.residents.record(parameters, at):

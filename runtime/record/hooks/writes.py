@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from detlint.runtime.record import frames, imports, patching
+from detlint.runtime.record import frames, imports, own_folders, patching
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
@@ -40,6 +40,7 @@ _noted: dict[tuple[str, int], int] = {}  # a path and a site, and the step of it
 
 def install() -> None:
     forget()
+    own_folders.MADE.clear()
     hooks: dict[str, imports.Hook] = {
         module: functools.partial(_wrap_writer, *writer)
         for module, writer in _NATIVE_WRITERS.items()
@@ -175,6 +176,7 @@ def _search(path: Any) -> None:
 
 def _made_folder(path: Any, *_: object) -> None:
     if (name := absolute(path)) and not _is_machinery_at_work():
+        own_folders.MADE.add(name)
         note(name, Writing.FOLDER)
 
 

@@ -3,24 +3,21 @@
 Checkpoints hold the states of generators that nothing seeds because nothing uses them.
 """
 
+import struct
 from typing import Any
 
-import numpy as np
-
-from detlint.runtime.store.dumps import Values
-
-_TORCH_BYTES = 5056
-_TWISTER_WORDS = 624
+TORCH_STATE_BYTES = 5056
+TWISTER_WORDS = 624
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def is_torch_state(values: Values) -> bool:
+def is_torch_state(data: bytes) -> bool:
     """A seed, two counters, a position, and the twister's 32-bit words in 64 bits each."""
-    if (values.dtype, values.shape) != ("uint8", (_TORCH_BYTES,)):
+    if len(data) != TORCH_STATE_BYTES:
         return False
-    words = next(values.pieces()).view(np.uint32)
-    left, seeded, twister = words[2], words[3], words[6 : 6 + 2 * _TWISTER_WORDS]
-    return bool(0 < left <= _TWISTER_WORDS and seeded == 1 and not twister[1::2].any())
+    left, seeded, position, *words = struct.unpack_from(f"<8xiiQ{TWISTER_WORDS}Q", data)
+    counts = 0 < left <= TWISTER_WORDS and position <= TWISTER_WORDS
+    return bool(counts and seeded == 1 and max(words) < 2**32)
 
 
 def is_python_or_numpy_state(value: Any) -> bool:
@@ -34,4 +31,4 @@ def is_python_or_numpy_state(value: Any) -> bool:
         return isinstance(value[0], str) and value[0] == "MT19937"
     if len(value) != 3 or value[0] != 3 or not isinstance(value[1], (tuple, list)):
         return False
-    return len(value[1]) == _TWISTER_WORDS + 1 and all(type(word) is int for word in value[1])
+    return len(value[1]) == TWISTER_WORDS + 1 and all(type(word) is int for word in value[1])

@@ -49,7 +49,8 @@ def array_entries(
 def _fields(key: Key, values: Values, dtype: "np.dtype[Any]") -> Iterator[Entry]:
     """A record array has an entry for each field, which leaves out the padding between them."""
     if dtype.names is None:
-        is_state = generator_states.is_torch_state(values)
+        is_state = (values.dtype, values.shape) == ("uint8", (generator_states.TORCH_STATE_BYTES,))
+        is_state = is_state and generator_states.is_torch_state(next(values.pieces()).tobytes())
         yield Entry(key, GeneratorState(digest(values)) if is_state else values)
         return
     for name in dtype.names:

@@ -37,16 +37,7 @@ def open_entries(path: Path, name: str) -> Iterator[Iterator[Entry]]:
     Iterating raises `Unparsable` where the file stops making sense.
     """
     with path.open("rb") as stream, tempfile.SpooledTemporaryFile(CHUNK) as unpacked:
-        yield _or_unparsable(_Reading(unpacked).entries(Span.whole(stream), name, 0))
-
-
-def _or_unparsable(entries: Iterator[Entry]) -> Iterator[Entry]:
-    try:
-        yield from entries
-    except Unparsable:
-        raise
-    except Exception as error:  # a parser raises whatever the bytes lead it to
-        raise Unparsable(f"{type(error).__name__}: {error}") from None
+        yield _Reading(unpacked).entries(Span.whole(stream), name, 0)
 
 
 def _read_pickles(span: Span) -> Iterator[Entry]:
@@ -80,6 +71,14 @@ class _Reading:
         self._unpacked = unpacked
 
     def entries(self, span: Span, name: str, depth: int) -> Iterator[Entry]:
+        try:
+            yield from self._by_format(span, name, depth)
+        except Unparsable:
+            raise
+        except Exception as error:  # a parser raises whatever the bytes lead it to
+            raise Unparsable(f"{type(error).__name__}: {error}") from None
+
+    def _by_format(self, span: Span, name: str, depth: int) -> Iterator[Entry]:
         found = detect(span.head(HEAD), name)
         if found in _READERS:
             return _READERS[found](span)
@@ -93,7 +92,7 @@ class _Reading:
     def _member(self, span: Span, name: str, key: Key, depth: int) -> Iterator[Entry]:
         """One that cannot be parsed counts by its bytes, and the others still by their content."""
         try:
-            for entry in _or_unparsable(self.entries(span, name, depth + 1)):
+            for entry in self.entries(span, name, depth + 1):
                 yield Entry((*key, *entry.key), entry.value)
         except Unparsable:
             yield Entry(key, opaque(span))

@@ -1,0 +1,98 @@
+"""Hashes of tensors that are not one block of host memory: sparse, nested, wrapped, or remote."""
+
+import math
+from typing import Any
+
+from detlint.runtime.record import tensors, values
+from detlint.runtime.store.layout import UNKNOWN
+
+_DEEPEST = 6
+_COMPRESSED_ROWS = ("crow_indices", "col_indices", "values")
+_COMPRESSED_COLUMNS = ("ccol_indices", "row_indices", "values")
+_SPARSE_PARTS = {
+    "torch.sparse_coo": ("_indices", "_values"),
+    "torch.sparse_csr": _COMPRESSED_ROWS,
+    "torch.sparse_bsr": _COMPRESSED_ROWS,
+    "torch.sparse_csc": _COMPRESSED_COLUMNS,
+    "torch.sparse_bsc": _COMPRESSED_COLUMNS,
+}
+
+
+def has_no_values(tensor: Any) -> bool:
+    """A compiler's stand-in, a tensor on the meta device, or one whose memory FSDP has freed."""
+    if type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"):
+        return True
+    with tensors.Unobserved():
+        dense = tensors.plain(tensor)
+        try:
+            freed = dense is not None and dense.numel() and not dense.untyped_storage().nbytes()
+        except RuntimeError:
+            freed = False
+        return bool(tensor.is_meta or freed)
+
+
+def digest(tensor: Any) -> int:
+    """It waits for the tensor's device. UNKNOWN if any part cannot be read."""
+    with tensors.Unobserved(), tensors.torch.no_grad():
+        try:
+            return _digest(tensor, _DEEPEST)
+        except (AttributeError, RuntimeError, TypeError):
+            return UNKNOWN
+
+
+def only_number(tensor: Any) -> float:
+    """The value of a tensor of one element that `digest` has read; NaN if it lies in parts."""
+    with tensors.Unobserved():
+        while not (numbers := tensors.first_numbers(tensor, 1)):
+            parts = _parts(tensor) if tensors.is_tensor(tensor) else []
+            if len(parts) != 1 or parts[0] is tensor or not tensors.is_tensor(parts[0]):
+                return math.nan
+            tensor = parts[0]
+    return numbers[0]
+
+
+def _digest(part: Any, depth: int) -> int:
+    if not tensors.is_tensor(part):
+        return values.digest(part)
+    if (hashed := tensors.digest(part)) != UNKNOWN or not depth:
+        return hashed
+    hashes = [_digest(inner, depth - 1) for inner in _parts(part)]
+    if not hashes or UNKNOWN in hashes:
+        return UNKNOWN
+    return hashes[0] if len(hashes) == 1 else values.digest(hashes)
+
+
+def _parts(tensor: Any) -> list[Any]:
+    torch = tensors.torch
+    base, transforms = torch._C.TensorBase, torch._C._functorch
+    if transforms.is_functorch_wrapped_tensor(tensor):
+        return [transforms.get_unwrapped(tensor)]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return _subclass_parts(tensor)
+    if tensor.is_nested:
+        return [tensor._nested_tensor_size(), *base.unbind(tensor)]
+    if names := _SPARSE_PARTS.get(str(tensor.layout)):
+        if tensor.is_sparse:  # entries for one index, in any order, stand for their sum
+            tensor = base.coalesce(base.detach(tensor))
+        return [getattr(base, name)(tensor) for name in names]
+    if tensor.is_quantized:
+        return [base.dequantize(tensor)]
+    if tensor.is_mkldnn:
+        return [base.to_dense(tensor)]
+    return [] if tensor.is_cpu else [base.cpu(base.detach(tensor))]
+
+
+def _subclass_parts(tensor: Any) -> list[Any]:
+    """What its attributes hold. Its methods are the program's, and are never called."""
+    if (shard := tensors.plain(tensor)) is not None:
+        return [shard]
+    if type(tensor).__name__ == "AsyncCollectiveTensor":  # torch's own; its first use would wait
+        return [tensor.trigger_wait()]
+    held = {k: v for k, v in values.attributes(tensor).items() if not k.endswith("_cache")}
+    data = [inner for _, inner in values.named_tensors(held)]
+    data += filter(values.is_array, held.values())
+    scales = [value for value in held.values() if type(value) is float]
+    if data:
+        return data + scales
+    own = tensors.torch._C.TensorBase.as_subclass(tensor, tensors.torch.Tensor)
+    return [own, *scales] if own.data_ptr() else []
