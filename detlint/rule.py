@@ -1,9 +1,9 @@
 """What a rule and a finding are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Protocol
 
 import libcst as cst
 
@@ -24,12 +24,31 @@ class Fix:
 
 
 @dataclass(frozen=True)
+class ProjectFix:
+    """Edits in several files, which are made together or not at all. It is never safe."""
+
+    message: str
+    edits: Mapping[str, tuple[Edit, ...]]  # by path; offsets are into that file's `editor.source`
+
+
+class ProjectFiles(Protocol):
+    """The files that a fix may edit, with unsaved edits and earlier fixes in them."""
+
+    path: str  # of the finding's own file, from the project's root
+
+    def context(self, path: str) -> Context | None:
+        """It may cost a parse. Nothing for a notebook, or a file that cannot be read or edited."""
+
+
+@dataclass(frozen=True)
 class Finding:
     node: cst.CSTNode
     message: str  # the consequence
     help: str  # the action
     fix: Fix | None = None
     related: tuple[Link, ...] = ()  # the way to its cause, through other files
+    # Called only for a finding that is reported and has no `fix`.
+    project_fix: Callable[[ProjectFiles], ProjectFix | None] | None = None
 
 
 class Rule(ABC):

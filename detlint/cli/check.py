@@ -11,17 +11,19 @@ from typer import Argument, Option
 
 from detlint.cli.explain import complete_code
 from detlint.errors import DetlintError
-from detlint.output.terminal import plural, print_error, printable
+from detlint.output.terminal import plural, print_error, print_warning, printable
 
 if TYPE_CHECKING:
     from detlint.lint.baseline import Baseline
-    from detlint.lint.runner import FileResult, RunOptions
+    from detlint.lint.runner import FileResult, Run, RunOptions
     from detlint.lint.settings import SettingsFinder
 
 _STDIN = Path("-")
 
 
 class Format(str, Enum):
+    """The values of `--output-format`."""
+
     FULL = "full"
     CONCISE = "concise"
     JSON = "json"
@@ -31,6 +33,8 @@ class Format(str, Enum):
 
 
 class Level(str, Enum):
+    """The values of `--fail-on`."""
+
     WARNING = "warning"
     ERROR = "error"
 
@@ -77,7 +81,7 @@ def check(
 ) -> NoReturn:
     """Find unseeded draws, host syncs and wasteful transfers, without running the code."""
     from detlint.lint.baseline import Baseline
-    from detlint.lint.runner import Mode, RunOptions
+    from detlint.lint.runner import Mode, RunOptions, run
     from detlint.lint.settings import Overrides, SettingsFinder
     from detlint.output.check_report import print_diffs, print_findings
 
@@ -105,28 +109,28 @@ def check(
     known = Baseline(baseline, must_exist=not update_baseline) if baseline else None
     mode = Mode.DIFF if diff else Mode.FIX if fix else Mode.CHECK
     options = RunOptions(mode, unsafe_fixes, not no_cache, jobs, None if update_baseline else known)
-    errors: list[str] = []
     if piped:
-        results = _check_stdin(piped, finder, options)
+        outcome = _check_stdin(piped, finder, options)
     else:
-        results, errors = _check_paths(paths or [Path()], finder, options)
-    errors += [error for result in results for error in result.errors]
+        outcome = run(paths or [Path()], finder, options)
+    results, errors = outcome.results, outcome.errors
 
     with suppress(BrokenPipeError):  # `| head` changes no verdict
         if known and update_baseline:
             _update(known, results)
         elif diff:
-            print_diffs(results)
+            print_diffs(outcome)
         else:
             print_findings(
-                results,
-                errors,
+                outcome,
                 sys.stderr if piped and fix else sys.stdout,
                 output_format=output_format.value,
                 statistics=statistics,
                 unsafe_fixes=unsafe_fixes,
             )
         sys.stdout.flush()
+    for warning in outcome.warnings:
+        print_warning(warning)
     for error in errors:
         print_error(error)
     failed = _fails(results, fail_on, diff=diff) and not (exit_zero or update_baseline)
@@ -144,30 +148,19 @@ def _split(given: Codes) -> list[str]:
     return [code for each in given or () for code in each.strip(", ").split(",")]
 
 
-def _check_paths(
-    paths: list[Path], finder: "SettingsFinder", options: "RunOptions"
-) -> "tuple[list[FileResult], list[str]]":
-    from detlint.lint.discovery import Discovery
-    from detlint.lint.runner import run
-
-    discovery = Discovery(finder)
-    return run(discovery.files(paths), finder, options), discovery.errors
-
-
-def _check_stdin(path: Path, finder: "SettingsFinder", options: "RunOptions") -> "list[FileResult]":
+def _check_stdin(path: Path, finder: "SettingsFinder", options: "RunOptions") -> "Run":
     """With `--fix` it is a filter: the whole file goes to standard output, fixed or not."""
-    from detlint.lint.runner import Mode, run_on_content
+    from detlint.lint.runner import Mode, Run, run_on_content
 
     content = sys.stdin.buffer.read() if sys.stdin else b""
-    results = []
+    outcome = Run()
     try:
         if not finder.excludes(path, forced_only=True):
-            results.append(run_on_content(path, content, finder, options))
+            outcome = run_on_content(path, content, finder, options)
     finally:
         if options.mode is Mode.FIX:
-            change = results[0].change if results else None
-            sys.stdout.buffer.write(change[1] if change else content)
-    return results
+            sys.stdout.buffer.write(outcome.changes[0].new if outcome.changes else content)
+    return outcome
 
 
 def _update(baseline: "Baseline", results: "list[FileResult]") -> None:

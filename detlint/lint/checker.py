@@ -1,21 +1,31 @@
-"""Runs the selected rules on one text. The command, the fixer and the editor all come here."""
+"""Runs the selected rules on one file. The command, the fixer and the editor all come here."""
 
 from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.syntax.from_ast import Parsed, parse_bare
+from detlint.analysis.edits import Edit
+from detlint.analysis.semantic.outside import Outside
 from detlint.analysis.syntax.from_ast_expressions import NeedsLibcstError
-from detlint.analysis.syntax.lexing import logical_lines
 from detlint.analysis.syntax.spans import Span
 from detlint.lint import limits
-from detlint.lint.diagnostic import Diagnostic, Identity, Location, Suggestion, TextEdit
-from detlint.lint.documents import document_for
+from detlint.lint.diagnostic import (
+    Diagnostic,
+    Identity,
+    Location,
+    ProjectSuggestion,
+    Related,
+    Suggestion,
+    TextEdit,
+)
+from detlint.lint.documents import Script
 from detlint.lint.identity import digest
-from detlint.lint.parsing import on_deep_stack, parse
+from detlint.lint.parsed_file import ParsedFile
 from detlint.lint.selection import UNREADABLE_FILE, UNUSED_SUPPRESSION
 from detlint.lint.settings import Profile
 from detlint.lint.source import Lines, UnreadableError
@@ -29,80 +39,118 @@ _SCOPES = (cst.ClassDef, cst.FunctionDef)
 
 @dataclass
 class Checked:
+    """What came of checking one file."""
+
     diagnostics: list[Diagnostic] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # our own failures, each naming the file
+    errors: list[str] = field(default_factory=list)  # what is no finding; without the file's name
     readable: bool = True
+    opened: list[str] = field(default_factory=list)  # the other files that fixes asked for
 
 
-def check_text(text: str, filename: str, profile: Profile) -> Checked:
-    """`text` is Python, or a notebook's JSON if `filename` says so."""
+class OtherFile(NamedTuple):
+    """A script that a fix may edit."""
+
+    context: Context
+    script: Script
+
+
+OpenOther = Callable[[str], OtherFile | None]
+
+
+def check_parsed(
+    file: ParsedFile, name: str, profile: Profile, outside: Outside, open_other: OpenOther
+) -> Checked:
+    checked = unreadable(file.problems, name, profile, file.document.python)
+    if file.has_tree:
+        found = file.analyse(
+            outside, lambda context: _ModuleCheck(file, context, name, profile, open_other).run()
+        )
+        diagnostics = checked.diagnostics + found.diagnostics
+        checked = replace(found, diagnostics=diagnostics, readable=not file.problems)
+    placed = map(file.document.placed, checked.diagnostics)
+    checked.diagnostics = sorted(placed, key=lambda diagnostic: diagnostic.sort_key)
+    return checked
+
+
+def guarded(
+    work: Callable[[], Checked], name: str, profile: Profile, text: Callable[[], str]
+) -> Checked:
+    """Turns whatever stops the check of a file into its result."""
     try:
-        return on_deep_stack(lambda: _check_document(text, filename, profile))
+        return work()
     except UnreadableError as error:
-        return unreadable(error, filename, profile, text)
+        with suppress(UnreadableError):
+            return unreadable([error], name, profile, text())
+        return unreadable([error], name, profile)
     except MemoryError:
-        return unreadable(limits.too_large("memory holds"), filename, profile)
+        return unreadable([limits.too_large("memory holds")], name, profile)
     except Exception as error:
-        return Checked(errors=[_bug(filename, "the check", error)], readable=False)
+        return Checked(errors=[bug("the check", error)], readable=False)
 
 
-def unreadable(error: UnreadableError, filename: str, profile: Profile, text: str = "") -> Checked:
-    rule, lines = all_rules()[UNREADABLE_FILE], Lines(text)
-    start = min(error.location, lines.end) if text else error.location
+def unreadable(
+    problems: list[UnreadableError], name: str, profile: Profile, text: str = ""
+) -> Checked:
+    wanted = problems if UNREADABLE_FILE in profile.codes else []
+    return Checked([_unreadable(each, name, Lines(text)) for each in wanted], readable=False)
+
+
+def _unreadable(error: UnreadableError, name: str, lines: Lines) -> Diagnostic:
+    rule = all_rules()[UNREADABLE_FILE]
+    start = min(error.location, lines.end) if lines.text else error.location
     line = lines.line(start.row)
-    diagnostic = Diagnostic(
+    return Diagnostic(
         code=rule.code,
         name=rule.name,
         severity=rule.severity,
         message=str(error),
         help=error.help,
-        filename=filename,
+        filename=name,
         location=start,
         end_location=Location(start.row, start.column + (start.column <= len(line))),
         source_line=line[:_LONGEST_SOURCE_LINE],
-        identity=Identity("", "", ""),  # a file has at most one
+        identity=Identity("", "", ""),
     )
-    return Checked([diagnostic] if rule.code in profile.codes else [], readable=False)
 
 
-def _bug(filename: str, part: str, error: Exception) -> str:
-    return f"{filename}: {part} failed, which is a bug in detlint: {error!r}"
+def bug(part: str, error: Exception) -> str:
+    return f"{part} failed, which is a bug in detlint: {error!r}"
 
 
-def _check_document(text: str, filename: str, profile: Profile) -> Checked:
-    document = document_for(text, filename)
-    try:
-        checked = _check_module(document.python, filename, profile)
-    except UnreadableError as error:
-        checked = unreadable(error, filename, profile, document.python)
-    placed = map(document.placed, checked.diagnostics)
-    checked.diagnostics = sorted(placed, key=lambda diagnostic: diagnostic.sort_key)
-    return checked
+class _ProjectFiles:
+    """The `ProjectFiles` that one file's fixes are given."""
 
+    def __init__(self, path: str, own: Context, open_other: OpenOther) -> None:
+        self.path, self._own, self._open_other = path, own, open_other
+        self.others: dict[str, OtherFile | None] = {}
 
-def _check_module(text: str, filename: str, profile: Profile) -> Checked:
-    limits.enforce_size(text)
-    statements = logical_lines(text)
-    limits.enforce_nesting(text, statements)
-    with suppress(NeedsLibcstError):
-        return _ModuleCheck(parse_bare(text), statements, filename, profile).run()
-    return _ModuleCheck(Parsed(parse(text), text), statements, filename, profile).run()
+    def context(self, path: str) -> Context | None:
+        if path == self.path:
+            return self._own
+        if path not in self.others:
+            self.others[path] = self._open_other(path)
+        other = self.others[path]
+        return other.context if other else None
 
 
 class _ModuleCheck:
+    """Runs the rules on one file, and turns their nodes into rows and columns."""
+
     def __init__(
-        self, parsed: Parsed, statements: list[tuple[int, int]], filename: str, profile: Profile
+        self, file: ParsedFile, context: Context, name: str, profile: Profile, others: OpenOther
     ) -> None:
-        self._statements = statements
-        self._filename, self._profile, self._lines = filename, profile, Lines(parsed.text)
-        self._context = Context(parsed, profile.options)
-        self._suppressions = Suppressions(self._context.editor, self._lines)
+        self._file, self._statements, self._context = file, file.statements, context
+        self._filename, self._profile, self._lines = name, profile, Lines(file.document.python)
+        self._files = _ProjectFiles(name, context, others)
+        self._suppressions = Suppressions(context.editor, self._lines)
         self._result = Checked()
 
     def run(self) -> Checked:
         self._report(self._findings())
-        if UNUSED_SUPPRESSION in self._profile.codes and not self._result.errors:
+        saw_everything = not (self._result.errors or self._file.problems)
+        if UNUSED_SUPPRESSION in self._profile.codes and saw_everything:
             self._report_unused_suppressions()
+        self._result.opened = sorted(self._files.others)
         return self._result
 
     def _findings(self) -> list[tuple[Rule, Finding]]:
@@ -114,22 +162,54 @@ class _ModuleCheck:
             except NeedsLibcstError:
                 raise
             except Exception as error:  # one broken rule must not cost the user the others
-                self._result.errors.append(_bug(self._filename, code, error))
+                self._result.errors.append(bug(code, error))
         return list(found.values())
 
     def _report(self, findings: list[tuple[Rule, Finding]]) -> None:
         """One mistake gives one finding: a DET5 rule replaces the DET1 finding that it explains."""
-        plain = {
-            id(each.node): rule.code for rule, each in findings if rule.code.startswith("DET1")
-        }
         replaced = {id(each.node) for rule, each in findings if rule.code.startswith("DET5")}
         for rule, finding in findings:
-            key, span = id(finding.node), self._span(finding.node)
-            codes = {rule.code, *([plain[key]] if key in plain and key in replaced else [])}
-            hidden = self._suppressions.hide(codes, self._rows_for_comments(span))
-            if not hidden and not (rule.code.startswith("DET1") and key in replaced):
-                scope = self._scope(finding.node)
-                self._add(rule, span, finding.message, finding.help, finding.fix, scope)
+            span = self._span(finding.node)
+            hidden = self._suppressions.hide(rule.code, self._rows_for_comments(span))
+            if not hidden and not (rule.code.startswith("DET1") and id(finding.node) in replaced):
+                self._result.diagnostics.append(self._described(rule, finding, span))
+
+    def _described(self, rule: Rule, finding: Finding, span: Span) -> Diagnostic:
+        plain = self._diagnostic(
+            rule, span, finding.message, finding.help, self._scope(finding.node)
+        )
+        related = tuple(
+            Related(link.path, Location(link.row, link.column), link.message)
+            for link in finding.related
+        )
+        fix = None if self._file.problems else finding.fix or self._project_fix(rule, finding)
+        if isinstance(fix, ProjectSuggestion):
+            return replace(plain, related=related, project_fix=fix)
+        return replace(plain, related=related, fix=self._suggestion(fix) if fix else None)
+
+    def _project_fix(self, rule: Rule, finding: Finding) -> Fix | ProjectSuggestion | None:
+        """One that stays within the file is an ordinary fix."""
+        try:
+            fix = finding.project_fix(self._files) if finding.project_fix else None
+        except NeedsLibcstError:  # in another file, for all we know, so a new parse may not help
+            return None
+        except Exception as error:
+            self._result.errors.append(bug(f"the fix for {rule.code}", error))
+            return None
+        edits = {path: each for path, each in fix.edits.items() if each} if fix else {}
+        if fix is None or not edits:
+            return None
+        if edits.keys() == {self._filename}:
+            return Fix(fix.message, edits[self._filename])
+        scripts = {path: each.script for path, each in self._files.others.items() if each}
+        if not isinstance(self._file.document, Script):
+            return None
+        scripts[self._filename] = self._file.document
+        placed = {
+            path: scripts[path].with_endings(_text_edits(edits[path], Lines(scripts[path].python)))
+            for path in sorted(edits)
+        }
+        return ProjectSuggestion(fix.message, placed)
 
     def _span(self, node: cst.CSTNode) -> Span:
         """A loop is marked by its first line, not by all of its body."""
@@ -155,33 +235,36 @@ class _ModuleCheck:
 
     def _report_unused_suppressions(self) -> None:
         for span, message, fix in self._suppressions.unused(self._profile.codes):
-            self._add(all_rules()[UNUSED_SUPPRESSION], span, message, fix.message.lower(), fix)
+            rule = all_rules()[UNUSED_SUPPRESSION]
+            plain = self._diagnostic(rule, span, message, fix.message.lower())
+            self._result.diagnostics.append(replace(plain, fix=self._suggestion(fix)))
 
-    def _add(
-        self, rule: Rule, span: Span, message: str, help: str, fix: Fix | None, scope: str = ""
-    ) -> None:
+    def _diagnostic(
+        self, rule: Rule, span: Span, message: str, help: str, scope: str = ""
+    ) -> Diagnostic:
         start, end = map(self._lines.location, span)
         statement = self._lines.text[slice(*self._statement_at(span.start))]
         expression = self._lines.text[slice(*span)].removeprefix("#")
-        self._result.diagnostics.append(
-            Diagnostic(
-                code=rule.code,
-                name=rule.name,
-                severity=rule.severity,
-                message=message,
-                help=help,
-                filename=self._filename,
-                location=start,
-                end_location=end,
-                source_line=self._lines.line(start.row)[:_LONGEST_SOURCE_LINE],
-                identity=Identity(scope, digest(statement), digest(expression)),
-                fix=self._suggestion(fix) if fix else None,
-            )
+        return Diagnostic(
+            code=rule.code,
+            name=rule.name,
+            severity=rule.severity,
+            message=message,
+            help=help,
+            filename=self._filename,
+            location=start,
+            end_location=end,
+            source_line=self._lines.line(start.row)[:_LONGEST_SOURCE_LINE],
+            identity=Identity(scope, digest(statement), digest(expression)),
         )
 
     def _suggestion(self, fix: Fix) -> Suggestion:
-        edits = (
-            TextEdit(self._lines.location(edit.start), self._lines.location(edit.end), edit.content)
-            for edit in sorted(fix.edits, key=lambda edit: (edit.start, edit.end))
-        )
-        return Suggestion("safe" if fix.safe else "unsafe", fix.message, tuple(edits))
+        edits = _text_edits(fix.edits, self._lines)
+        return Suggestion("safe" if fix.safe else "unsafe", fix.message, edits)
+
+
+def _text_edits(edits: Iterable[Edit], lines: Lines) -> tuple[TextEdit, ...]:
+    return tuple(
+        TextEdit(lines.location(edit.start), lines.location(edit.end), edit.content)
+        for edit in sorted(edits, key=lambda edit: (edit.start, edit.end))
+    )

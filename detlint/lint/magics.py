@@ -2,9 +2,11 @@
 
 import keyword
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from detlint.analysis.syntax.lexing import logical_line_end
+from detlint.analysis.syntax.lexing import logical_line_end, logical_lines
 
 _RUNS_PYTHON = re.compile(r"%%(capture|debug|prun|time|timeit)\b")
 _ESCAPE = re.compile(r"[%!?/,;]|[\w.*\[\]]+\?{1,2}[ \t]*$", re.MULTILINE)
@@ -16,12 +18,15 @@ _AUTOMAGIC = re.compile(
     r"[ \t]+(?![-+*/|&:]?=|[,(\[:])\S[^\n]*\s*"
 )
 _MARGIN = re.compile(r"(?:[ \t]*\n)*([ \t]*(?:>>> )?)")
+_OUTERMOST = re.compile(r"(?!(?:elif|else|except|finally)\b)[^\s#]")
 _INDENT = re.compile(r"[ \t]*")
 _CONTINUED_LINE = re.compile(r"(?:[^\n]*\\\n)*[^\n]*")
 
 
 @dataclass
 class PythonCell:
+    """A cell as Python reads it."""
+
     text: str = ""
     dedented: int = 0  # IPython removes the first line's indentation and prompt from every line
     altered_rows: set[int] = field(default_factory=set)  # no fix may touch these
@@ -37,6 +42,17 @@ def as_python(source: str) -> PythonCell:
     pairs = zip(source.split("\n"), python.split("\n"), strict=True)
     altered = {row for row, (old, new) in enumerate(pairs, 1) if old != new}
     return PythonCell(python, len(margin), altered)
+
+
+def mask_statements(cell: PythonCell, is_broken: Callable[[str], bool]) -> None:
+    """Treats as magics the cell's outermost statements, each with its body, that are broken."""
+    starts, decorated = [0], False
+    for start, _ in logical_lines(cell.text):
+        if _OUTERMOST.match(cell.text, start):
+            starts += [start] * (start > 0 and not decorated)
+            decorated = cell.text.startswith("@", start)
+    statements = (cell.text[a:b] for a, b in pairwise([*starts, len(cell.text)]))
+    cell.text = "".join(_stand_in(each) if is_broken(each + "\n") else each for each in statements)
 
 
 def _without_margin(line: str, margin: str) -> str:

@@ -64,6 +64,15 @@ def parse(text: str) -> cst.Module:
     raise _explained(rejection, text)
 
 
+def syntax_error(text: str) -> UnreadableError | None:
+    try:
+        if _objection(text, ast.PyCF_ONLY_AST):
+            parse(text)
+    except UnreadableError as error:
+        return error
+    return None
+
+
 def _without_bracketed_targets(text: str) -> str:
     """libcst rejects `(x): int = 1`. Positions are looked up in the real text, so they hold."""
     return _BRACKETED_TARGET.sub(lambda m: m[1] + m[2] if m[2] else m[0], text)

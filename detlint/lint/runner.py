@@ -1,25 +1,31 @@
 """Checks and fixes many files, on all cores. Nothing that goes wrong in one stops the others."""
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 
-from detlint.errors import DetlintError
-from detlint.lint import limits
-from detlint.lint.baseline import Baseline, Entry, not_accepted
-from detlint.lint.cache import CacheEntry
-from detlint.lint.checker import Checked, check_text, unreadable
+from detlint.lint.baseline import Baseline, not_accepted
+from detlint.lint.cache import Cache
+from detlint.lint.checker import Checked
 from detlint.lint.diagnostic import Diagnostic
-from detlint.lint.fixing import fix_text, fixable
-from detlint.lint.settings import Profile, SettingsFinder, display_name
-from detlint.lint.source import Source, UnreadableError
-from detlint.lint.workers import map_in_workers
-from detlint.lint.writing import rewrite
+from detlint.lint.discovery import Discovery
+from detlint.lint.fixing import Fixer
+from detlint.lint.projects import ProjectFinder, ProjectFolder
+from detlint.lint.settings import SettingsFinder, display_name
+from detlint.lint.source import Source
+from detlint.lint.workers import Pool, usable_cores
+from detlint.lint.workspace import Workspace, workspace_for
+from detlint.lint.writing import Change, NotWrittenError, rewrite
 
 
 class Mode(Enum):
+    """What becomes of fixes."""
+
     CHECK = auto()
     FIX = auto()
     DIFF = auto()
@@ -27,6 +33,8 @@ class Mode(Enum):
 
 @dataclass(frozen=True)
 class RunOptions:
+    """What the command line says, apart from the settings."""
+
     mode: Mode = Mode.CHECK
     unsafe_fixes: bool = False
     use_cache: bool = True
@@ -36,147 +44,132 @@ class RunOptions:
 
 @dataclass
 class FileResult:
+    """The findings of one file that was asked for."""
+
     path: Path
     filename: str
     codes: frozenset[str] = frozenset()  # the rules that ran to the end
     diagnostics: list[Diagnostic] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
     accepted: int = 0  # findings that the baseline hides
     fixed: int = 0
-    change: tuple[bytes, bytes] | None = None  # before and after, unless it has been written
-
-
-@dataclass(frozen=True)
-class _Job:
-    path: Path
-    filename: str
-    raw: bytes
-    profile: Profile
-    accepted: list[Entry]
-    fixing: bool
-    unsafe_fixes: bool
-    cache: CacheEntry | None
 
 
 @dataclass
-class _Outcome:
-    checked: Checked
-    fixed: int = 0
-    content: bytes | None = None  # the fixed file
-    before: list[Diagnostic] = field(default_factory=list)  # if it cannot be written
+class Run:
+    """All that came of one command."""
+
+    results: list[FileResult] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)  # those that have not been written
+    also_edited: list[str] = field(default_factory=list)  # not asked for, but on a fix's route
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
-def run(files: list[Path], finder: SettingsFinder, options: RunOptions) -> list[FileResult]:
-    results: list[FileResult] = []
+def run(paths: list[Path], settings: SettingsFinder, options: RunOptions) -> Run:
+    discovery = Discovery(settings)
+    files = discovery.files(paths)
+    outcome = Run(errors=discovery.errors)
+    projects = ProjectFinder(settings, Path.cwd(), discovery.walked)
+    by_project: defaultdict[ProjectFolder, list[Path]] = defaultdict(list)
+    for path in files:
+        by_project[projects.for_file(path)].append(path)
+    with closing(Pool(options.jobs or usable_cores())) as pool:
+        for project, wanted in by_project.items():
+            _ProjectRun(projects, project, wanted, pool, options, outcome).run()
+    outcome.results.sort(key=lambda result: result.filename)
+    return outcome
 
-    def unanswered() -> Iterator[_Job]:
-        for path in sorted(files, key=_size, reverse=True):  # no core is left with a large one
-            prepared = _prepare(path, finder, options)
-            if isinstance(prepared, _Job):
-                yield prepared
-            else:
-                results.append(prepared)
 
-    for job, outcome in map_in_workers(_work, unanswered(), options.jobs or _usable_cores()):
-        results.append(_finish(job, outcome, write=options.mode is Mode.FIX))
-    return sorted(results, key=lambda result: result.filename)
-
-
-def run_on_content(
-    path: Path, raw: bytes, finder: SettingsFinder, options: RunOptions
-) -> FileResult:
+def run_on_content(path: Path, raw: bytes, settings: SettingsFinder, options: RunOptions) -> Run:
     """Checks `raw` as if it were the file at `path`, which is neither read nor written."""
-    job = _job(path, raw, finder.for_file(path).profile_for(path), options, cache=None)
-    [(_, outcome)] = map_in_workers(_work, [job], 1)
-    return _finish(job, outcome, write=False)
+    path, outcome = Path(os.path.abspath(path)), Run()
+    projects = ProjectFinder(settings, Path.cwd(), {})
+    with closing(Pool(options.jobs or usable_cores())) as pool:
+        _ProjectRun(projects, projects.for_file(path), [path], pool, options, outcome).run(raw)
+    return outcome
 
 
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
+class _ProjectRun:
+    """Adds the results for the wanted files of one project to a `Run`."""
+
+    def __init__(
+        self,
+        projects: ProjectFinder,
+        project: ProjectFolder,
+        wanted: list[Path],
+        pool: Pool,
+        options: RunOptions,
+        outcome: Run,
+    ) -> None:
+        self._options, self._outcome = options, outcome
+        self._cache = Cache(project if options.use_cache else None)
+        listing = projects.listing(project)
+        outcome.warnings += filter(None, [listing.warning])
+        self._workspace: Workspace = workspace_for(
+            projects, project, listing, wanted, self._cache, pool
+        )
+        baseline = options.baseline
+        self._accepted = {
+            project.name_of(path): baseline.accepted(path) if baseline else [] for path in wanted
+        }
+        self._shown: Callable[[str], str] = cache(lambda name: display_name(project.root / name))
+
+    def run(self, piped: bytes | None = None) -> None:
+        if piped is not None:
+            [name] = self._accepted
+            self._workspace.substitute(name, piped)
+        unsafe = self._options.unsafe_fixes
+        fixer = Fixer(self._workspace, self._accepted, unsafe=unsafe, across_files=piped is None)
+        if self._options.mode is Mode.CHECK:
+            checked = fixer.remaining()
+        else:
+            checked = self._fix(fixer, write=self._options.mode is Mode.FIX and piped is None)
+        self._cache.save_summaries()
+        for name in self._accepted:
+            self._report(name, checked[name], fixer.counts[name])
+
+    def _fix(self, fixer: Fixer, *, write: bool) -> dict[str, Checked]:
+        checked = fixer.run()
+        refused = len(fixer.refusals)
+        for group in fixer.groups():
+            names = {self._workspace.files[name].path: name for name in group}
+            try:
+                changes = [_change(fixer, name) for name in group]
+                if write:
+                    rewrite(changes)
+                else:
+                    self._outcome.changes += changes
+            except NotWrittenError as error:
+                fixer.abandon(names[error.path], str(error))
+        for name, reason in sorted(fixer.refusals.items()):
+            tied = ", ".join(sorted(map(self._shown, fixer.tied_to(name))))
+            nor = f"; nor {tied}, which the same fix edits" * bool(tied)
+            self._outcome.errors.append(f"{self._shown(name)}: not fixed: {reason}{nor}")
+        self._outcome.also_edited += sorted(map(self._shown, fixer.edited - self._accepted.keys()))
+        return checked if len(fixer.refusals) == refused else fixer.remaining()
+
+    def _report(self, name: str, checked: Checked, fixed: int) -> None:
+        file, filename = self._workspace.files[name], self._shown(name)
+        new = not_accepted(checked.diagnostics, self._accepted[name])
+        self._outcome.errors += [f"{filename}: {error}" for error in checked.errors]
+        finished = checked.readable and not checked.errors
+        self._outcome.results.append(
+            FileResult(
+                file.path,
+                filename,
+                codes=file.profile.codes if finished else frozenset(),
+                diagnostics=[each.renamed(self._shown) for each in new],
+                accepted=len(checked.diagnostics) - len(new),
+                fixed=fixed,
+            )
+        )
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _job(
-    path: Path, raw: bytes, profile: Profile, options: RunOptions, cache: CacheEntry | None
-) -> _Job:
-    accepted = options.baseline.accepted(path) if options.baseline else []
-    fixing = options.mode is not Mode.CHECK
-    return _Job(
-        path, display_name(path), raw, profile, accepted, fixing, options.unsafe_fixes, cache
-    )
-
-
-def _prepare(path: Path, finder: SettingsFinder, options: RunOptions) -> _Job | FileResult:
-    filename, settings = display_name(path), finder.for_file(path)
-    profile = settings.profile_for(path)
-    if _size(path) > limits.MOST_FILE_BYTES:
-        refusal = limits.too_large(f"{limits.MOST_FILE_BYTES:,} bytes")
-        return _finish(_job(path, b"", profile, options, cache=None), refusal, write=False)
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        return FileResult(path, filename, errors=[f"{filename}: {error.strerror}"])
-    cache = CacheEntry(settings.root, filename, raw, profile) if options.use_cache else None
-    job, known = _job(path, raw, profile, options, cache), cache.load() if cache else None
-    if known is None or (job.fixing and fixable(known, job.accepted, unsafe=job.unsafe_fixes)):
-        return job
-    return _result(job, Checked(known))
-
-
-def _work(job: _Job) -> _Outcome:
-    """Runs in a worker, and writes nothing."""
-    try:
-        source = Source.decode(job.raw)
-    except UnreadableError as error:
-        return _Outcome(unreadable(error, job.filename, job.profile))
-    if not job.fixing:
-        return _Outcome(check_text(source.text, job.filename, job.profile))
-    fixed = fix_text(
-        source.text, job.filename, job.profile, unsafe=job.unsafe_fixes, accepted=job.accepted
-    )
-    if not fixed.count:
-        return _Outcome(fixed.remaining)
-    if (content := source.replaced_by(fixed.text)) is None:
-        reason = f"other bytes would change, in {source.encoding}"
-        return _Outcome(_unfixed(job, fixed.before, reason))
-    return _Outcome(fixed.remaining, fixed.count, content, fixed.before)
-
-
-def _unfixed(job: _Job, diagnostics: list[Diagnostic], reason: str) -> Checked:
-    return Checked(diagnostics, [f"{job.filename}: not fixed: {reason}"])
-
-
-def _finish(job: _Job, outcome: _Outcome | UnreadableError, *, write: bool) -> FileResult:
-    if isinstance(outcome, UnreadableError):  # never cached: the cause may be the machine
-        return _result(job, unreadable(outcome, job.filename, job.profile))
-    result = _result(job, outcome.checked, outcome.fixed)
-    if outcome.content is None:
-        if job.cache and outcome.checked.readable and not outcome.checked.errors:
-            job.cache.store(outcome.checked.diagnostics)
-    elif not write:
-        result.change = (job.raw, outcome.content)
-    else:
-        try:
-            rewrite(job.path, job.raw, outcome.content)
-        except DetlintError as error:
-            return _result(job, _unfixed(job, outcome.before, str(error)))
-    return result
-
-
-def _result(job: _Job, checked: Checked, fixed: int = 0) -> FileResult:
-    new = not_accepted(checked.diagnostics, job.accepted)
-    return FileResult(
-        job.path,
-        job.filename,
-        codes=job.profile.codes if checked.readable and not checked.errors else frozenset(),
-        diagnostics=new,
-        errors=checked.errors,
-        accepted=len(checked.diagnostics) - len(new),
-        fixed=fixed,
-    )
+def _change(fixer: Fixer, name: str) -> Change:
+    edited = fixer.edited[name]
+    path, old = edited.original.path, edited.before.content
+    assert isinstance(old, bytes)
+    source = Source.decode(old)
+    if (new := source.replaced_by(edited.text)) is None:
+        raise NotWrittenError(path, f"other bytes would change, in {source.encoding}")
+    return Change(path, old, new)

@@ -5,10 +5,12 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from xxhash import xxh3_64_hexdigest
 
 from detlint.analysis.context import RuleOptions
 from detlint.errors import DetlintError
@@ -27,6 +29,7 @@ DEFAULT_EXCLUDE = (
     *(".detlint", ".detlint_cache", ".eggs", ".git", ".hg", ".ipynb_checkpoints", ".nox", ".svn"),
     *(".tox", ".venv", "__pycache__", "node_modules", "site-packages", "venv"),
 )
+_DEFAULT_NAMES = frozenset(DEFAULT_EXCLUDE)
 _VERSION = re.compile(r"(\d{1,4})\.(\d{1,4})(\.\d+)?")
 
 
@@ -84,10 +87,21 @@ class Profile:
     codes: frozenset[str]
     options: RuleOptions = field(default_factory=RuleOptions)
 
+    @cached_property
+    def key(self) -> str:
+        return xxh3_64_hexdigest(ascii((sorted(self.codes), self.options)).encode())
+
+    @cached_property
+    def options_key(self) -> str:
+        return xxh3_64_hexdigest(ascii(self.options).encode())
+
 
 @dataclass(frozen=True)
 class Settings:
+    """One settings file, or the defaults, with the command line applied."""
+
     root: Path  # patterns are relative to this folder
+    from_file: bool
     profile: Profile
     exclude: "GitIgnoreSpec | None"  # nothing for the default patterns
     per_file_ignores: "list[tuple[GitIgnoreSpec, list[str]]]"
@@ -96,6 +110,8 @@ class Settings:
     ignore_output: tuple[str, ...]  # for `verify` and `diff`
 
     def profile_for(self, path: Path) -> Profile:
+        if not self.per_file_ignores:
+            return self.profile
         name = _relative(path, self.root)
         ignored = [
             prefix
@@ -109,17 +125,17 @@ class Settings:
 
     def excludes(self, path: Path, *, is_folder: bool = False, below: Path | None = None) -> bool:
         """With `below`, only the part of the path under that folder counts."""
-        patterns = _default_exclude() if self.exclude is None else self.exclude
-        return patterns.match_file(_relative(path, below or self.root) + "/" * is_folder)
-
-
-@cache
-def _default_exclude() -> "GitIgnoreSpec":
-    return compile_patterns(list(DEFAULT_EXCLUDE))
+        name = _relative(path, below or self.root)
+        if self.exclude is None:
+            return not _DEFAULT_NAMES.isdisjoint(name.split("/"))
+        return self.exclude.match_file(name + "/" * is_folder)
 
 
 def _relative(path: Path, root: Path) -> str:
-    path = Path(os.path.abspath(path))
+    absolute, prefix = os.path.abspath(path), os.path.join(root, "")
+    if absolute.startswith(prefix):  # pathlib takes ten times as long, for every file of a project
+        return absolute.removeprefix(prefix).replace(os.sep, "/")
+    path = Path(absolute)
     return path.relative_to(root if path.is_relative_to(root) else path.anchor).as_posix()
 
 
@@ -130,7 +146,9 @@ class SettingsFinder:
         self._project = project or Path.cwd()
         self._overrides = overrides or Overrides()
         self._by_folder: dict[Path, Settings] = {}
-        self._defaults = _build({}, self._project / "defaults", self._overrides)
+        self._defaults = replace(
+            _build({}, self._project / "defaults", self._overrides), from_file=False
+        )
 
     def for_file(self, path: Path) -> Settings:
         return self.for_folder(Path(os.path.abspath(path)).parent)
@@ -202,6 +220,7 @@ def _build(table: Table, path: Path, overrides: Overrides) -> Settings:
     excluded = [*table.get("exclude", DEFAULT_EXCLUDE), *table.get("extend-exclude", [])]
     return Settings(
         root=path.parent,
+        from_file=True,
         profile=Profile(_codes(table, where, overrides), _options(table)),
         exclude=None if excluded == list(DEFAULT_EXCLUDE) else _patterns(excluded, where),
         per_file_ignores=[

@@ -60,14 +60,13 @@ class Suppressions:
                     )
                 )
 
-    def hide(self, codes: set[str], rows: Iterable[int]) -> bool:
-        """Whether a comment on one of these rows names one of these codes."""
+    def hide(self, code: str, rows: Iterable[int]) -> bool:
+        """Whether a comment on one of these rows names this code, or hides every rule."""
         hidden = False
         for row in rows:
             for directive in self._by_row.get(row, ()):
-                named = codes & set(map(_code_of, directive.entries))
-                if matching := named if directive.list_span else codes:
-                    directive.used |= matching
+                if not directive.list_span or code in map(_code_of, directive.entries):
+                    directive.used.add(code)
                     hidden = True
         return hidden
 

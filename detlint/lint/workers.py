@@ -6,22 +6,36 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from detlint.lint.parsing import on_deep_stack
 from detlint.lint.source import UnreadableError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Ask = Callable[[Any], Any]  # puts a question to the process that sent the job
+Work = Callable[[Job, Ask], Result]
 
 _MOST_MEMORY = 2 * 2**30
 _MOST_CPU_SECONDS = 300
+_LEFT_TO_ITS_WORKER = 2  # so few jobs are done sooner than another process could parse them
 # Python puts the current folder on a new interpreter's path, where a user's `random.py` would run.
 NEUTRAL_FOLDER = os.path.dirname(os.__file__)
+
+
+def _no_answer(subject: object) -> None:
+    return None
+
+
+class _Question(NamedTuple):
+    """What a job sends in place of its result when it needs more from the parent."""
+
+    subject: object
 
 
 class Worker:
@@ -32,28 +46,25 @@ class Worker:
         self._retired = False
         self.connection: Connection
 
-    def call(self, work: Callable[[Job], Result], job: Job) -> Result | UnreadableError:
-        self.send(work, job)
-        outcome: Result | UnreadableError = self.receive()
-        return outcome
-
-    def send(self, work: Callable[[Job], object], job: Job) -> None:
+    def send(self, work: Work[Job, object], job: Job) -> None:
         self._request = (work, job)
         if self._process is None:
             self._start()
         with suppress(OSError):  # `receive` finds out that it is dead
             self.connection.send(self._request)
 
-    def receive(self, *, may_retry: bool = True) -> Any:
+    def receive(self, answer: Ask, *, may_retry: bool = True) -> Any:
         """The result of the job, or an `UnreadableError` if it kills two processes running."""
         try:
-            return self.connection.recv()
+            while isinstance(message := self.connection.recv(), _Question):
+                self.connection.send(answer(message.subject))
+            return message
         except (EOFError, OSError):
             status = self.close()
         # Something other than this job may have killed it.
         if may_retry and not self._retired and not _ran_out_of_time(status):
             self.send(*self._request)
-            return self.receive(may_retry=False)
+            return self.receive(answer, may_retry=False)
         cause = "took too long" if _ran_out_of_time(status) else "crashed or ran out of memory"
         return UnreadableError(f"the parser {cause} on this file", "simplify or exclude the file")
 
@@ -68,7 +79,7 @@ class Worker:
         return process.exitcode
 
     def retire(self) -> None:
-        """From another thread: makes a `call` that is under way return at once."""
+        """From another thread: makes a `receive` that is under way return at once."""
         self._retired = True
         if process := self._process:
             process.kill()
@@ -83,32 +94,72 @@ class Worker:
             self._process = process
 
 
-def map_in_workers(
-    work: Callable[[Job], Result], jobs: Iterable[Job], count: int
-) -> Iterator[tuple[Job, Result | UnreadableError]]:
-    """Each job with its outcome, as they finish. A process starts only when a job needs one."""
-    workers: list[Worker] = []
-    busy: dict[Worker, Job] = {}
+class Pool:
+    """Workers that last from one `map` to the next. Each starts only when a job needs it."""
 
-    def finish_one() -> tuple[Job, Any]:
-        ready = wait([worker.connection for worker in busy])
-        worker = next(worker for worker in busy if worker.connection in ready)
-        return busy.pop(worker), worker.receive()
+    def __init__(self, count: int) -> None:
+        self._workers = [Worker() for _ in range(count)]
+        self._last_worker: dict[str, Worker] = {}
+        self._retired = False
 
-    try:
-        for job in jobs:
-            if len(busy) == count:
-                yield finish_one()
-            if len(workers) == len(busy):
-                workers.append(Worker())
-            idle = next(worker for worker in workers if worker not in busy)
-            idle.send(work, job)
-            busy[idle] = job
-        while busy:
-            yield finish_one()
-    finally:
-        for worker in workers:
+    def map(
+        self,
+        work: Work[Job, Result],
+        names: list[str],
+        job_for: Callable[[str], Job | None],
+        answer: Ask = _no_answer,
+    ) -> Iterator[tuple[str, Result | UnreadableError]]:
+        """Each name that has a job, with its outcome, as they finish.
+
+        A name goes to the worker that had it last, which may have kept its tree, unless another
+        would otherwise be idle.
+        """
+        queues = {worker: deque[str]() for worker in (None, *self._workers)}
+        for name in names:
+            queues[self._last_worker.get(name)].append(name)
+        busy: dict[Worker, str] = {}
+
+        def start_next(worker: Worker) -> None:
+            while not self._retired and (name := _next_name(worker, queues)) is not None:
+                if (job := job_for(name)) is not None:
+                    worker.send(work, job)
+                    busy[worker], self._last_worker[name] = name, worker
+                    return
+
+        try:
+            for worker in sorted(self._workers, key=lambda each: not queues[each]):
+                start_next(worker)
+            while busy:
+                ready = wait([worker.connection for worker in busy])
+                worker = next(worker for worker in busy if worker.connection in ready)
+                finished = busy[worker], worker.receive(answer)
+                del busy[worker]
+                start_next(worker)
+                yield finished
+        finally:
+            for worker in busy:  # or its result would be taken for that of a later job
+                worker.close()
+
+    def close(self) -> None:
+        for worker in self._workers:
             worker.close()
+
+    def retire(self) -> None:
+        """From another thread: makes a `map` that is under way end at once."""
+        self._retired = True
+        for worker in self._workers:
+            worker.retire()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _next_name(worker: Worker, queues: dict[Worker | None, deque[str]]) -> str | None:
+    if own := queues[worker] or queues[None]:
+        return own.popleft()
+    longest = max(queues.values(), key=len)
+    return longest.pop() if len(longest) > _LEFT_TO_ITS_WORKER else None
 
 
 def _ran_out_of_time(status: int | None) -> bool:
@@ -142,12 +193,16 @@ def _serve(connection: Connection, parents_end: Connection) -> None:
 
 
 def _answer(connection: Connection) -> None:
+    def ask(subject: object) -> object:
+        connection.send(_Question(subject))
+        return connection.recv()
+
     with suppress(EOFError, OSError):
         while True:
             work, job = connection.recv()
             if sys.platform != "win32":
                 signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
-            connection.send(work(job))
+            connection.send(work(job, ask))
             gc.collect(0)
 
 

@@ -2,22 +2,77 @@
 
 import json
 import unicodedata
+from collections import defaultdict
 
-from detlint.lint.diagnostic import Diagnostic, Location, Suggestion, TextEdit
+from detlint.lint.diagnostic import (
+    Diagnostic,
+    Location,
+    ProjectSuggestion,
+    Related,
+    Suggestion,
+    TextEdit,
+)
 from detlint.output.terminal import Painter, Style
 
 _WIDEST_EXCERPT = 160
+_DRAWS = "DET1"
+_MOST_LISTED = 5
+_WIDEST_LISTED = 80
 
 
 def _colour(diagnostic: Diagnostic) -> Style:
     return "red" if diagnostic.severity == "error" else "yellow"
 
 
+def _place(item: Diagnostic | Related) -> str:
+    return f"{item.filename}:{_place_in_file(item)}"
+
+
+def _place_in_file(item: Diagnostic | Related) -> str:
+    cell = f"cell {item.cell}:" if item.cell else ""
+    return f"{cell}{item.location.row}:{item.location.column}"
+
+
 def concise(diagnostic: Diagnostic, paint: Painter) -> str:
-    row, column = diagnostic.location
-    cell = f":cell {diagnostic.cell}" if diagnostic.cell else ""
-    place = paint(f"{diagnostic.filename}{cell}:{row}:{column}:", "bold")
+    place = paint(f"{_place(diagnostic)}:", "bold")
     return f"{place} {paint(diagnostic.code, _colour(diagnostic))} {paint(diagnostic.message)}"
+
+
+def full_report(diagnostics: list[Diagnostic], paint: Painter) -> list[str]:
+    """Errors, then other warnings, then one entry for each file's draws without a generator."""
+    others: list[Diagnostic] = []
+    draws: defaultdict[str, list[Diagnostic]] = defaultdict(list)
+    for each in diagnostics:
+        is_plain_draw = each.code.startswith(_DRAWS) and each.severity != "error"
+        (draws[each.filename] if is_plain_draw else others).append(each)
+    others.sort(key=lambda each: each.severity != "error")
+    return [
+        *(full(each, paint) for each in others),
+        *(_folded(each, paint) if each[1:] else full(each[0], paint) for each in draws.values()),
+    ]
+
+
+def _folded(draws: list[Diagnostic], paint: Painter) -> str:
+    """The first of each rule is always among those that are listed, with its help."""
+    first_of_rule = {each.code: each for each in reversed(draws)}
+    firsts = set(map(id, first_of_rule.values()))
+    kept = set(map(id, sorted(draws, key=lambda each: id(each) not in firsts)[:_MOST_LISTED]))
+    listed = [each for each in draws if id(each) in kept]
+    width = max(len(_place_in_file(each)) for each in listed)
+    heading = f"{len(draws):,} draws take a global generator, so any other draw can shift them"
+    lines = [f"{paint(f'{_place(draws[0])}:', 'bold')} {paint(_DRAWS, 'yellow')} {heading}"]
+    for each in listed:
+        code = "".join(_excerpt(each)).strip()
+        code = code if len(code) <= _WIDEST_LISTED else code[: _WIDEST_LISTED - 1] + "…"
+        margin = paint(f"{_place_in_file(each):>{width}} |", "blue")
+        lines.append(f"{margin} {paint(each.code, 'yellow')}  {paint(code)}")
+    if more := len(draws) - len(listed):
+        rest = f"and {more:,} more, which `--output-format concise` lists"
+        lines.append(f"{paint(' ' * width + ' |', 'blue')} {rest}")
+    for code, each in sorted(first_of_rule.items()):
+        label = " " * width + f" = help{f' for {code}' * (len(first_of_rule) > 1)}:"
+        lines.append(f"{paint(label, 'cyan')} {paint(each.help)}")
+    return "\n".join([*lines, ""])
 
 
 def full(diagnostic: Diagnostic, paint: Painter) -> str:
@@ -34,6 +89,8 @@ def full(diagnostic: Diagnostic, paint: Painter) -> str:
             f"{paint(f'{diagnostic.location.row} |', 'blue')} {paint(before + marked + after)}",
             f"{paint(f'{margin} |', 'blue')} {carets}",
         ]
+    for link in diagnostic.related:
+        lines.append(f"{paint(f'{margin} =', 'cyan')} {paint(f'{_place(link)}: {link.message}')}")
     lines.append(f"{paint(f'{margin} = help:', 'cyan')} {paint(diagnostic.help)}")
     return "\n".join([*lines, ""])
 
@@ -73,7 +130,23 @@ def _json_finding(diagnostic: Diagnostic) -> dict[str, object]:
         "cell": diagnostic.cell,
         **_json_range(diagnostic),
         "fix": diagnostic.fix and _json_fix(diagnostic.fix),
+        "project_fix": diagnostic.project_fix and _json_project_fix(diagnostic.project_fix),
+        "related": list(map(_json_related, diagnostic.related)),
     }
+
+
+def _json_related(link: Related) -> dict[str, object]:
+    place = {"filename": link.filename, "location": link.location._asdict()}
+    return {**place, "message": link.message, **({"cell": link.cell} if link.cell else {})}
+
+
+def _json_project_fix(fix: ProjectSuggestion) -> dict[str, object]:
+    edits = [
+        {"filename": filename, **_json_range(edit), "content": edit.content}
+        for filename, own in fix.edits.items()
+        for edit in own
+    ]
+    return {"applicability": "unsafe", "message": fix.message, "edits": edits}
 
 
 def _json_fix(fix: Suggestion) -> dict[str, object]:

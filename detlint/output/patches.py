@@ -13,12 +13,20 @@ _STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 
 def exact(filename: str, before: bytes, after: bytes) -> bytes:
     """For `patch -p0` and `git apply -p0`, in the file's own encoding and line endings."""
-    name = os.fsencode(filename) + b"\t" * (" " in filename)  # a tab ends a name with spaces
+    name = _quoted(filename) + b"\t" * (" " in filename)  # a tab ends a name with spaces
     old, new = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in (before, after))
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
         for line in difflib.diff_bytes(difflib.unified_diff, old, new, name, name)
     )
+
+
+def _quoted(filename: str) -> bytes:
+    """As git writes a name that could act on a terminal, or pass for more lines of the patch."""
+    name = os.fsencode(filename)
+    if filename.isprintable() and not filename.startswith('"'):
+        return name
+    return b'"%s"' % re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\%03o" % ord(byte[0]), name)
 
 
 def for_terminal(filename: str, before: bytes, after: bytes, paint: Painter) -> Iterator[str]:

@@ -4,18 +4,20 @@ import json
 from collections import Counter
 
 from detlint.lint.diagnostic import Diagnostic
-from detlint.lint.runner import FileResult
-from detlint.output.terminal import Painter, plural
+from detlint.lint.runner import Run
+from detlint.output.terminal import Painter, plural, printable
 
 
-def summary(results: list[FileResult], *, unsafe_fixes: bool) -> str:
-    if not results:
+def summary(run: Run, *, unsafe_fixes: bool) -> str:
+    if not (results := run.results):
         return "No Python files to check."
     diagnostics = [each for result in results for each in result.diagnostics]
     fixed = sum(result.fixed for result in results)
     accepted = sum(result.accepted for result in results)
     noun = "new finding" if accepted else "finding"
     sentences = [f"Fixed {plural(fixed, 'finding')}."] if fixed else []
+    if run.also_edited:
+        sentences.append(f"That also changed {printable(', '.join(run.also_edited))}.")
     if diagnostics:
         sentences.append(_count(diagnostics, noun))
     else:
@@ -35,7 +37,7 @@ def _count(diagnostics: list[Diagnostic], noun: str) -> str:
 
 def _fixable(diagnostics: list[Diagnostic], unsafe_fixes: bool) -> str:
     ready = sum(each.is_fixable(unsafe=unsafe_fixes) for each in diagnostics)
-    hidden = sum(each.fix is not None for each in diagnostics) - ready
+    hidden = sum(each.is_fixable(unsafe=True) for each in diagnostics) - ready
     sentences = []
     if ready:
         sentences.append(f"`--fix{' --unsafe-fixes' * unsafe_fixes}` mends {ready:,}.")

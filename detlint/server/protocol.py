@@ -17,11 +17,13 @@ _FIX_ALL = "source.fixAll.detlint"
 
 
 class _Server(LanguageServer):
+    """The connection to one editor."""
+
     def __init__(self) -> None:
         # Whole texts, because pygls misplaces a partial change that follows a form feed.
         super().__init__("detlint", __version__, types.TextDocumentSyncKind.Full)
         self.session = Session(self, Path.cwd())
-        self.settings_watch: asyncio.Task[None] | None = None
+        self.disk_watch: asyncio.Task[None] | None = None
         self.was_shut_down = False
 
 
@@ -44,7 +46,7 @@ def serve() -> int:
 
 
 def _opened(ls: _Server, params: types.DidOpenTextDocumentParams) -> None:
-    ls.settings_watch = ls.settings_watch or asyncio.create_task(ls.session.follow_settings())
+    ls.disk_watch = ls.disk_watch or asyncio.create_task(ls.session.follow_files())
     ls.session.schedule(params.text_document.uri)
 
 
@@ -68,6 +70,8 @@ async def _hover(ls: _Server, params: types.HoverParams) -> types.Hover | None:
 async def _code_actions(ls: _Server, params: types.CodeActionParams) -> list[types.CodeAction]:
     uri, context = params.text_document.uri, params.context
     review = await ls.session.review(uri)
+    if review and review.edits_other_files(params.range):  # they may have changed since
+        review = await ls.session.review(uri, fresh=True)
     if review is None:
         return []
     actions = [
@@ -76,7 +80,7 @@ async def _code_actions(ls: _Server, params: types.CodeActionParams) -> list[typ
             kind=_QUICK_FIX,
             diagnostics=[fix.diagnostic],
             is_preferred=fix.preferred,
-            edit=_workspace_edit(ls, uri, fix.edits),
+            edit=_workspace_edit(ls, fix.edits),
         )
         for fix in (review.quick_fixes(params.range) if _wants(context, _QUICK_FIX) else ())
     ]
@@ -84,7 +88,7 @@ async def _code_actions(ls: _Server, params: types.CodeActionParams) -> list[typ
     asked = context.only or context.trigger_kind != types.CodeActionTriggerKind.Automatic
     if review.has_safe_fixes and asked and _wants(context, _FIX_ALL):
         actions += await _fix_all(ls, uri, review)
-    return actions if ls.session.text_of(uri) == review.draft.text else []
+    return actions if ls.session.is_current(review) else []
 
 
 def _wants(context: types.CodeActionContext, kind: str) -> bool:
@@ -95,18 +99,21 @@ def _wants(context: types.CodeActionContext, kind: str) -> bool:
 
 
 async def _fix_all(ls: _Server, uri: str, review: Review) -> list[types.CodeAction]:
-    fixed = await ls.session.reviewer.fix_safely(review.draft)
+    fixed = await ls.session.fix_safely(review)
     if fixed == review.draft.text:
         return []
-    edit = _workspace_edit(ls, uri, [review.edit_to(fixed)])
+    edit = _workspace_edit(ls, {uri: [review.edit_to(fixed)]})
     return [types.CodeAction("detlint: Apply all safe fixes", _FIX_ALL, edit=edit)]
 
 
-def _workspace_edit(ls: _Server, uri: str, edits: list[types.TextEdit]) -> types.WorkspaceEdit:
+def _workspace_edit(ls: _Server, edits: dict[str, list[types.TextEdit]]) -> types.WorkspaceEdit:
     """With a version where the editor takes one, so that it refuses an edit for older text."""
     workspace = ls.client_capabilities.workspace
     if not (workspace and workspace.workspace_edit and workspace.workspace_edit.document_changes):
-        return types.WorkspaceEdit(changes={uri: edits})
-    version = ls.workspace.get_text_document(uri).version
-    document = types.OptionalVersionedTextDocumentIdentifier(uri, version)
-    return types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(document, edits)])
+        return types.WorkspaceEdit(changes=edits)
+    changes = []
+    for uri in edits:
+        version = ls.workspace.get_text_document(uri).version  # none for a file that is not open
+        document = types.OptionalVersionedTextDocumentIdentifier(uri, version)
+        changes.append(types.TextDocumentEdit(document, edits[uri]))
+    return types.WorkspaceEdit(document_changes=changes)

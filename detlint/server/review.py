@@ -2,25 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from detlint.lint.diagnostic import Diagnostic, Location, TextEdit
+from detlint.lint.diagnostic import Diagnostic, Location, Related, TextEdit
 from detlint.lint.selection import UNREADABLE_FILE, UNUSED_SUPPRESSION
 from detlint.lint.source import Lines
 from detlint.lint.suppressions import ignoring
 from detlint.output import rule_pages
+from detlint.output.terminal import plural
 from detlint.rules import all_rules
-from detlint.server.reviewer import Draft
+from detlint.server.reviewer import Draft, Reviewed
 
+_UNSAFE = "unsafe: may change results"
 _SEVERITIES = {"error": types.DiagnosticSeverity.Error, "warning": types.DiagnosticSeverity.Warning}
 
 
 @dataclass(frozen=True)
 class QuickFix:
+    """One code action."""
+
     title: str
-    edits: list[types.TextEdit]
+    edits: dict[str, list[types.TextEdit]]  # by URI
     diagnostic: types.Diagnostic
     preferred: bool = False
 
@@ -33,38 +38,44 @@ def _shared_length(first: str, second: str) -> int:
 class Review:
     """It counts lines itself, because pygls also breaks them at form feeds and U+2028."""
 
-    def __init__(self, draft: Draft, findings: list[Diagnostic], codec: PositionCodec) -> None:
-        self.draft = draft
-        self.has_safe_fixes = any(each.is_fixable(unsafe=False) for each in findings)
-        self._lines, self._codec = Lines(draft.text), codec
-        self._findings = [(each, self._diagnostic(each)) for each in findings]
+    def __init__(
+        self, draft: Draft, reviewed: Reviewed, codec: PositionCodec, uris: dict[str, str]
+    ) -> None:
+        """`uris` has those of the open files, by path, as the editor spells them."""
+        self.draft, self.reviewed = draft, reviewed
+        self.has_safe_fixes = any(each.is_fixable(unsafe=False) for each in reviewed.findings)
+        self._lines, self._codec, self._uris = Lines(draft.text), codec, uris
+        self._path = str(draft.path)
+        self._lines_of = {path: Lines(text) for path, text in reviewed.texts.items()}
+        self._lines_of[self._path] = self._lines
+        self._findings = [(each, self._diagnostic(each)) for each in reviewed.findings]
 
     def diagnostics(self) -> list[types.Diagnostic]:
         return [diagnostic for _, diagnostic in self._findings]
 
+    def edits_other_files(self, wanted: types.Range) -> bool:
+        return any(finding.project_fix for finding, _ in self._near(wanted))
+
     def quick_fixes(self, wanted: types.Range) -> Iterator[QuickFix]:
         """For the findings on the lines of `wanted`: every fix, then every ignore comment."""
-        near = [
-            (finding, diagnostic)
-            for finding, diagnostic in self._findings
-            if diagnostic.range.start.line <= wanted.end.line
-            and wanted.start.line <= diagnostic.range.end.line
-        ]
+        near = self._near(wanted)
         for finding, diagnostic in near:
             if fix := finding.fix:
                 safe = fix.applicability == "safe"
-                title = (
-                    f"{finding.code}: {fix.message}{' (unsafe: may change results)' * (not safe)}"
-                )
-                yield QuickFix(title, list(map(self._edit, fix.edits)), diagnostic, safe)
+                title = f"{finding.code}: {fix.message}{f' ({_UNSAFE})' * (not safe)}"
+                yield QuickFix(title, self._edits({self._path: fix.edits}), diagnostic, safe)
+            elif (wide := finding.project_fix) and wide.edits.keys() <= self._lines_of.keys():
+                files = plural(len(wide.edits), "file")
+                title = f"{finding.code}: {wide.message} (edits {files}; {_UNSAFE})"
+                yield QuickFix(title, self._edits(wide.edits), diagnostic)
         comments = {
             (finding.code, finding.location.row): (finding, diagnostic)
             for finding, diagnostic in near
             if finding.code not in (UNREADABLE_FILE, UNUSED_SUPPRESSION)
         }
         for finding, diagnostic in comments.values():
-            edit = self._edit(ignoring(finding, self.draft.text))
-            yield QuickFix(f"{finding.code}: Ignore on this line", [edit], diagnostic)
+            edits = self._edits({self._path: (ignoring(finding, self.draft.text),)})
+            yield QuickFix(f"{finding.code}: Ignore on this line", edits, diagnostic)
 
     def hover(self, position: types.Position) -> types.Hover | None:
         under = {
@@ -87,24 +98,49 @@ class Review:
         following = Location(self._lines.location(len(old) - shared).row + 1, 1)
         last = min(following, self._lines.end)
         content = text[start : len(text) - len(old) + self._lines.offset(last)]
-        return self._edit(TextEdit(Location(first.row, 1), last, content))
+        return self._edit(TextEdit(Location(first.row, 1), last, content), self._lines)
+
+    def _near(self, wanted: types.Range) -> list[tuple[Diagnostic, types.Diagnostic]]:
+        return [
+            (finding, diagnostic)
+            for finding, diagnostic in self._findings
+            if diagnostic.range.start.line <= wanted.end.line
+            and wanted.start.line <= diagnostic.range.end.line
+        ]
 
     def _diagnostic(self, finding: Diagnostic) -> types.Diagnostic:
         return types.Diagnostic(
-            range=self._range(finding),
+            range=self._range(finding, self._lines),
             message=f"{finding.message}\nhelp: {finding.help}",
             severity=_SEVERITIES[finding.severity],
             code=finding.code,
             source="detlint",
+            related_information=list(map(self._related, finding.related)) or None,
         )
 
-    def _edit(self, edit: TextEdit) -> types.TextEdit:
-        return types.TextEdit(self._range(edit), edit.content)
+    def _related(self, link: Related) -> types.DiagnosticRelatedInformation:
+        at = Location(link.file_row, 1) if link.file_row else link.location
+        position = self._position(at, self._lines_of.get(link.filename, Lines("")))
+        place = types.Location(self._uri(link.filename), types.Range(position, position))
+        return types.DiagnosticRelatedInformation(place, link.message)
 
-    def _range(self, item: Diagnostic | TextEdit) -> types.Range:
-        return types.Range(self._position(item.location), self._position(item.end_location))
+    def _uri(self, path: str) -> str:
+        return self._uris.get(path) or Path(path).as_uri()
 
-    def _position(self, location: Location) -> types.Position:
-        before = self._lines.line(location.row)[: location.column - 1]
+    def _edits(self, by_path: dict[str, tuple[TextEdit, ...]]) -> dict[str, list[types.TextEdit]]:
+        return {
+            self._uri(path): [self._edit(edit, self._lines_of[path]) for edit in edits]
+            for path, edits in by_path.items()
+        }
+
+    def _edit(self, edit: TextEdit, lines: Lines) -> types.TextEdit:
+        return types.TextEdit(self._range(edit, lines), edit.content)
+
+    def _range(self, item: Diagnostic | TextEdit, lines: Lines) -> types.Range:
+        start, end = (self._position(at, lines) for at in (item.location, item.end_location))
+        return types.Range(start, end)
+
+    def _position(self, location: Location, lines: Lines) -> types.Position:
+        before = lines.line(location.row)[: location.column - 1]
         units = len(before) if before.isascii() else self._codec.client_num_units(before)
         return types.Position(location.row - 1, units)

@@ -97,10 +97,10 @@ def test_a_file_that_kills_the_parser_is_named_and_stops_no_other(tmp_path):
 def test_a_file_that_takes_too_long_is_given_up(tmp_path):
     write(tmp_path, {"a.py": DRAW + "# endless", "b.py": DRAW})
     endless = (
-        "from detlint.lint import checker, workers\nworkers._MOST_CPU_SECONDS = 1\n"
-        "parse = checker.parse_bare\n"
+        "from detlint.lint import parsed_file, workers\nworkers._MOST_CPU_SECONDS = 1\n"
+        "parse = parsed_file.parse_bare\n"
         "def slow(text):\n    while 'endless' in text: pass\n    return parse(text)\n"
-        "checker.parse_bare = slow"
+        "parsed_file.parse_bare = slow"
     )
 
     lines = check_after(endless, tmp_path, "--output-format", "concise").stdout.splitlines()
@@ -122,7 +122,7 @@ def test_a_bug_in_one_rule_is_reported_with_its_file_and_never_cached(tmp_path):
 
 def test_a_bug_in_the_analysis_is_reported_with_its_file(tmp_path):
     write(tmp_path, {"a.py": DRAW})
-    broken = "from detlint.lint import checker\nchecker.Context = None"
+    broken = "from detlint.lint import parsed_file\nparsed_file.Context = None"
 
     result = check_after(broken, tmp_path)
 

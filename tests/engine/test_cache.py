@@ -74,7 +74,7 @@ def test_a_change_to_detlint_itself_is_seen(tmp_path):
 def test_a_damaged_or_unwritable_cache_is_only_a_miss(tmp_path):
     write(tmp_path, dict.fromkeys(["a.py", "b.py", "c.py"], DRAW))
     expected = findings_in(tmp_path)
-    altered, cut, emptied = entries(tmp_path)
+    altered, cut, emptied = (e for e in entries(tmp_path) if b"DET101" in e.read_bytes())
     altered.write_bytes(altered.read_bytes().replace(b"DET101", b"DET102"))
     cut.write_bytes(cut.read_bytes()[:100])
     emptied.write_bytes(b"")

@@ -31,8 +31,14 @@ def report(folder, output_format, *args):
     return json.loads(check(folder, "--output-format", output_format, *args).stdout)
 
 
+def uri_of(result):
+    return result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
+
+
 def test_sarif_has_what_code_scanning_needs(source_folder):
     [run] = report(source_folder, "sarif")["runs"]
+    levels = [each["level"] for each in run["results"]]
+    run["results"].sort(key=lambda each: list(PROJECT).index(unquote(uri_of(each))))
     places = [result["locations"][0]["physicalLocation"] for result in run["results"]]
 
     assert run["columnKind"] == "unicodeCodePoints"
@@ -44,7 +50,7 @@ def test_sarif_has_what_code_scanning_needs(source_folder):
     }
     assert places[2]["region"] == {"startLine": ROW_IN_NOTEBOOK, "endLine": ROW_IN_NOTEBOOK}
     assert run["results"][2]["message"]["text"].startswith("cell 2, line 3: ")
-    assert [each["level"] for each in run["results"]] == ["warning", "error", "warning", "warning"]
+    assert levels == ["error", "warning", "warning", "warning"]
     for result in run["results"]:
         assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == result["ruleId"]
     for rule in run["tool"]["driver"]["rules"]:

@@ -11,7 +11,6 @@ import pytest
 from detlint.errors import DetlintError
 from detlint.lint.baseline import Baseline
 from detlint.lint.discovery import Discovery
-from detlint.lint.fixing import fix_text
 from detlint.lint.selection import default_codes
 from detlint.lint.settings import Profile, SettingsFinder
 from detlint.lint.source import Source, UnreadableError
@@ -19,6 +18,7 @@ from detlint.output import ci_reports, findings
 from detlint.output.terminal import Painter
 from tests.engine.helpers import code_cell, notebook
 from tests.static.helpers import CAST, DRAW
+from tests.static.in_process import check_text, fix_text
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 SCRIPT = f"# coding: utf-8\n{CAST}{DRAW}size = 3  # noqa: E501, DET101\n"
@@ -86,11 +86,12 @@ def test_source(filename, damage):
             source = Source.decode(damage(random.Random(seed)))
             fixed = fix_text(source.text, filename, Profile(default_codes()), unsafe=False)
 
+            before = check_text(source.text, filename, Profile(default_codes())).diagnostics
             assert fixed.remaining.errors == [], seed
-            for each in fixed.before:
+            for each in before:
                 assert (1, 1) <= each.location <= each.end_location, seed
                 findings.full(each, Painter())
-            json.loads(ci_reports.sarif(fixed.before, []))
+            json.loads(ci_reports.sarif(before, []))
             outcomes.add((fixed.remaining.readable, fixed.count > 0))
     assert outcomes >= {(True, True), (False, False)}
 

@@ -24,13 +24,13 @@ NAMES = [f"m{number:02}.py" for number in range(20)]
 # Each worker stops itself on its first file, so the run is certain to be under way.
 PAUSED = """
 import os, signal
-from detlint.lint import runner
-work = runner._work
-def _work(job):
-    if not os.path.exists(job.path.with_name("go")):
+from detlint.lint import jobs
+work, go = jobs.summarise, os.path.abspath("go")
+def summarise(job, ask):
+    if not os.path.exists(go):
         os.kill(os.getpid(), signal.SIGSTOP)
-    return work(job)
-runner._work = _work
+    return work(job, ask)
+jobs.summarise = summarise
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 """
 
@@ -93,7 +93,9 @@ def test_workers_do_not_outlive_a_killed_run(paused_run):
 def test_a_kill_during_a_fix_leaves_each_file_old_or_new(tmp_path, event):
     write(tmp_path, dict.fromkeys(NAMES, CAST))
 
-    killed = check_after(at_event(event, "os.kill(os.getpid(), 9)", skipping=3), tmp_path, "--fix")
+    killed = check_after(
+        at_event(event, "os.kill(os.getpid(), 9)", skipping=3), tmp_path, "--fix", "--no-cache"
+    )
 
     assert killed.returncode == -signal.SIGKILL
     texts = [(tmp_path / name).read_text() for name in NAMES]
@@ -113,11 +115,13 @@ def test_a_kill_during_a_cache_write_changes_no_later_report(tmp_path):
 def test_a_full_disk_leaves_the_file_as_it_was(tmp_path):
     write(tmp_path, {"a.py": CAST})
     full = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))"
+    prelude = f"import sys\nsys.dont_write_bytecode = True\n{full}"
 
-    result = check_after(f"import sys\nsys.dont_write_bytecode = True\n{full}", tmp_path, "--fix")
+    process = start_check(tmp_path, "--fix", "--no-cache", prelude=prelude)  # pipes have no size
+    report, errors = process.communicate(timeout=120)
 
-    assert refusal(result) == "a.py: not fixed: File too large"
-    assert result.stdout.startswith("a.py:5:12: DET301")
+    assert (process.returncode, errors) == (2, "error: a.py: not fixed: File too large\n")
+    assert report.startswith("a.py:5:12: DET301")
     assert (os.listdir(tmp_path), (tmp_path / "a.py").read_text()) == (["a.py"], CAST)
 
 

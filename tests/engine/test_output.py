@@ -45,6 +45,8 @@ def test_the_three_formats_tell_the_same_finding(tmp_path):
         "severity": "warning",
         "filename": "a.py",
         "cell": None,
+        "related": [],
+        "project_fix": None,
         "location": {"row": 5, "column": 12},
         "end_location": {"row": 5, "column": 44},
     }

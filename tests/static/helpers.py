@@ -5,13 +5,9 @@ import textwrap
 
 import libcst as cst
 
-from detlint.analysis.context import RuleOptions
 from detlint.analysis.syntax.from_ast import Parsed
-from detlint.lint.checker import check_text
-from detlint.lint.fixing import fix_text
-from detlint.lint.selection import default_codes
-from detlint.lint.settings import Profile
 from tests.forks.commands import run
+from tests.static.in_process import check_text, fix_text, profile_with
 
 DRAW = "import torch\ndef noise():\n    return torch.randn(3)\n"
 CAST = (
@@ -31,18 +27,14 @@ def parse_in_full(text):
     return Parsed(cst.parse_module(text), text)
 
 
-def _profile(codes, options):
-    return Profile(frozenset(codes or default_codes()) | {"DET001"}, RuleOptions(**options))
-
-
 def findings(source, *codes, **options):
-    checked = check_text(tidy(source), "snippet.py", _profile(codes, options))
+    checked = check_text(tidy(source), "snippet.py", profile_with(codes, options))
     assert not checked.errors
     return checked.diagnostics
 
 
 def fixed(source, *codes, unsafe=True, **options):
-    result = fix_text(tidy(source), "snippet.py", _profile(codes, options), unsafe=unsafe)
+    result = fix_text(tidy(source), "snippet.py", profile_with(codes, options), unsafe=unsafe)
     assert not result.remaining.errors
     return result.text
 

@@ -14,10 +14,11 @@ from detlint.analysis.syntax.from_ast_expressions import NeedsLibcstError
 from detlint.analysis.syntax.layout import Layout
 from detlint.analysis.syntax.nodes import literal
 from detlint.analysis.syntax.tree import Tree
-from detlint.lint import checker
+from detlint.lint import parsed_file
 from detlint.lint.settings import Profile
 from detlint.rules import all_rules
 from tests.static.helpers import DRAW, findings, parse_in_full, tidy
+from tests.static.in_process import check_text
 
 COVERED = [
     "x[1, 2], x[(1, 2)], x[(1), (2)], x[((1), (2))], x[(a > 0), :], x[()], x[1,], x[(1,)], x[::2]",
@@ -88,10 +89,10 @@ def both_ways(text, monkeypatch):
         raise NeedsLibcstError
 
     profile = Profile(frozenset(all_rules()), RuleOptions())
-    quick = checker.check_text(text, "a.py", profile)
+    quick = check_text(text, "a.py", profile)
     with monkeypatch.context() as patch:
-        patch.setattr(checker, "parse_bare", refuse)
-        slow = checker.check_text(text, "a.py", profile)
+        patch.setattr(parsed_file, "parse_bare", refuse)
+        slow = check_text(text, "a.py", profile)
     assert not quick.errors
     return quick, slow
 
