@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import looks_like_seed
+from detlint.analysis.libraries.nondeterminism import VARYING
 from detlint.analysis.randomness.seedings import Seeding
 from detlint.analysis.syntax.nodes import (
     NOT_LITERAL,
     argument,
+    final_statement,
     is_none,
     last_name,
     literal,
@@ -17,7 +20,7 @@ from detlint.analysis.syntax.nodes import (
 
 
 def skipped_by_zero(context: Context) -> Iterator[Seeding]:
-    """The first seeding under each `if seed:` whose seed may well be 0."""
+    """The first seeding behind each `if seed:` or `seed or ...` whose seed may well be 0."""
     seen: set[cst.CSTNode] = set()
     for seeding in context.seedings.all():
         if seeding.seed is None or context.roles.in_test(seeding.call):
@@ -29,19 +32,50 @@ def skipped_by_zero(context: Context) -> Iterator[Seeding]:
 
 
 def _truth_tests(seeding: Seeding, context: Context) -> Iterator[cst.BaseExpression]:
-    """The seed itself, where its truth decides whether the seeding or its helper runs."""
+    """The seed itself, where it must be true for the seeding, or its helper, to get it."""
     tree, function = context.tree, context.tree.function_of(seeding.call)
     callers = context.calls.callers(function) if function else []
     from_parameter = any(
         isinstance(each.site, cst.Param) for each in context.names.definitions(seeding.seed)
     )
     for call in (seeding.call, *(callers if from_parameter else ())):
-        given = [arg.value for arg in call.args]
-        for test, outcome in tree.conditions_of(call):
+        given = [each for arg in call.args for each in _terms(arg.value)]
+        for test, outcome in (*tree.conditions_of(call), *_guards(call, context)):
             if isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
                 test, outcome = test.expression, not outcome
             if outcome and any(tree.same_code(test, each) for each in given):
                 yield test
+    for value in (seeding.seed, *(b.assigned for b in context.names.definitions(seeding.seed))):
+        match value:
+            case cst.BooleanOperation(operator=cst.Or()) if _is_chance(value.right, context):
+                yield value.left
+            case cst.IfExp() if tree.same_code(value.test, value.body):
+                yield from [value.test] if _is_chance(value.orelse, context) else ()
+
+
+def _terms(seed: cst.BaseExpression) -> list[cst.BaseExpression]:
+    """The seed in `seed + rank`. An offset is often tested too, so it must be spelled as a seed."""
+    if not isinstance(seed, cst.BinaryOperation):
+        return [seed]
+    terms = (*_terms(seed.left), *_terms(seed.right))
+    return [each for each in terms if looks_like_seed(last_name(each))]
+
+
+def _guards(call: cst.Call, context: Context) -> Iterator[tuple[cst.BaseExpression, bool]]:
+    """Earlier tests in its function that, if they hold, return or pick a seed by chance."""
+    tree, function = context.tree, context.tree.function_of(call)
+    for branch in tree.between(tree.order(function or tree.module), tree.order(call), cst.If):
+        if tree.contains(branch, call) or not tree.contains(tree.parent(branch), call):
+            continue
+        last = final_statement(branch.body)
+        picks = isinstance(last, cst.Assign) and _is_chance(last.value, context)
+        if picks or isinstance(last, cst.Return):
+            yield branch.test, False
+
+
+def _is_chance(value: cst.BaseExpression, context: Context) -> bool:
+    calls = context.tree.within(value, cst.Call)
+    return any(context.draws.at(each) or context.names.callee(each) in VARYING for each in calls)
 
 
 def _can_be_zero(seed: cst.BaseExpression, context: Context) -> bool:
@@ -49,13 +83,18 @@ def _can_be_zero(seed: cst.BaseExpression, context: Context) -> bool:
     for source in context.flow.sources(seed):
         if literal(source) == 0 and literal(source) is not False:
             return len(context.flow.sources(seed)) > 1
-        if isinstance(source, cst.Param) and is_none(source.default):
+        if isinstance(source, cst.Param) and _is_optional(source, context):
             return True
         if isinstance(source, cst.For) and _counts_from_zero(source.iter, context):
             return True
         if isinstance(source, cst.Attribute) and _is_optional_integer(source, context):
             return True
     return False
+
+
+def _is_optional(param: cst.Param, context: Context) -> bool:
+    declared = context.tree.labels(param.annotation) if param.annotation else []
+    return is_none(param.default) or "None" in declared or "Optional" in declared
 
 
 def _counts_from_zero(iterable: cst.BaseExpression, context: Context) -> bool:

@@ -139,10 +139,23 @@ def _may_reseed(loader: cst.Call, context: Context) -> bool:
     return "dataset" in reaches_in or any(each and each.generator for each in seedings)
 
 
+def _bound_by_partial(
+    generator: cst.BaseExpression | None, context: Context
+) -> cst.BaseExpression | None:
+    """What `partial(collate, rng=...)` gives the parameter that this is."""
+    for binding in context.names.definitions(generator):
+        for call in context.calls.to("functools.partial"):
+            function = context.calls.function(call.args[0].value) if call.args else None
+            if isinstance(binding.site, cst.Param) and function is binding.scope:
+                return argument(call, binding.name)
+    return None
+
+
 def _made_once(
     generator: cst.BaseExpression | None, in_workers: list[cst.Call], context: Context
 ) -> list[cst.CSTNode]:
     """Where the generator is made, if that is before the workers start and nothing replaces it."""
+    generator = _bound_by_partial(generator, context) or generator
     made = (
         [each for each in context.flow.sources(generator) if not is_none(each)] if generator else []
     )

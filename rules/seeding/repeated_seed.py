@@ -8,7 +8,7 @@ from detlint.analysis.randomness.draws import Draw
 from detlint.analysis.randomness.seedings import Seeding
 from detlint.analysis.training.loops import Unit
 from detlint.rule import Finding, Rule
-from detlint.rules.seeding import _per_process
+from detlint.rules.seeding import _per_process, _samplers
 
 
 class RepeatedSeed(Rule):
@@ -267,6 +267,8 @@ def _is_consumed(draw: Draw, context: Context) -> bool:
 def _repeats_every(seeding: Seeding, context: Context) -> str | None:
     if loop := reseeding.restarting_loop(seeding, context):
         return "epoch" if context.loops.unit(loop) is Unit.EPOCH else "step"
+    if _samplers.restarts_each_epoch(seeding, context):
+        return "epoch"
     if _per_process.is_same_on_every_rank(seeding, context):
         return "rank"
     return reseeding.restarting_method(seeding, context) or _per_process.repeats_in_workers(

@@ -8,7 +8,7 @@ from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import argument, dotted, first_argument, last_name, parameters
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
-from detlint.rules.seeding._shuffled_once import lone_shuffles
+from detlint.rules.seeding._samplers import lone_shuffles
 
 _SAMPLER = "torch.utils.data.DistributedSampler"
 

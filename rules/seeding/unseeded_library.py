@@ -161,7 +161,7 @@ class UnseededLibrary(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for seeding in skipped_by_zero(context):
-            message = "a seed of 0 is false and skips this, so that run is not seeded"
+            message = "a seed of 0 is false and never gets here, so that run is not seeded"
             yield Finding(seeding.call, message, "test the seed with `is not None`")
         if _wants_repeats(context):
             for stream in unseeded_streams(context):

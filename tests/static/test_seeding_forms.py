@@ -40,6 +40,17 @@ class Jitter:
     def __call__(self, x):
         return x + torch.rand(1, generator=self.generator)
 """
+RESEEDING_SAMPLER = """
+import torch
+class Shuffled(torch.utils.data.DistributedSampler):
+    def __init__(self, size, seed):
+        self.size, self.seed, self.epoch = size, seed, 0
+    def __iter__(self):
+        generator = torch.Generator()
+        generator.manual_seed({seed}){mark}
+        {repeat}:
+            yield from torch.randperm(self.size, generator=generator)
+"""
 FROZEN = """
 import numpy as np, torch
 def jitter(n, seed=None):
@@ -160,6 +171,24 @@ FORMS = {
             for seed in range(3):
                 run(seed)
             """,
+        "other ways to lose a seed of 0": """
+            import random, time, torch
+            def either(seed=None):
+                seed = seed or random.randrange(99)
+                torch.manual_seed(seed)  # DET503
+            def early(seed: int | None, rank):
+                if not seed:
+                    return
+                torch.manual_seed(seed + rank)  # DET503
+            def replaced(seed=None):
+                if not seed:
+                    seed = int(time.time())
+                torch.manual_seed(seed)  # DET503
+            def constant(seed=None, offset=None):
+                torch.manual_seed(seed or 42)
+                if offset:
+                    torch.manual_seed(seed + offset)
+            """,
         "0 may stand for no seed": "import torch\ndef f(seed=42):\n    if seed:\n"
         "        torch.manual_seed(seed)",
         "an export": """
@@ -201,6 +230,15 @@ FORMS = {
         "def blur(radius=random.random()):\n    pass",
     },
     "DET505": {
+        "a sampler's fixed seed": RESEEDING_SAMPLER.format(
+            seed="self.seed", mark="  # DET505", repeat="if self.size"
+        ),
+        "an epoch that the base class sets": RESEEDING_SAMPLER.format(
+            seed="self.seed + self.epoch", mark="", repeat="if self.size"
+        ),
+        "an endless sampler": RESEEDING_SAMPLER.format(
+            seed="self.seed", mark="", repeat="while True"
+        ),
         "a seed that only validation passes": FROZEN.format(mark="", given="4"),
         "a seed that training passes": FROZEN.format(mark="  # DET505", given="4, 0"),
         "a generator seeded on both branches": """
@@ -212,6 +250,15 @@ FORMS = {
                 else:
                     generator.seed()
                 return torch.randperm(n, generator=generator)
+            """,
+        "one endless stream": """
+            import torch
+            def indices(n, seed=None):
+                generator = torch.Generator()
+                if seed is not None:
+                    generator.manual_seed(seed)
+                while True:
+                    yield from torch.randperm(n, generator=generator)
             """,
         "a generator used only where it is seeded": """
             import torch
@@ -232,6 +279,26 @@ FORMS = {
         "a subclass's collate_fn": JITTER.format(mark="  # DET506")
         + "class Endless(torch.utils.data.DataLoader):\n    pass\n"
         "Endless(data, num_workers=2, collate_fn=Jitter())",
+        "a dataset beneath others": """
+            import numpy as np
+            from torch.utils.data import ConcatDataset, DataLoader, random_split
+            class Noisy:
+                def __init__(self, seed):
+                    self.rng = np.random.default_rng(seed)  # DET506
+                def __getitem__(self, i):
+                    return self.rng.normal()
+            def everything():
+                return ConcatDataset([Noisy(seed) for seed in (1, 2)])
+            train, held_out = random_split(everything(), [0.9, 0.1])
+            DataLoader(train, num_workers=2)
+            """,
+        "a partial": """
+            import functools, numpy as np, torch
+            def mask(rows, rng: np.random.Generator):
+                return rows * (rng.random(8) > 0.15)
+            collate = functools.partial(mask, rng=np.random.default_rng(0))  # DET506
+            torch.utils.data.DataLoader(data, num_workers=2, collate_fn=collate)
+            """,
         "a collating closure": """
             import numpy as np, torch
             def batches(data):

@@ -78,6 +78,7 @@ DATA_LOADERS = frozenset(
         "torchdata.stateful_dataloader.StatefulDataLoader",
     )
 )
+DATASET_WRAPPERS = name_set("ChainDataset ConcatDataset Subset random_split", "torch.utils.data.")
 # The position of `generator` among the arguments.
 SHUFFLERS = {
     DATA_LOADER: 12,

@@ -6,6 +6,8 @@ import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.conventions import looks_like_transform
+from detlint.analysis.libraries.random_apis import DATASET_WRAPPERS
+from detlint.analysis.semantic.dataflow import walk
 from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import argument, first_argument, has_unpacking, last_name
 from detlint.analysis.training.loops import Unit
@@ -38,19 +40,43 @@ def _class_beneath(dataset: cst.BaseExpression | None, context: Context) -> cst.
     for call in made:
         if isinstance(call, cst.Call) and last_name(call.func) in ("Subset", "random_split"):
             return context.calls.class_of(first_argument(call))
-    return None
+    sources = context.flow.sources(dataset) if dataset else []
+    only = sources[0] if len(sources) == 1 else None
+    return context.calls.constructed(only) if isinstance(only, cst.Call) else None
 
 
 def fetch_method(loader: cst.Call, context: Context) -> cst.FunctionDef | None:
     """The dataset's method that runs in the workers."""
-    owner, method = dataset_class(loader, context), context.calls.method
-    return (method(owner, "__getitem__") or method(owner, "__iter__")) if owner else None
+    owner = dataset_class(loader, context)
+    return _fetches(owner, context) if owner else None
+
+
+def _fetches(dataset: cst.ClassDef, context: Context) -> cst.FunctionDef | None:
+    method = context.calls.method
+    return method(dataset, "__getitem__") or method(dataset, "__iter__")
+
+
+def _wrapped(dataset: cst.CSTNode, context: Context) -> list[cst.CSTNode]:
+    """The datasets, or lists of them, to which this one passes each request."""
+    match dataset:
+        case cst.Call() if context.names.callee(dataset) in DATASET_WRAPPERS:
+            return [arg.value for arg in dataset.args[:1]]
+        case cst.List() | cst.Tuple() | cst.BinaryOperation():
+            return list(context.tree.operands(dataset))
+        case cst.ListComp():
+            return [dataset.elt]
+        case cst.Assign():  # train, held_out = random_split(...)
+            return [dataset.value]
+    return context.flow.sources(dataset)
 
 
 def worker_code(loader: cst.Call, context: Context) -> list[cst.CSTNode]:
     """The bodies that run in the workers: the dataset's, its transforms' and `collate_fn`'s."""
     collate = argument(loader, "collate_fn", 7)
     found: list[cst.FunctionDef | cst.Lambda | None] = [fetch_method(loader, context)]
+    for part in walk(argument(loader, "dataset", 0) or loader, lambda d: _wrapped(d, context)):
+        if isinstance(part, cst.Call) and (owner := context.calls.constructed(part)):
+            found.append(_fetches(owner, context))
     for given in filter(None, (argument(loader, "dataset", 0), collate)):
         for part in context.flow.ingredients(given):
             if type(context.tree.parent(part)) is not cst.Call:  # handed over, and not called

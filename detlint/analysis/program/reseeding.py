@@ -263,6 +263,7 @@ def seeded_only_sometimes(generator: cst.Call, context: Context) -> bool:
     return any(
         tree.function_of(draw.call) is function
         and tree.order(draw.call) >= tree.extent(branch)[1]
+        and not tree.enclosing(draw.call, cst.While)  # one endless stream, made once
         and not any(tested & set(tree.labels(t)) for t, _ in tree.conditions_of(draw.call))
         and not any(map(is_none, context.flow.sources(draw.generator or draw.call)))
         for draw in context.draws.using(generator)
