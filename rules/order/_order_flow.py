@@ -19,6 +19,7 @@ from detlint.analysis.syntax.nodes import (
     name_set,
     receiver,
 )
+from detlint.analysis.values.value import ValueKind
 
 _KEEP_ORDER = (
     ITERATION_WRAPPERS
@@ -37,7 +38,10 @@ _MAKE_DATA = (
 _SORTS = name_set("builtins.sorted natsort.natsorted numpy.sort numpy.unique")
 _ORDERLESS = name_set("max min sort sort_values unique")
 _PICKS = name_set("choice choices permutation sample shuffle")
+_WRITERS = name_set("json.dump numpy.save numpy.savetxt numpy.savez pickle.dump torch.save")
 
+WRITTEN = "what is saved"
+IMPORTS = "the order in which modules are imported"
 DRAWS = "which item gets which random numbers"
 DATA = "the order of the data"
 IDS = "which id each item gets"
@@ -109,6 +113,9 @@ def _outcomes(value: cst.CSTNode, context: Context) -> Iterator[str | cst.CSTNod
         yield from _unless_sorted(context.names.reads(binding) if binding else (), context)
     elif isinstance(parent, cst.StarredElement) and type(tree.parent(parent)) is not cst.Set:
         yield tree.parent(parent)
+    elif isinstance(parent, cst.DictElement) and parent.value is value:
+        writer = tree.call_taking(tree.parent(parent))
+        yield from [WRITTEN] if context.names.callee(writer) in _WRITERS else []
 
 
 def _as_argument(
@@ -125,6 +132,8 @@ def _as_argument(
             yield from [ROUNDING] if _is_differentiated(then, context) else []
         elif for_training and last_name(context.tree.operation_on(call)) not in _ORDERLESS:
             yield DATA
+    elif callee in _WRITERS:
+        yield WRITTEN
     elif _numbers_items(call, context):
         yield IDS
     elif callee == "builtins.sum" and _is_differentiated(call, context):
@@ -253,7 +262,16 @@ def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
             summed or _is_differentiated(update.value, context)
         ):
             yield ROUNDING
+        elif context.values.of(update.target).kind is ValueKind.STRING:
+            binding = context.names.binding_at(update.target)
+            reads = context.names.reads(binding) if binding else []
+            yield from (read for read in reads if not tree.contains(loop, read))
     for call in tree.within(loop.body, cst.Call):
+        if (
+            context.names.callee(call) == "importlib.import_module"
+            and type(tree.parent(call)) is cst.Expr
+        ):
+            yield IMPORTS  # for their side effects, as in filling a registry
         if method_name(call) in ("append", "extend"):
             lists = context.names.definitions(receiver(call))
             if not any(tree.contains(loop, each.site) for each in lists):

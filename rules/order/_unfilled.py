@@ -13,7 +13,14 @@ from detlint.analysis.libraries.tensor_ops import (
     NUMBER_METHODS,
 )
 from detlint.analysis.semantic.dataflow import walk
-from detlint.analysis.syntax.nodes import last_name, method_name, name_set
+from detlint.analysis.syntax.nodes import (
+    argument,
+    first_argument,
+    last_name,
+    literal,
+    method_name,
+    name_set,
+)
 
 _SAME_MEMORY = name_set(
     """Buffer Parameter contiguous cuda detach expand float half permute repeat requires_grad_
@@ -86,6 +93,8 @@ def _as_argument(tensor: cst.CSTNode, call: cst.Call, context: Context) -> Acces
         return Access.NEUTRAL
     if context.flow.stored_in(tensor) or context.calls.receiving(tensor):  # type: ignore[arg-type]
         return Access.NEUTRAL
+    if name in ("addbmm", "addmm", "baddbmm") and literal(argument(call, "beta")) == 0:
+        return Access.NEUTRAL if first_argument(call) is tensor and callee else Access.READ
     if name in ("scatter", "where"):
         return Access.MAY_FILL  # the garbage may all be replaced
     functional = callee.startswith("torch.nn.functional.") and "norm" not in name

@@ -63,6 +63,18 @@ class ListingOrder(Rule):
                 rows.append(torch.load(name))
         torch.stack(rows)
         """,
+        """
+        import glob, json
+        corpus = ""
+        for page in glob.glob("pages/*.txt"):  # here
+            corpus += open(page).read()
+        json.dump({"text": corpus}, out)
+        """,
+        """
+        import importlib, os
+        for name in os.listdir("models"):  # here
+            importlib.import_module("models." + name[:-3])
+        """,
     )
     clean = (
         """

@@ -4,6 +4,7 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.syntax.nodes import argument, first_argument, last_name, name_set, receiver
+from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Rule
 
 _ALWAYS, _NEVER = (0, 0), (999, 0)
@@ -13,7 +14,8 @@ DETERMINISTIC_SINCE = {
     **dict.fromkeys(
         name_set(
             """ReplicationPad1d ReplicationPad2d ReplicationPad3d index_add index_copy index_put
-            index_select repeat_interleave scatter_add scatter_reduce gather"""
+            index_select repeat_interleave scatter scatter_add scatter_reduce gather Conv1d Conv2d
+            Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d"""
         ),
         _ALWAYS,
     ),
@@ -21,15 +23,20 @@ DETERMINISTIC_SINCE = {
         name_set(
             """AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool2d AvgPool3d CTCLoss
             FractionalMaxPool2d FractionalMaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d
-            ReflectionPad1d ReflectionPad2d ReflectionPad3d bincount grid_sample histc
-            interpolate put"""
+            NLLLoss ReflectionPad1d ReflectionPad3d bincount grid_sample histc interpolate
+            median put"""
         ),
         _NEVER,
     ),
     "MaxPool3d": (2, 13),
-    "cumsum": (2, 14),
+    "ReflectionPad2d": (2, 7),
+    "cumsum": (2, 6),
+    "scaled_dot_product_attention": _ALWAYS,
     "kthvalue": _NEVER,
 }
+# Here torch's list lags behind its source, which has a deterministic form.
+MISLISTED = name_set("ReflectionPad2d cumsum scaled_dot_product_attention")
+_EXACT_MODES: dict[object, tuple[int, int]] = {"bilinear": _ALWAYS, "trilinear": (2, 13)}
 UNLISTED_SINCE = {"kthvalue": (2, 13)}
 _SMOOTH_MODES: tuple[object, ...] = ("bicubic", "bilinear", "linear", "trilinear")
 # `adaptive_avg_pool2d`, `scatter_add_` and `Upsample` are spellings of listed operations.
@@ -61,7 +68,7 @@ class NondeterministicKernel(Rule):
         """
         import torch
         torch.use_deterministic_algorithms(True)
-        up = torch.nn.Upsample(scale_factor=2, mode="bilinear")  # here
+        up = torch.nn.Upsample(scale_factor=2, mode="bicubic")  # here
         """,
     )
     clean = (
@@ -84,6 +91,11 @@ class NondeterministicKernel(Rule):
         def f():
             return Load.gather()
         """,
+        """
+        import torch
+        torch.use_deterministic_algorithms(True)
+        up = torch.nn.Upsample(scale_factor=2, mode="bilinear")
+        """,
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
@@ -93,7 +105,8 @@ class NondeterministicKernel(Rule):
             name = _LISTED.get(last_name(call.func).replace("_", "").lower())
             if name is None or version >= UNLISTED_SINCE.get(name, _NEVER):
                 continue
-            curable = version >= DETERMINISTIC_SINCE[name]
+            mode = context.flow.constant(argument(call, "mode")) if name == "interpolate" else None
+            curable = version >= _EXACT_MODES.get(mode, DETERMINISTIC_SINCE[name])
             if _is_torch_on_device(call, context) and _applies(name, call, context):
                 action = "call `torch.use_deterministic_algorithms(True)`"
                 if not (curable and strict):
@@ -121,6 +134,11 @@ def _applies(name: str, call: cst.Call, context: Context) -> bool:
     """The conditions that torch's list attaches, where the call shows them."""
     if name == "interpolate":
         return context.flow.constant(argument(call, "mode")) in _SMOOTH_MODES
+    if name == "median":  # only with indices
+        return argument(call, "dim", int(bool(context.names.callee(call)))) is not None
+    if name == "scatter":  # only of a tensor
+        source = argument(call, "src", 2 + bool(context.names.callee(call)))
+        return source is not None and context.values.of(source).kind is not ValueKind.NUMBER
     if name == "bincount":
         return argument(call, "weights", int(bool(context.names.callee(call)))) is not None
     if name.startswith("AdaptiveAvg"):  # to a size of 1 it is a plain mean

@@ -76,6 +76,11 @@ class SetOrder(Rule):
         import torch
         torch.stack([losses[task] for task in {"depth", "edges"}]).sum().backward()  # here
         """,
+        """
+        import torch
+        def shared(first, second):
+            return torch.stack([first[name] for name in first.keys() & second.keys()])  # here
+        """,
     )
     clean = (
         """
@@ -128,7 +133,11 @@ class SetOrder(Rule):
 def _iterated_values(context: Context) -> Iterator[cst.BaseExpression]:
     """The places where a set, if it is one, turns into a sequence."""
     tree, calls = context.tree, context.calls
-    if not tree.all(cst.Set, cst.SetComp) and not calls.to("builtins.set", "builtins.frozenset"):
+    keys = (tree.parent(call) for call in calls.of_method("keys"))
+    of_keys = any(type(each) is cst.BinaryOperation for each in keys)
+    if not (
+        of_keys or tree.all(cst.Set, cst.SetComp) or calls.to("builtins.set", "builtins.frozenset")
+    ):
         return
     yield from (loop.iter for loop in tree.all(cst.For))
     yield from (clause.iter for clause in tree.all(cst.CompFor))

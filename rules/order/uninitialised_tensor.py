@@ -93,6 +93,11 @@ class UninitialisedTensor(Rule):
             def forward(self, x):
                 return x + self.table
         """,
+        """
+        import torch
+        def scores(q, k):
+            return torch.baddbmm(torch.empty(2, 3, 3), q, k, beta=0)
+        """,
     )
 
     def check(self, context: Context) -> Iterator[Finding]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.conventions import looks_like_taking_batch
+from detlint.analysis.conventions import looks_like_environment, looks_like_taking_batch
+from detlint.analysis.semantic.outside import Link
 from detlint.analysis.syntax.nodes import (
     argument,
     last_name,
@@ -21,13 +22,18 @@ _SCALAR_CONVERSIONS = name_set("bool float int", "builtins.") | name_set(
     "isfinite isinf isnan", "math."
 )
 _FORMATTERS = name_set("format print repr str", "builtins.")
+_NEARBY = 16  # steps of data flow
 _SCALAR_LOGGERS = name_set("add_scalar")
 
 
 @dataclass(frozen=True)
 class Readback:
+    """A place that waits. One with help of its own is no value that could be read later."""
+
     node: cst.CSTNode
     label: str
+    help: str = ""
+    related: tuple[Link, ...] = ()
 
 
 def may_be_device_tensor(node: cst.BaseExpression, context: Context) -> bool:
@@ -63,6 +69,18 @@ def readbacks(context: Context) -> Iterator[Readback]:
     for call in context.calls.of_method(*_SCALAR_LOGGERS):
         if (scalar := argument(call, "scalar_value", 1)) and is_device_tensor(scalar, context):
             yield Readback(scalar, "logging a tensor")
+
+
+def is_needed_on_host(readback: cst.CSTNode, context: Context) -> bool:
+    """Whether the same step hands the value to code that takes no tensor, as an environment is."""
+    tree = context.tree
+    for use in context.flow.influenced(readback, most=_NEARBY):
+        call = tree.call_taking(use)
+        if call is None or tree.loops_around(call)[:1] != tree.loops_around(readback)[:1]:
+            continue
+        if method_name(call) == "step" and looks_like_environment(last_name(receiver(call))):
+            return True
+    return False
 
 
 def _by_method(context: Context) -> Iterator[Readback]:

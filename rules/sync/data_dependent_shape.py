@@ -3,7 +3,13 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.syntax.nodes import first_argument, last_name, name_set, receiver
+from detlint.analysis.syntax.nodes import (
+    argument,
+    first_argument,
+    last_name,
+    name_set,
+    receiver,
+)
 from detlint.analysis.training.loops import Unit
 from detlint.rule import Finding, Rule
 from detlint.rules.sync._readbacks import is_device_tensor, may_be_device_tensor
@@ -45,6 +51,15 @@ class DataDependentShape(Rule):
                 rows, = torch.where(keep)  # here
                 return x[keep].mean()  # here
         """,
+        """
+        import torch
+        class Experts(torch.nn.Module):
+            def forward(self, x: torch.Tensor, choice: torch.Tensor):
+                counts = torch.bincount(choice)  # here
+                bias = self.bias.repeat_interleave(counts, dim=0)  # here
+                x[choice > 0] = x.new_ones(9, 9)  # here
+                return torch.nn.functional.one_hot(choice)  # here
+        """,
     )
     clean = (
         """
@@ -60,15 +75,24 @@ class DataDependentShape(Rule):
                 return torch.where(labels > 0, x, 0)[labels.argsort()]
         """,
         "import numpy as np, torch\nfor x in loader:\n    np.asarray(x).nonzero()",
+        """
+        import torch
+        class Experts(torch.nn.Module):
+            def forward(self, x: torch.Tensor, counts: torch.Tensor):
+                x.repeat_interleave(2), x.repeat_interleave(counts, output_size=len(x))
+                return torch.nn.functional.one_hot(counts, 8)
+        """,
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for node, label in _operations(context):
+        found = [(node, label, "") for node, label in _operations(context)]
+        for node, label, help in (*found, *_sized_by_values(context)):
             if hot := context.hot_paths.of(node):
                 yield Finding(
                     node,
                     f"{label} waits for the device to learn the result's size {hot.when}",
-                    help=_VECTORISED if hot.unit is Unit.SAMPLE else _MASKED,
+                    help=help or (_VECTORISED if hot.unit is Unit.SAMPLE else _MASKED),
+                    related=hot.chain,
                 )
 
 
@@ -83,9 +107,47 @@ def _operations(context: Context) -> Iterator[tuple[cst.CSTNode, str]]:
         if not context.names.callee(call) and may_be_device_tensor(receiver(call), context):
             yield call, f"`.{last_name(call.func)}()`"
     for subscript in context.tree.all(cst.Subscript):
-        stored = type(context.tree.parent(subscript)) is cst.AssignTarget
-        if not stored and any(_is_mask(each.slice, context) for each in subscript.slice):
-            yield subscript, "indexing with a mask"
+        if any(_is_mask(each.slice, context) for each in subscript.slice):
+            if type(context.tree.parent(subscript)) is not cst.AssignTarget:
+                yield subscript, "indexing with a mask"
+            elif _stores_many(subscript, context):
+                yield subscript, "assigning through a mask"
+
+
+def _stores_many(target: cst.Subscript, context: Context) -> bool:
+    """A single value is a `masked_fill`. A masked read on the right is already reported."""
+    statement = context.tree.parent(context.tree.parent(target))
+    assert isinstance(statement, cst.Assign)
+    value = context.values.of(statement.value)
+    reads = (
+        part for each in context.tree.within(statement.value, cst.Subscript) for part in each.slice
+    )
+    return (
+        value.is_device_tensor
+        and not value.small
+        and not any(_is_mask(each.slice, context) for each in reads)
+    )
+
+
+def _sized_by_values(context: Context) -> Iterator[tuple[cst.CSTNode, str, str]]:
+    for call in context.calls.of_method("repeat_interleave"):
+        is_function = context.names.callee(call) == "torch.repeat_interleave"
+        repeats = argument(call, "repeats", int(is_function))
+        if repeats and not argument(call, "output_size") and is_device_tensor(repeats, context):
+            yield call, "`repeat_interleave()`", "pass `output_size=`"
+    for call in context.calls.to("torch.nn.functional.one_hot"):
+        labels = first_argument(call)
+        if (
+            labels
+            and not argument(call, "num_classes", 1)
+            and may_be_device_tensor(labels, context)
+        ):
+            yield call, "`one_hot()`", "pass `num_classes=`"
+    for call in context.calls.of_method("bincount"):
+        callee = context.names.callee(call)
+        counted = first_argument(call) if callee else receiver(call)
+        if callee in ("", "torch.bincount") and counted and may_be_device_tensor(counted, context):
+            yield call, "`bincount()`", "count into a tensor of fixed size, with `scatter_add_`"
 
 
 def _is_mask(index: cst.BaseSlice, context: Context) -> bool:

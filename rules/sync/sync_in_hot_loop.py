@@ -4,7 +4,8 @@ from detlint.analysis.context import Context
 from detlint.analysis.training.loops import Unit
 from detlint.rule import Finding, Rule
 from detlint.rules.sync._fixes import defer
-from detlint.rules.sync._readbacks import readbacks
+from detlint.rules.sync._readbacks import is_needed_on_host, readbacks
+from detlint.rules.sync._waiting_calls import waiting_calls
 
 
 class SyncInHotLoop(Rule):
@@ -13,6 +14,10 @@ class SyncInHotLoop(Rule):
     Why it matters: `.item()`, `.tolist()`, `.cpu()`, `float(t)` and formatting a tensor all wait
     until the device has finished its queue, and the device then idles until the host refills it.
     What that costs depends on the job; reported gains run from 0 to 17%.
+
+    So do `synchronize()`, `torch.equal`, a tensor as `topk`'s `k`, `torch.tensor(0.5, device=...)`
+    and the parts of `torch.linalg` that check for errors. A read is left alone if the step cannot
+    go on without it, as with an action for `env.step`, and so is a wait in a benchmark.
 
     One fix moves a read under the logging guard that alone uses it. It is safe inside a function,
     where the file proves that the value is a tensor which nothing can write to meanwhile. Summing
@@ -74,6 +79,23 @@ class SyncInHotLoop(Rule):
             longest = mask.to(device).sum(dim=1).max()
             model(x[:, :longest]).backward()  # here
         """,
+        """
+        import torch
+        class Camera(torch.nn.Module):
+            def forward(self, x: torch.Tensor, poses: torch.Tensor):
+                views = torch.linalg.inv(poses)  # here
+                best = x.topk(k=(x > 0).sum())  # here
+                same = torch.equal(x, poses)  # here
+                known = 3 in x  # here
+                half = torch.tensor(0.5, device=x.device)  # here
+                torch.cuda.synchronize()  # here
+        """,
+        """
+        import torch
+        class Pad(torch.nn.Module):
+            def forward(self, lengths: int["batch"]):
+                return torch.arange(lengths.max().item())  # here
+        """,
     )
     clean = (
         """
@@ -124,7 +146,7 @@ class SyncInHotLoop(Rule):
             should_report = step % 50 == 0 or step == final
             if should_report:
                 print(loss.item())
-            if torch.isnan(loss):
+            if failed:
                 raise ValueError(loss.item())
             if step % 10:
                 continue
@@ -144,6 +166,38 @@ class SyncInHotLoop(Rule):
         from torch.utils.data import DataLoader
         for x, y in DataLoader(data):
             counts[y[0].item()] += 1
+        """,
+        """
+        import torch
+        for step in range(steps):
+            action = policy(observation).argmax().cpu().numpy()
+            observation, reward, done = env.step(action)
+        """,
+        """
+        import time, torch
+        def latency(model, loader):
+            start = time.perf_counter()
+            for x in loader:
+                model(x)
+                torch.cuda.synchronize()
+            return time.perf_counter() - start
+        """,
+        """
+        import torch
+        class Match(torch.nn.Module):
+            def solve(self, cost, where="device"):
+                return cost.cpu().argmin() if where == "host" else cost.argmin()
+            def forward(self, cost):
+                try:
+                    return self.solve(cost)
+                except torch.OutOfMemoryError:
+                    return self.solve(cost, "host")
+        """,
+        """
+        import torch
+        from torch_geometric.loader import DataLoader
+        for batch in DataLoader(graphs):
+            labels.append(batch.y.cpu())
         """,
     )
     fixed = (
@@ -207,16 +261,19 @@ class SyncInHotLoop(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for readback in readbacks(context):
+        for readback in (*readbacks(context), *waiting_calls(context)):
             if not (hot := context.hot_paths.of(readback.node)):
                 continue
-            fix = defer(readback.node, context)
+            if not readback.help and is_needed_on_host(readback.node, context):
+                continue
+            fix = None if readback.help or readback.related else defer(readback.node, context)
             action = "keep the value on the device, and read it after the loop or every N steps"
             if hot.unit in (Unit.SAMPLE, Unit.PARAMETER):
                 action = "compute all the values as one tensor, and read that once"
             yield Finding(
                 readback.node,
                 f"{readback.label} makes the host wait for the device {hot.when}",
-                help=fix.message.lower() if fix else action,
+                help=fix.message.lower() if fix else readback.help or action,
                 fix=fix,
+                related=(*hot.chain, *readback.related),
             )

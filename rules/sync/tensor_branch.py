@@ -3,11 +3,13 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.syntax.nodes import method_name, name_set, receiver
+from detlint.analysis.syntax.nodes import final_statement, method_name, name_set, receiver
 from detlint.rule import Finding, Rule
 from detlint.rules.sync._readbacks import is_device_tensor, may_be_device_tensor
 
 _COMPARING_BUILTINS = name_set("all any max min sorted", "builtins.")
+_BRANCH = "use `torch.where` or a mask, or test only every N steps"
+_CHECK = "check only every N steps, or leave it to the device with `torch._assert_async`"
 
 
 class TensorBranch(Rule):
@@ -15,7 +17,7 @@ class TensorBranch(Rule):
 
     Why it matters: Python must know the answer before it can go on, so `if t:` and `if t.any():`
     wait for the device just as `.item()` does. The builtins `any`, `all`, `max` and `min` wait once
-    for every element. A test that only raises an error is left alone.
+    for every element. A check that raises waits too. An `assert` is left alone.
 
     There is no fix: the masked form depends on what the branches do.
     """
@@ -42,6 +44,25 @@ class TensorBranch(Rule):
             worst = max(loss, worst)  # here
             found = any(model(x).argmax(1) == 0)  # here
         """,
+        """
+        import torch
+        for x in loader:
+            loss = model(x).sum()
+            if not loss.isfinite():  # here
+                raise FloatingPointError
+        """,
+        """
+        import torch
+        class Encoder(torch.nn.Module):
+            scale = 1.0
+            def clip(self, norm: torch.Tensor):
+                self.scale = 1 / norm
+            def forward(self, x, padding: torch.Tensor, always):
+                padded = always or padding.any()
+                if padded:  # here
+                    x = x * padding
+                return x * self.scale if self.scale != 1 else x  # here
+        """,
     )
     clean = (
         """
@@ -56,8 +77,7 @@ class TensorBranch(Rule):
             def forward(self, x: torch.Tensor, mask: torch.Tensor | None):
                 if mask is not None and x.shape[0] > 1 and x.dim() == 3 and x.dtype == torch.half:
                     return x.chunk(2) or max(x.shape)
-                if x.isnan().any():
-                    raise ValueError
+                assert not x.isnan().any()
         """,
         """
         import torch
@@ -75,7 +95,8 @@ class TensorBranch(Rule):
                 yield Finding(
                     test,
                     f"branching on a tensor makes the host wait for the device {hot.when}",
-                    help="use `torch.where` or a mask, or test only every N steps",
+                    help=_CHECK if _only_raises(test, context) else _BRANCH,
+                    related=hot.chain,
                 )
         for call in context.calls.to(*_COMPARING_BUILTINS):
             compared = (arg.value for arg in call.args if not arg.keyword)
@@ -87,7 +108,14 @@ class TensorBranch(Rule):
                     call,
                     f"Python's `{name}()` reads a tensor and waits for the device {hot.when}",
                     help="use torch's own function, and keep the result on the device",
+                    related=hot.chain,
                 )
+
+
+def _only_raises(test: cst.BaseExpression, context: Context) -> bool:
+    branch = context.tree.enclosing(test, cst.If)
+    is_its_test = branch is not None and context.tree.contains(branch.test, test)
+    return bool(branch and is_its_test and isinstance(final_statement(branch.body), cst.Raise))
 
 
 def _truth_tests(context: Context) -> Iterator[cst.BaseExpression]:
@@ -107,6 +135,10 @@ def _operands(test: cst.BaseExpression) -> Iterator[cst.BaseExpression]:
 
 
 def _needs_value(test: cst.BaseExpression, context: Context) -> bool:
+    if isinstance(test, cst.Name) and context.hot_paths.is_possible(test):
+        given = [each.assigned for each in context.names.definitions(test)]
+        if len(given) == 1 and isinstance(given[0], cst.BooleanOperation):  # `flag or x.any()`
+            return _needs_value(given[0].right, context)
     if isinstance(test, cst.Call):
         if context.names.callee(test) in ("torch.allclose", "torch.equal"):
             return all(may_be_device_tensor(arg.value, context) for arg in test.args[:2])

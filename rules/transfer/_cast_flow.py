@@ -8,6 +8,7 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.tensor_ops import FACTORIES, REARRANGING
 from detlint.analysis.semantic.dataflow import walk
+from detlint.analysis.semantic.outside import FETCHING_METHODS, Link
 from detlint.analysis.semantic.scopes import COMPREHENSIONS
 from detlint.analysis.syntax.nodes import (
     argument,
@@ -36,6 +37,7 @@ class Journey:
     route: list[cst.CSTNode] = field(default_factory=list)  # the cast, and each later form
     # Nothing but layout changes on the way, and no other code in the file sees the wide data.
     direct: bool = True
+    sent: Link | None = None  # where the batches go to the device, if a dataset returns it
 
 
 def follow(cast: cst.Call, context: Context) -> Journey:
@@ -116,11 +118,39 @@ def _step(node: cst.CSTNode, journey: Journey, context: Context) -> Sequence[cst
         return [parent] if context.values.of(other).kind is not ValueKind.TENSOR else []
     if isinstance(parent, cst.Subscript):
         return [parent]
-    if isinstance(parent, cst.Element) and isinstance(display := tree.parent(parent), cst.List):
-        return [display]
-    if isinstance(parent, cst.Return):
+    if isinstance(parent, (cst.Element, cst.DictElement)):
+        display = tree.parent(parent)
+        is_sample = _batches_sent(display, context) is not None
+        return [display] if isinstance(display, cst.List) or is_sample else []
+    if isinstance(parent, cst.Assign) and isinstance(
+        slot := parent.targets[0].target, cst.Subscript
+    ):
+        return _later_reads(slot, context)
+    if isinstance(parent, (cst.Return, cst.Yield)):
+        journey.sent = journey.sent or _batches_sent(node, context)
         return [each for each in context.flow.copied_to(node) if isinstance(each, cst.Call)]
     return []
+
+
+def _later_reads(slot: cst.Subscript, context: Context) -> list[cst.CSTNode]:
+    """Of a dict's entry, by its spelling. A dataset's sample also leaves with the whole dict."""
+    tree = context.tree
+    scope = tree.function_of(slot) or tree.module
+    later = tree.between(
+        tree.extent(tree.parent(tree.parent(slot)))[1], tree.extent(scope)[1], cst.Subscript
+    )
+    reads: list[cst.CSTNode] = [each for each in later[:_LONGEST] if tree.same_code(each, slot)]
+    whole = context.flow.other_reads(slot.value) if _batches_sent(slot, context) else ()
+    returned = [each for each in whole if type(tree.parent(each)) in (cst.Return, cst.Yield)]
+    return [each for each in reads if type(tree.parent(each)) is not cst.AssignTarget] + returned
+
+
+def _batches_sent(node: cst.CSTNode, context: Context) -> Link | None:
+    """If `node` lies where a dataset or a collator makes what a loader will send."""
+    function = context.tree.function_of(node)
+    owner = context.tree.class_of(function) if function else None
+    served = context.elsewhere.served.get(owner) if owner else None
+    return served.sent if served and function and function.name.value in FETCHING_METHODS else None
 
 
 def _through_call(

@@ -61,8 +61,8 @@ def narrower_source(cast: Cast, journey: Journey, context: Context) -> Narrow | 
 
 def _cannot_narrow(cast: Cast, journey: Journey, context: Context) -> bool:
     """`x.long().to(device)`, where `x` is data that the file was given."""
-    source, transfer = context.values.of(cast.source), journey.transfers[0]
-    if method_name(cast.call) not in ("double", "long") or transfer.source is not cast.call:
+    source, senders = context.values.of(cast.source), [each.source for each in journey.transfers]
+    if method_name(cast.call) not in ("double", "long") or senders[:1] != [cast.call]:
         return False
     if source.maker or not (source.is_tensor or method_name(cast.call) == "long"):
         return False  # made here in its natural dtype, or perhaps a module
@@ -81,7 +81,7 @@ def _is_computed_mask(cast: Cast, context: Context) -> bool:
 
 def _follows_other(journey: Journey, context: Context) -> bool:
     """`.to(x.device)`, where `x` is neither the model nor the settings."""
-    device = journey.transfers[0].device
+    device = journey.transfers[0].device if journey.transfers else None
     return isinstance(device, cst.Attribute) and not (
         context.names.instance_class(device.value)
         or looks_like_settings(last_name(device.value))

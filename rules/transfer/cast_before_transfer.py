@@ -63,6 +63,13 @@ class CastBeforeTransfer(Rule):
             first = torch.from_numpy(data[:8]).to(device, torch.int64)  # here
             return first, torch.tensor(data[8:], dtype=torch.int64, device=device)  # here
         """,
+        """
+        import torch
+        def upload(frames, device):
+            for name in frames:
+                frames[name] = frames[name].type(torch.float32) / 255  # here
+                frames[name] = frames[name].to(device)
+        """,
     )
     clean = (
         """
@@ -148,13 +155,16 @@ class CastBeforeTransfer(Rule):
             if cast is None or cast.dtype is None or BYTES[cast.dtype] == 1:
                 continue
             journey = _journey(cast, context)
-            if journey.transfers and (source := narrower_source(cast, journey, context)):
+            is_sent = journey.transfers or journey.sent
+            if is_sent and (source := narrower_source(cast, journey, context)):
                 after = f".{_METHODS[cast.dtype]}()" if cast.dtype in _METHODS else ".to(dtype)"
+                first = "transfer first" if journey.transfers else "return it as it is,"
                 yield Finding(
                     call,
                     _consequence(source, cast.dtype),
-                    help=f"transfer first and widen on the device: `.to(device){after}`",
+                    help=f"{first} and widen on the device: `.to(device){after}`",
                     fix=_fix(cast, source, journey, context),
+                    related=(journey.sent,) if journey.sent else (),
                 )
 
 

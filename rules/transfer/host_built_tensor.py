@@ -3,9 +3,14 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.tensor_ops import FACTORIES
-from detlint.analysis.syntax.nodes import argument, last_name, literal, method_name
-from detlint.analysis.values.conversions import Move
+from detlint.analysis.libraries.tensor_ops import FACTORIES, REARRANGING
+from detlint.analysis.syntax.nodes import (
+    argument,
+    first_argument,
+    last_name,
+    literal,
+    method_name,
+)
 from detlint.analysis.values.value import Device, Evidence, ValueKind
 from detlint.rule import Finding, Fix, Rule
 from detlint.rules.transfer._targets import evidence_of_device
@@ -37,6 +42,13 @@ class HostBuiltTensor(Rule):
                 return x + torch.zeros(len(x), 8).to(x.device)  # here
         """,
         "import torch\nfor x in loader:\n    noise = torch.randn(8).cuda()  # here",
+        """
+        import torch
+        class Decoder(torch.nn.Module):
+            def forward(self, x):
+                places = torch.arange(len(x)).unsqueeze(0).to(x.device)  # here
+                return torch.empty(8).fill_(2).type_as(x)  # here
+        """,
     )
     clean = (
         """
@@ -71,13 +83,8 @@ class HostBuiltTensor(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for factory in context.calls.to(*FACTORIES):
-            sent = context.tree.call_on(factory)
-            move = sent and context.values.conversions.move(sent)
-            if (
-                not move
-                or move.destination is not Device.ACCELERATOR
-                or argument(factory, "generator")
-            ):
+            sent = _sending(factory, context) if context.hot_paths.is_possible(factory) else None
+            if not sent or argument(factory, "generator"):
                 continue
             if not context.values.of(factory).on_host or argument(factory, "pin_memory"):
                 continue
@@ -86,14 +93,34 @@ class HostBuiltTensor(Rule):
                 if context.draws.at(factory):
                     action += "; the numbers will change, as the device has its own generator"
                 yield Finding(
-                    move.call,
+                    sent,
                     f"`{last_name(factory.func)}()` is built on the host and copied {hot.when}",
                     help=action,
-                    fix=_fix(factory, move, context),
+                    fix=_fix(factory, sent, context),
+                    related=hot.chain,
                 )
 
 
-def _fix(factory: cst.Call, move: Move, context: Context) -> Fix | None:
+def _sending(factory: cst.Call, context: Context) -> cst.Call | None:
+    """The call that sends it, perhaps after it is filled or reshaped."""
+    call = context.tree.call_on(factory)
+    while call and (
+        method_name(call) in REARRANGING - {"pin_memory"} or method_name(call) in ("fill_", "zero_")
+    ):
+        call = context.tree.call_on(call)
+    if call and (move := context.values.conversions.move(call)):
+        return call if move.destination is Device.ACCELERATOR else None
+    like = context.values.of(first_argument(call)) if call else None
+    follows = method_name(call) == "type_as" or (
+        method_name(call) == "to" and like and like.is_tensor
+    )
+    return call if follows and like and not like.on_host else None
+
+
+def _fix(factory: cst.Call, sent: cst.Call, context: Context) -> Fix | None:
+    move = context.values.conversions.move(sent)
+    if move is None or move.source is not factory:
+        return None
     editor, name = context.editor, context.names.callee(factory).removeprefix("torch.")
     hides_keywords = any(arg.star == "**" for arg in factory.args)
     if context.draws.at(factory) or context.compiled.how(factory) or hides_keywords:

@@ -42,6 +42,14 @@ class PerParameterLoop(Rule):
                     if p.requires_grad:
                         self.shadow[name] = 0.99 * self.shadow[name] + 0.01 * p.data
         """,
+        """
+        import torch
+        for step in range(steps):
+            loss.backward()
+            if step % every == 0:
+                for old, new in zip(target.parameters(), net.parameters()):  # here
+                    old.data.copy_(tau * new.data + (1 - tau) * old.data)
+        """,
     )
     clean = (
         """
@@ -117,7 +125,9 @@ def _runs_each_step(loop: cst.For, context: Context) -> bool:
     function = context.tree.function_of(loop)
     if function and looks_like_averaging(function.name.value):
         return not context.roles.in_test(loop)
-    return context.hot_paths.of(loop) is not None
+    # A target network is updated under an interval, which is often 1.
+    in_training = any(context.loops.unit(each).is_step for each in context.tree.loops_around(loop))
+    return (in_training and not context.roles.in_test(loop)) or bool(context.hot_paths.of(loop))
 
 
 def _fix(loop: cst.For, blend: Blend, context: Context) -> Fix | None:

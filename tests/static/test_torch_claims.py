@@ -14,7 +14,11 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 
 from detlint.analysis.libraries import random_apis, tensor_ops
-from detlint.rules.order.nondeterministic_kernel import DETERMINISTIC_SINCE, UNLISTED_SINCE
+from detlint.rules.order.nondeterministic_kernel import (
+    DETERMINISTIC_SINCE,
+    MISLISTED,
+    UNLISTED_SINCE,
+)
 from tests.support import run
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -224,10 +228,43 @@ def test_the_kernel_table_agrees_with_torchs_own_list():
     )
 
     for name, since in DETERMINISTIC_SINCE.items():
+        if name in MISLISTED:
+            continue
         if version >= UNLISTED_SINCE.get(name, (999, 0)):
             assert name not in curable | incurable
         else:
             assert name in (curable if version >= since else incurable), name
+
+
+@pytest.mark.parametrize("name", sorted(tensor_ops.CHECKED_LINEAR_ALGEBRA))
+def test_torch_says_that_its_checked_linear_algebra_waits(name):
+    assert "synchronizes" in getattr(torch.linalg, name).__doc__
+    assert hasattr(torch.linalg, f"{name}_ex") == (name in tensor_ops.HAS_UNCHECKED_FORM)
+
+
+@pytest.mark.parametrize(
+    ("waits", "does_not"),
+    [
+        (lambda x: F.one_hot(x), lambda x: F.one_hot(x, 3)),
+        (lambda x: x.repeat_interleave(x), lambda x: x.repeat_interleave(x, output_size=3)),
+        (lambda x: x.bincount(), lambda x: x.new_zeros(3).scatter_add_(0, x, x)),
+        (lambda x: x.topk(x[0]), lambda x: x.topk(1)),
+        (lambda x: x.equal(x), lambda x: (x == x).all()),
+        (lambda x: 1 in x, lambda x: torch.isin(x, x)),
+    ],
+)
+def test_what_waits_needs_the_values_and_the_advice_does_not(waits, does_not):
+    valueless = torch.empty(3, dtype=torch.long, device="meta")
+
+    assert does_not(valueless).is_meta
+    with pytest.raises((RuntimeError, NotImplementedError, TypeError)):
+        waits(valueless)
+
+
+def test_beta_of_zero_reads_nothing_of_the_first_argument():
+    ones = torch.ones(1, 2, 2)
+
+    assert torch.baddbmm(ones * torch.nan, ones, ones, beta=0).isfinite().all()
 
 
 def test_global_seeds_do_not_reach_new_generators_or_each_other():

@@ -33,6 +33,12 @@ ARITHMETIC = (
 # With some arguments these return a tuple of tensors.
 SEVERAL_RESULTS = name_set("max median min nonzero sort topk unique unique_consecutive where")
 ONE_RESULT_LAYERS = name_set("Conv1d Conv2d Conv3d Embedding Linear", "torch.nn.")
+# On a device these wait, to raise an error if the computation failed.
+CHECKED_LINEAR_ALGEBRA = name_set("cholesky eig eigh eigvals eigvalsh inv lu_factor pinv solve svd")
+HAS_UNCHECKED_FORM = name_set("cholesky inv lu_factor solve")
+SYNCHRONISERS = frozenset(
+    f"torch.{each}.synchronize" for each in ("accelerator", "cuda", "mps", "xpu")
+)
 SPLITTING = name_set("chunk split tensor_split unbind")
 
 # Calling one of these on a value shows that it is a tensor and not an array or a module.

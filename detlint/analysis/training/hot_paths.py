@@ -15,7 +15,14 @@ from detlint.analysis import conventions
 from detlint.analysis.semantic.fixed_point import Question, Solver
 from detlint.analysis.semantic.outside import Link
 from detlint.analysis.semantic.scopes import COMPREHENSIONS, Comprehension
-from detlint.analysis.syntax.nodes import dotted, is_decorated, parameters
+from detlint.analysis.syntax.nodes import (
+    NOT_LITERAL,
+    dotted,
+    has_unpacking,
+    is_decorated,
+    literal,
+    parameters,
+)
 from detlint.analysis.training.loops import Loop, Loops, Unit
 from detlint.analysis.training.rare_branches import RareBranches
 from detlint.analysis.values.infer import Values
@@ -51,7 +58,7 @@ class HotPaths:
         self, values: Values, loops: Loops, rare: RareBranches, hot_functions: tuple[str, ...]
     ) -> None:
         self._tree, self._calls, self._roles = values.tree, values.calls, values.roles
-        self._elsewhere = values.elsewhere
+        self._names, self._elsewhere = values.names, values.elsewhere
         self._loops = loops
         self._patterns = hot_functions
         self._rare = rare
@@ -77,7 +84,7 @@ class HotPaths:
             return heat and heat.hot
         function, inner = self._tree.function_of(node), heat.hot
         if function and (hot := self.of_function(function)):
-            return _within(inner, hot)
+            return None if self._is_fallback(node, function) else _within(inner, hot)
         per_sample = inner and inner.unit is Unit.SAMPLE and not self._roles.is_set_up(function)
         return inner if per_sample else None
 
@@ -99,6 +106,24 @@ class HotPaths:
             if loop and unit is not Unit.OTHER:
                 inner = inner or Hot(unit, f"in {self._describe(loop)}", loop)
         return LocalHeat(inner, settled=False)
+
+    def _is_fallback(self, node: cst.CSTNode, function: cst.FunctionDef) -> bool:
+        """Whether it takes an option that some call sets, and that none of the hot calls does."""
+        for test, outcome in self._tree.conditions_of(node):
+            subject = test
+            wanted: object = True
+            if isinstance(test, cst.Comparison) and type(test.comparisons[0].operator) is cst.Equal:
+                subject, wanted = test.left, literal(test.comparisons[0].comparator)
+            option = [each.site for each in self._names.definitions(subject)]
+            if len(option) != 1 or type(option[0]) is not cst.Param or wanted is NOT_LITERAL:
+                continue
+            callers = self._calls.callers(function)
+            hot = [call for call in callers if self.in_function(call)]
+            given = [literal(self._calls.passed(c, option[0]) or option[0].default) for c in hot]
+            is_off = all(each is not NOT_LITERAL and (each == wanted) != outcome for each in given)
+            if 0 < len(hot) < len(callers) and is_off and not any(map(has_unpacking, hot)):
+                return True
+        return False
 
     def may_be_hot(self, function: cst.FunctionDef) -> bool:
         """A hot caller does not make it so if it sets up, is cached or runs a whole schedule."""

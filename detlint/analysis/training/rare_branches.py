@@ -41,7 +41,7 @@ class RareBranches:
             case cst.Assert() | cst.Raise() | cst.ExceptHandler():
                 return True
             case cst.If() if isinstance(final_statement(parent.body), cst.Raise):
-                return child is not parent.orelse
+                return child is parent.body
             case cst.If() | cst.IfExp() if child is not parent.test:
                 return self.is_rare(parent.test, child is parent.body) or self._ends_loop(child)
             case cst.BooleanOperation() if child is parent.right:

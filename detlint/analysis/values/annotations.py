@@ -63,4 +63,7 @@ def annotated(node: cst.BaseExpression, names: Names, within: tuple[Binding, ...
         return join(inner)
     if kind := _CONTAINERS.get(generic):
         return container(*(inner[1:] if kind is ValueKind.MAPPING else inner), kind=kind)
-    return _TYPES.get(name, known.UNKNOWN)
+    if name in _TYPES:  # `int["batch"]` gives a tensor's dtype and shape
+        return known.UNKNOWN if inner and _TYPES[name] is known.NUMBER else _TYPES[name]
+    is_described = generic == "annotated" or name.startswith("jaxtyping.")
+    return inner[0] if inner and is_described else known.UNKNOWN

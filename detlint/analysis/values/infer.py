@@ -154,6 +154,8 @@ class Values:
                 return known.NUMBER
             case cst.BaseString() | cst.BinaryOperation(left=cst.BaseString()):
                 return known.STRING
+            case cst.BinaryOperation() if _is_set_arithmetic_on_keys(node):
+                return container(known.STRING.guessed(), kind=ValueKind.SET).guessed()
             case cst.BinaryOperation():
                 return combined([self.of(node.left), self.of(node.right)])
             case cst.Comparison():
@@ -194,10 +196,19 @@ class Values:
     def _device_of_entries(self, node: cst.Dict | cst.DictComp) -> Device:
         return self.of(node.value).device if isinstance(node, cst.DictComp) else Device.UNKNOWN
 
+    def _held_by(self, bindings: list[Binding]) -> Value:
+        """A number that an assignment turns into a tensor, as a running total is, is one."""
+        values = list(map(self._bindings, bindings))
+        value = join(values)
+        if value.kind is ValueKind.MIXED:
+            rest = join(each for each in values if each.kind is not ValueKind.NUMBER)
+            return rest.guessed() if rest.is_tensor else value
+        return value
+
     def _variable(self, name: cst.Name) -> Value:
         if name.value in ("True", "False", "None"):
             return known.NONE if name.value == "None" else known.NUMBER
-        value = self._narrowed(name) or join(map(self._bindings, self.names.definitions(name)))
+        value = self._narrowed(name) or self._held_by(self.names.definitions(name))
         if value is known.PENDING:
             return value
         if value.kind is ValueKind.NONE and self.names.definitions(name):
@@ -237,7 +248,7 @@ class Values:
                 return described
             return described.guessed()
         if definitions := self.names.definitions(node):  # any code can assign another value
-            value = _open_ended(join(map(self._bindings, self._lasting(definitions, node))))
+            value = _open_ended(self._held_by(self._lasting(definitions, node)))
             return known.UNKNOWN if value.kind is ValueKind.NONE else value
         base = self.of(node.value)
         if base.kind in (ValueKind.TENSOR, ValueKind.ARRAY):
@@ -353,6 +364,11 @@ class Values:
                 several = method_name(call) in ("extend", "update") and value is not known.PENDING
                 added.append(value.item() if several else value)
         return container(_open_ended(join(added))).items if added else ()
+
+
+def _is_set_arithmetic_on_keys(node: cst.BinaryOperation) -> bool:
+    is_set_operator = type(node.operator) in (cst.BitAnd, cst.BitOr, cst.BitXor, cst.Subtract)
+    return is_set_operator and "keys" in (method_name(node.left), method_name(node.right))
 
 
 def _open_ended(value: Value) -> Value:

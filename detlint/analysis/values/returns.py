@@ -12,7 +12,12 @@ import libcst as cst
 from detlint.analysis import conventions
 from detlint.analysis.libraries import tensor_ops as ops
 from detlint.analysis.libraries.nondeterminism import LISTING_FUNCTIONS, LISTING_METHODS
-from detlint.analysis.libraries.random_apis import DATA_LOADER, GENERATORS, TORCH_DRAWS
+from detlint.analysis.libraries.random_apis import (
+    DATA_LOADER,
+    DATA_LOADERS,
+    GENERATORS,
+    TORCH_DRAWS,
+)
 from detlint.analysis.semantic.calls import MODULE_WRAPPERS, Calls
 from detlint.analysis.semantic.names import Names
 from detlint.analysis.semantic.outside import Elsewhere
@@ -96,6 +101,8 @@ class CallResults:
         if callee in GENERATORS:
             device = argument(call, "device", 0) if package == "torch" else None
             return Value(ValueKind.GENERATOR, self._device_of(device), maker=callee)
+        if callee in DATA_LOADERS and callee != DATA_LOADER:
+            return container(known.ON_HOST, maker=DATA_LOADER)
         if callee in ops.NUMBER_FUNCTIONS:
             return known.NUMBER
         if package in ("math", "time"):
