@@ -248,7 +248,7 @@ def test_torch_says_that_its_checked_linear_algebra_waits(name):
         (lambda x: F.one_hot(x), lambda x: F.one_hot(x, 3)),
         (lambda x: x.repeat_interleave(x), lambda x: x.repeat_interleave(x, output_size=3)),
         (lambda x: x.bincount(), lambda x: x.new_zeros(3).scatter_add_(0, x, x)),
-        (lambda x: x.topk(x[0]), lambda x: x.topk(1)),
+        (lambda x: x.topk(x[0]), lambda x: x.topk(1).values),
         (lambda x: x.equal(x), lambda x: (x == x).all()),
         (lambda x: 1 in x, lambda x: torch.isin(x, x)),
     ],

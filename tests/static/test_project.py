@@ -1,0 +1,329 @@
+"""Findings that take more than one file. A line to be reported ends in its code."""
+
+import json
+import re
+
+import pytest
+
+from detlint.analysis.context import Context, RuleOptions
+from detlint.analysis.project.linking import Project
+from detlint.analysis.project.summarise import summarise
+from detlint.analysis.project.summary import ModuleSummary
+from detlint.analysis.syntax.from_ast import parse_bare
+from detlint.rules import all_rules
+from tests.static.helpers import tidy
+
+NET = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        self.layer, self.drop = torch.nn.Linear(2, 1), torch.nn.Dropout()
+    def forward(self, x):
+        return self.drop(self.layer(x))
+"""
+SEEDS = "import torch\ndef start(seed):\n    torch.manual_seed(seed)"
+NORM = "import torch\ndef norm(x):\n    return 2 * x.norm().item()  # DET201"
+COLD_NORM = NORM.removesuffix("  # DET201")
+TRAIN = "for x in loader:\n    model(x).backward()\n"
+EPOCH = "def run_epoch(model, loader):\n    for x in loader:\n        model(x).backward()"
+
+
+def loop_calling(imports, call):
+    return f"{imports}\nfor x in loader:\n    {call}"
+
+
+PROJECTS = {
+    "an imported model is never seeded": {
+        "net.py": NET,
+        "train.py": f"from net import Net\nmodel = Net()  # DET503\n{TRAIN}",
+    },
+    "a helper seeds": {
+        "net.py": NET,
+        "boot.py": SEEDS,
+        "train.py": f"import boot, net\nboot.start(0)\nmodel = net.Net()\n{TRAIN}",
+    },
+    "a helper only sounds as if it seeded": {
+        "utils.py": "import random\ndef set_seed(seed):\n    random.seed(seed)",
+        "train.py": "import torch, utils\nutils.set_seed(0)\nprint(torch.rand(1))  # DET503",
+    },
+    "a helper seeds late": {
+        "net.py": NET,
+        "boot.py": SEEDS,
+        "train.py": f"import boot, net\nmodel = net.Net()  # DET504\nboot.start(0)\n{TRAIN}",
+    },
+    "a helper seeds every step": {
+        "net.py": NET,
+        "boot.py": SEEDS,
+        "train.py": """
+            import boot, net
+            boot.start(0)
+            model = net.Net()
+            for x in loader:
+                boot.start(1)  # DET505
+                model(x).backward()
+            """,
+    },
+    "a helper gets the clock": {
+        "boot.py": SEEDS,
+        "train.py": "import boot, time\nboot.start(int(time.time()))  # DET502",
+    },
+    "an import draws": {
+        "pkg/__init__.py": "from .tables import NOISE",
+        "pkg/tables.py": "import torch\nNOISE = torch.randn(8)",
+        "train.py": "import torch\nimport pkg  # DET504\ntorch.manual_seed(0)",
+    },
+    "an import seeds": {
+        "net.py": NET,
+        "boot.py": "import torch\ntorch.manual_seed(0)",
+        "train.py": f"import boot, net\nmodel = net.Net()\n{TRAIN}",
+    },
+    "a registry may call what seeds": {
+        "net.py": NET,
+        "hooks.py": "import torch\n@register\ndef begin():\n    torch.manual_seed(0)",
+        "train.py": f"import hooks, net\nmodel = net.Net()\n{TRAIN}",
+    },
+    "only one of two scripts calls the library's seeding": {
+        "lib/__init__.py": "",
+        "lib/net.py": NET,
+        "lib/boot.py": SEEDS,
+        "a.py": f"from lib import boot, net\nboot.start(0)\nmodel = net.Net()\n{TRAIN}",
+        "b.py": f"from lib import boot, net\nmodel = net.Net()  # DET503\n{TRAIN}",
+    },
+    "what another script passes to a shared function does not count": {
+        "engine.py": "def fit(make, loader):\n    for x in loader:\n        make(x).backward()",
+        "a.py": """
+            import engine, numpy as np
+            np.random.seed(0)
+            def noisy(x):
+                return x + np.random.rand()
+            engine.fit(noisy, data)
+            """,
+        "b.py": "import engine, torch\ntorch.manual_seed(0)\nengine.fit(abs, data)",
+    },
+    "a dependency does not parse": {
+        "utils.py": None,
+        "train.py": "import torch, utils\nutils.setup(args)\nprint(torch.rand(1))",
+    },
+    "a subclass of a library's trainer seeds": {
+        "net.py": NET,
+        "fit.py": "import transformers\nclass Fit(transformers.Trainer): ...",
+        "train.py": "import fit, torch\nfit.Fit(args)\nprint(torch.rand(1))",
+    },
+    "a command of Typer": {
+        "net.py": NET,
+        "train.py": """
+            import net, typer
+            app = typer.Typer()
+            @app.command()
+            def train():
+                model = net.Net()  # DET503
+                for x in loader:
+                    model(x).backward()
+            if __name__ == "__main__":
+                app()
+            """,
+    },
+    "a spawned function of another file": {
+        "net.py": NET,
+        "worker.py": "import net\ndef work(rank):\n    model = net.Net()\n"
+        "    for x in loader:\n        model(x).backward()",
+        "train.py": "import torch, worker\nif __name__ == '__main__':\n"
+        "    torch.multiprocessing.spawn(worker.work)  # DET503",
+    },
+    "a sampler whose epoch runs elsewhere": {
+        "engine.py": EPOCH,
+        "train.py": """
+            from engine import run_epoch
+            from torch.utils.data import DataLoader, DistributedSampler
+            loader = DataLoader(data, sampler=DistributedSampler(data))  # DET507
+            for epoch in range(9):
+                run_epoch(model, loader)
+            """,
+    },
+    "a sampler that is made elsewhere": {
+        "data.py": """
+            from torch.utils.data import DataLoader, DistributedSampler
+            def batches(data):
+                return DataLoader(data, sampler=DistributedSampler(data))
+            """,
+        "train.py": """
+            from data import batches
+            loader = batches(rows)  # DET507
+            for epoch in range(9):
+                for x in loader:
+                    model(x).backward()
+            """,
+    },
+    "the epoch is told elsewhere": {
+        "engine.py": EPOCH.replace("loader):", "loader, n):\n    loader.sampler.set_epoch(n)"),
+        "train.py": """
+            from engine import run_epoch
+            from torch.utils.data import DataLoader, DistributedSampler
+            loader = DataLoader(data, sampler=DistributedSampler(data))
+            for epoch in range(9):
+                run_epoch(model, loader, epoch)
+            """,
+    },
+    "a helper resumes without state": {
+        "net.py": NET,
+        "io_utils.py": """
+            import torch
+            def pick_up(optimizer):
+                optimizer.load_state_dict(torch.load("last.pt"))
+            """,
+        "train.py": "import io_utils, net, torch\ntorch.manual_seed(0)\nmodel = net.Net()\n"
+        f"io_utils.pick_up(adam)  # DET511\n{TRAIN}",
+    },
+    "a dataset's generator goes to workers": {
+        "data.py": """
+            import numpy as np
+            class Noisy:
+                def __init__(self):
+                    self.rng = np.random.default_rng(0)  # DET506
+                def __getitem__(self, i):
+                    return self.rng.normal()
+            """,
+        "train.py": "import data, torch\ntorch.utils.data.DataLoader(data.Noisy(), num_workers=2)",
+    },
+    "a dataset widens what a trainer sends": {
+        "data.py": """
+            import torch
+            class Frames(torch.utils.data.Dataset):
+                def __getitem__(self, i):
+                    return {"image": self.pixels[i].float() / 255}  # DET301
+            class Unsent(torch.utils.data.Dataset):
+                def __getitem__(self, i):
+                    return self.pixels[i].float() / 255
+            """,
+        "engine.py": "def fit(loader):\n    for batch in loader:\n        batch['image'].cuda()",
+        "train.py": "import data, engine, torch\n"
+        "engine.fit(torch.utils.data.DataLoader(data.Frames()))",
+    },
+    "a relative import, re-exported by a star, from src": {
+        "src/pkg/__init__.py": "from .stats import *",
+        "src/pkg/stats/__init__.py": "from .norms import norm",
+        "src/pkg/stats/norms.py": NORM,
+        "tools/train.py": loop_calling("import pkg", "pkg.norm(x)"),
+    },
+    "a namespace package": {
+        "lib/maths/norms.py": NORM,
+        "train.py": loop_calling("from lib.maths import norms", "norms.norm(x)"),
+    },
+    "an import cycle": {
+        "a.py": "from b import *\nfrom c import norm",
+        "b.py": "from a import *",
+        "c.py": NORM,
+        "train.py": loop_calling("from b import norm, absent", "norm(absent(x))"),
+    },
+    "a script's own folder comes first": {
+        "utils.py": COLD_NORM,
+        "vision/utils.py": NORM,
+        "vision/train.py": loop_calling("import utils", "utils.norm(x)"),
+    },
+    "a call under an interval": {
+        "utils.py": COLD_NORM,
+        "train.py": loop_calling("import utils", "if step % 100 == 0: utils.norm(x)"),
+    },
+    "a call with an array": {
+        "utils.py": COLD_NORM,
+        "train.py": loop_calling("import numpy, utils", "utils.norm(numpy.zeros(3))"),
+    },
+    "a callable that an object is given": {
+        "utils.py": NORM,
+        "engine.py": """
+            class Engine:
+                def __init__(self, measure):
+                    self.measure = measure
+                def run(self, loader):
+                    for x in loader:
+                        self.measure(x)
+            """,
+        "train.py": "import engine, utils\nengine.Engine(utils.norm).run(data)",
+    },
+    "an override of what a base class calls": {
+        "base.py": """
+            class Base:
+                def run(self, loader):
+                    for x in loader:
+                        self.measure(x)
+            """,
+        "mine.py": """
+            import base, torch
+            class Mine(base.Base):
+                def measure(self, x):
+                    return x.norm().item()  # DET201
+                def report(self, x):
+                    return x.norm().item()
+            """,
+    },
+    "a wrapper is reported where it is called": {
+        "utils.py": "import torch\ndef number(x):\n    return x.item()",
+        "train.py": loop_calling("import torch, utils", "utils.number(model(x))  # DET201"),
+    },
+}
+
+
+def findings(files, *, through_json=False):
+    contexts = {
+        path: Context(parse_bare(tidy(text)), RuleOptions())
+        for path, text in files.items()
+        if text is not None
+    }
+    summaries = dict.fromkeys(files) | {path: summarise(each) for path, each in contexts.items()}
+    if through_json:
+        stored = json.loads(json.dumps(summaries))
+        summaries = {path: data and ModuleSummary.from_json(data) for path, data in stored.items()}
+    project, found = Project(summaries), {}
+    for path, alone in contexts.items():
+        context = alone.with_outside(project.outside(path))
+        for code, rule in all_rules().items():
+            for each in () if code.startswith("DET1") or rule.opt_in else rule.check(context):
+                found[path, context.editor.row(each.node), code] = each
+    return found
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_exactly_the_marked_lines_are_reported(name):
+    files = PROJECTS[name]
+    marked = {
+        (path, row, mark[1])
+        for path, text in files.items()
+        for row, line in enumerate(tidy(text or "").splitlines(), 1)
+        if (mark := re.search(r"# (DET\d+)$", line))
+    }
+
+    assert set(findings(files)) == marked
+    assert set(findings(dict(reversed(files.items())), through_json=True)) == marked
+
+
+def test_the_chain_leads_from_the_loop_to_the_sync():
+    found = findings(
+        {
+            "norms.py": NORM,
+            "log.py": "import norms\ndef report(x):\n    print(norms.norm(x))",
+            "train.py": loop_calling("import log", "log.report(x)"),
+        }
+    )
+
+    (finding,) = found.values()
+
+    assert finding.message.endswith("in the loop over `loader` in train.py, which leads to `norm`")
+    assert finding.related == (
+        ("train.py", 3, 5, "calls `log.report` on every batch"),
+        ("log.py", 3, 11, "calls `norms.norm`"),
+    )
+
+
+def test_the_chain_leads_from_the_script_to_the_draw():
+    found = findings(
+        {
+            "net.py": NET,
+            "zoo.py": "import net\ndef build():\n    return net.Net()",
+            "train.py": f"import zoo\nmodel = zoo.build()\n{TRAIN}",
+        }
+    )
+
+    assert found["train.py", 2, "DET503"].related == (
+        ("zoo.py", 3, 12, "calls `net.Net`"),
+        ("net.py", 4, 33, "`torch.nn.Linear()` draws the first weights"),
+    )
