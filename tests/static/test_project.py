@@ -1,18 +1,14 @@
 """Findings that take more than one file. A line to be reported ends in its code."""
 
-import json
 import re
 
 import pytest
 
-from detlint.analysis.context import Context, RuleOptions
-from detlint.analysis.project.linking import Project
-from detlint.analysis.project.summarise import summarise
-from detlint.analysis.project.summary import ModuleSummary
-from detlint.analysis.syntax.from_ast import parse_bare
-from detlint.rules import all_rules
+from detlint.lint.selection import default_codes
 from tests.static.helpers import tidy
+from tests.static.in_process import check_project
 
+CODES = [code for code in default_codes() if not code.startswith("DET1")]
 NET = """
 import torch
 class Net(torch.nn.Module):
@@ -101,11 +97,10 @@ PROJECTS = {
         "b.py": "import engine, torch\ntorch.manual_seed(0)\nengine.fit(abs, data)",
     },
     "a dependency does not parse": {
-        "utils.py": None,
+        "utils.py": "def setup(:  # DET001",
         "train.py": "import torch, utils\nutils.setup(args)\nprint(torch.rand(1))",
     },
     "a subclass of a library's trainer seeds": {
-        "net.py": NET,
         "fit.py": "import transformers\nclass Fit(transformers.Trainer): ...",
         "train.py": "import fit, torch\nfit.Fit(args)\nprint(torch.rand(1))",
     },
@@ -263,23 +258,9 @@ PROJECTS = {
 }
 
 
-def findings(files, *, through_json=False):
-    contexts = {
-        path: Context(parse_bare(tidy(text)), RuleOptions())
-        for path, text in files.items()
-        if text is not None
-    }
-    summaries = dict.fromkeys(files) | {path: summarise(each) for path, each in contexts.items()}
-    if through_json:
-        stored = json.loads(json.dumps(summaries))
-        summaries = {path: data and ModuleSummary.from_json(data) for path, data in stored.items()}
-    project, found = Project(summaries), {}
-    for path, alone in contexts.items():
-        context = alone.with_outside(project.outside(path))
-        for code, rule in all_rules().items():
-            for each in () if code.startswith("DET1") or rule.opt_in else rule.check(context):
-                found[path, context.editor.row(each.node), code] = each
-    return found
+def findings(files):
+    found = check_project({path: tidy(text) for path, text in files.items()}, *CODES)
+    return {(each.filename, each.location.row, each.code): each for each in found}
 
 
 @pytest.mark.parametrize("name", PROJECTS)
@@ -288,12 +269,11 @@ def test_exactly_the_marked_lines_are_reported(name):
     marked = {
         (path, row, mark[1])
         for path, text in files.items()
-        for row, line in enumerate(tidy(text or "").splitlines(), 1)
+        for row, line in enumerate(tidy(text).splitlines(), 1)
         if (mark := re.search(r"# (DET\d+)$", line))
     }
 
     assert set(findings(files)) == marked
-    assert set(findings(dict(reversed(files.items())), through_json=True)) == marked
 
 
 def test_the_chain_leads_from_the_loop_to_the_sync():

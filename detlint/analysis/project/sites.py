@@ -18,7 +18,7 @@ from detlint.analysis.program.resuming import resumes
 from detlint.analysis.program.weights import initialises_weights, overwrites_weights
 from detlint.analysis.project.references import Referencer, is_data_method
 from detlint.analysis.project.summary import References, Site
-from detlint.analysis.randomness.draws import Form
+from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.randomness.seedings import Seeding
 from detlint.analysis.semantic.outside import Act, Sketch
 from detlint.analysis.syntax.nodes import argument, dotted, first_argument, last_name, method_name
@@ -135,15 +135,7 @@ class Sites:
         context = self._context
         if draw := context.draws.at(call):
             if draw.is_global and affects_results(draw, context):
-                is_weights = draw.library is Library.TORCH and initialises_weights(draw, context)
-                act = (
-                    Act.WEIGHTS
-                    if is_weights
-                    else Act.DROPOUT
-                    if draw.form is Form.HIDDEN
-                    else Act.DRAW
-                )
-                yield act, draw.library.name, is_lazy(draw), ""
+                yield _act_of(draw, context), draw.library.name, is_lazy(draw), ""
         elif seeding := context.seedings.at(call):
             on_device = {Library.TORCH} if context.names.callee(call) in DEVICE_SEEDERS else set()
             seed = self._seed_parameter(seeding)
@@ -178,3 +170,10 @@ class Sites:
                 tests = (test for test, _ in self._tree.conditions_of(seeding.call))
                 return only.name * all(only.name in self._tree.labels(test) for test in tests)
         return ""
+
+
+def _act_of(draw: Draw, context: Context) -> Act:
+    if draw.form is Form.HIDDEN:
+        return Act.DROPOUT
+    is_weights = draw.library is Library.TORCH and initialises_weights(draw, context)
+    return Act.WEIGHTS if is_weights else Act.DRAW
