@@ -33,8 +33,7 @@ class Editor:
         self._names = names
 
     def span(self, node: cst.CSTNode) -> Span:
-        written, positions = self.layout.written(node)
-        return positions.span(written)
+        return self.layout.span(node)
 
     def outer_span(self, node: cst.BaseExpression) -> Span:
         """The span with the parentheses around it."""

@@ -38,6 +38,7 @@ COVERED = [
     "import a.b as c, d\nfrom . import e\nfrom ...f.g import (h as i, j)\nfrom k import *",
     "\fdef f():\n    x = '''\n a\n'''  # b\n\n    # c\n    return (\n1)",
     "match a:\n    case 1 | (-2) | b.c | None:d\n    case E() as f if g:\n        h\n    case _: i",
+    "'é😀', (a).b('噪', c(d))(e), (f(g)), f'''{h()}\\n é\n {i(j)}''' f'{k()}'",
     "x = 0x" + "f" * 5_000,
 ]
 LEFT_TO_LIBCST = [
@@ -79,8 +80,7 @@ def assert_same_tree_and_places(text):
         layout = Layout(parsed, tree)
         # Innermost first, so that each statement is parsed alone. No rule marks a block.
         nodes = [n for n in tree.subtree(tree.module)[:0:-1] if not isinstance(n, cst.BaseSuite)]
-        written = map(layout.written, nodes)
-        places.append([positions.span(node) for node, positions in written])
+        places.append(list(map(layout.span, nodes)))
     assert places[0] == places[1]
 
 

@@ -14,6 +14,7 @@ from detlint.analysis.syntax.from_ast_expressions import (
     ARITHMETIC,
     Expressions,
     NeedsLibcstError,
+    Place,
     asynchronous,
     bare,
     label,
@@ -32,10 +33,13 @@ _KEYWORDS: dict[type, type[cst.BaseSmallStatement]] = {
 
 @dataclass(frozen=True)
 class Parsed:
+    """A tree, bare or whole, and its text."""
+
     module: cst.Module
     text: str
     # For a bare tree, by `id`: the first and last row of each statement that has lines to itself.
     rows: dict[int, tuple[int, int]] = field(default_factory=dict)
+    places: dict[int, Place] = field(default_factory=dict)  # where `ast` says that a call lies
 
 
 def parse_bare(text: str) -> Parsed:
@@ -48,13 +52,16 @@ def parse_bare(text: str) -> Parsed:
         raise NeedsLibcstError from error
     statements = _Statements(text.split("\n"))
     tree = bare(cst.Module, body=statements.lines_of(module.body))
-    return Parsed(tree, text, statements.rows | {id(tree): (1, text.count("\n") + 1)})
+    statements.rows[id(tree)] = 1, text.count("\n") + 1
+    return Parsed(tree, text, statements.rows, statements.expressions.places)
 
 
 class _Statements:
+    """The converter for one file's statements."""
+
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
-        self._expressions = Expressions(lines)
+        self.expressions = Expressions(lines)
         self.rows: dict[int, tuple[int, int]] = {}
 
     def lines_of(self, body: list[ast.stmt]) -> list[cst.BaseStatement]:
@@ -86,7 +93,7 @@ class _Statements:
         return bare(cst.Else, body=self._block(body)) if body else None
 
     def _small(self, node: ast.stmt) -> cst.BaseSmallStatement:
-        of, optional = self._expressions.of, self._expressions.optional
+        of, optional = self.expressions.of, self.expressions.optional
         match node:
             case ast.Assign():
                 targets = [bare(cst.AssignTarget, target=of(each)) for each in node.targets]
@@ -99,7 +106,7 @@ class _Statements:
                 operator = _UPDATES[type(op)]
                 return bare(cst.AugAssign, target=of(target), operator=operator, value=of(value))
             case ast.AnnAssign(target, declared, given):
-                hint = self._expressions.annotation(declared)
+                hint = self.expressions.annotation(declared)
                 return bare(
                     cst.AnnAssign, target=of(target), annotation=hint, value=optional(given)
                 )
@@ -113,7 +120,7 @@ class _Statements:
             case ast.Delete([only]):
                 return bare(cst.Del, target=of(only))
             case ast.Delete(several):
-                elements = self._expressions.elements(several)
+                elements = self.expressions.elements(several)
                 return bare(cst.Del, target=bare(cst.Tuple, elements=elements))
             case ast.Global(names) | ast.Nonlocal(names):
                 items = [bare(cst.NameItem, name=label(name)) for name in names]
@@ -123,7 +130,7 @@ class _Statements:
         raise NeedsLibcstError
 
     def _compound(self, node: ast.stmt) -> cst.BaseCompoundStatement:
-        of = self._expressions.of
+        of = self.expressions.of
         match node:
             case ast.If(test, body, orelse):
                 chained = orelse and self._is_elif(orelse[0])
@@ -163,14 +170,14 @@ class _Statements:
         raise NeedsLibcstError
 
     def _case(self, node: ast.match_case) -> cst.MatchCase:
-        guard, pattern = self._expressions.optional(node.guard), self._pattern(node.pattern)
+        guard, pattern = self.expressions.optional(node.guard), self._pattern(node.pattern)
         return bare(cst.MatchCase, pattern=pattern, guard=guard, body=self._block(node.body))
 
     def _pattern(self, node: ast.pattern) -> cst.MatchPattern:
         """The patterns of a plain switch. Brackets decide libcst's node for the others."""
         match node:
             case ast.MatchValue(value):
-                return leaf(cst.MatchValue, self._expressions.of(value))
+                return leaf(cst.MatchValue, self.expressions.of(value))
             case ast.MatchSingleton(value):
                 return leaf(cst.MatchSingleton, leaf(cst.Name, repr(value)))
             case ast.MatchAs(inner, name):
@@ -180,7 +187,7 @@ class _Statements:
                 options = [bare(cst.MatchOrElement, pattern=self._pattern(p)) for p in patterns]
                 return bare(cst.MatchOr, patterns=options)
             case ast.MatchClass(cls, [], []):
-                return bare(cst.MatchClass, cls=self._expressions.of(cls), patterns=[], kwds=[])
+                return bare(cst.MatchClass, cls=self.expressions.of(cls), patterns=[], kwds=[])
         raise NeedsLibcstError
 
     def _is_elif(self, node: ast.stmt) -> bool:
@@ -189,7 +196,7 @@ class _Statements:
     def _definition(
         self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
     ) -> cst.FunctionDef | cst.ClassDef:
-        expressions = self._expressions
+        expressions = self.expressions
         decorators = [bare(cst.Decorator, decorator=expressions.of(d)) for d in node.decorator_list]
         shared = {"name": label(node.name), "decorators": decorators}
         if not isinstance(node, ast.ClassDef):
@@ -210,12 +217,12 @@ class _Statements:
         )
 
     def _with_item(self, node: ast.withitem) -> cst.WithItem:
-        target = self._expressions.optional(node.optional_vars)
+        target = self.expressions.optional(node.optional_vars)
         asname = target and bare(cst.AsName, name=target)
-        return bare(cst.WithItem, item=self._expressions.of(node.context_expr), asname=asname)
+        return bare(cst.WithItem, item=self.expressions.of(node.context_expr), asname=asname)
 
     def _handler(self, node: ast.ExceptHandler) -> cst.ExceptHandler:
-        caught, block = self._expressions.optional(node.type), self._block(node.body)
+        caught, block = self.expressions.optional(node.type), self._block(node.body)
         return bare(cst.ExceptHandler, type=caught, name=_as_name(node.name), body=block)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import libcst as cst
 
 Node = TypeVar("Node", bound=cst.CSTNode)
+Place = tuple[int, int, Any, Any]  # a row and its byte for the start, then the same for the end
 
 _new, _set = object.__new__, object.__setattr__
 _ASYNC = cst.Asynchronous()
@@ -91,8 +92,11 @@ def asynchronous(is_async: object) -> cst.Asynchronous | None:
 
 
 class Expressions:
+    """The converter for one file."""
+
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
+        self.places: dict[int, Place] = {}  # by `id`, for the kinds of node that are asked about
         self._converters: dict[type, Callable[[Any], cst.BaseExpression]] = {
             ast.Attribute: self._attribute,
             ast.BinOp: self._binary,
@@ -101,7 +105,7 @@ class Expressions:
             ast.Compare: self._comparison,
             ast.Constant: self._constant,
             ast.Dict: self._dict,
-            ast.JoinedStr: lambda node: bare(cst.FormattedString, parts=self._placeholders(node)),
+            ast.JoinedStr: self._formatted,
             ast.Subscript: self._subscript,
             **dict.fromkeys((ast.List, ast.Set, ast.Tuple), self._display),
         }
@@ -162,7 +166,9 @@ class Expressions:
         given: list[ast.expr | ast.keyword] = [*node.args, *node.keywords]
         if node.keywords and node.args and type(node.args[-1]) is ast.Starred:
             given.sort(key=lambda each: (each.lineno, each.col_offset))  # as in `f(a=1, *b)`
-        return bare(cst.Call, func=self.of(node.func), args=list(map(self.argument, given)))
+        call = bare(cst.Call, func=self.of(node.func), args=list(map(self.argument, given)))
+        self.places[id(call)] = node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+        return call
 
     def _constant(self, node: ast.Constant) -> cst.BaseExpression:
         value = node.value
@@ -202,6 +208,12 @@ class Expressions:
             for key, value in zip(node.keys, node.values, strict=True)
         ]
         return bare(cst.Dict, elements=elements)
+
+    def _formatted(self, node: ast.JoinedStr) -> cst.FormattedString:
+        """Before Python 3.12, the places that `ast` gives inside an f-string can be wrong."""
+        places, self.places = self.places, {}
+        parts, self.places = self._placeholders(node), places
+        return bare(cst.FormattedString, parts=parts)
 
     def _placeholders(self, node: ast.expr | None) -> list[cst.FormattedStringExpression]:
         return [

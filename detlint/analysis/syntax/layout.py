@@ -28,7 +28,16 @@ class Layout:
 
     def __init__(self, parsed: Parsed, tree: Tree) -> None:
         self._text, self._rows, self._tree = parsed.text, parsed.rows, tree
+        self._places, self._is_ascii = parsed.places, parsed.text.isascii()
         self._written: dict[int, tuple[cst.CSTNode, Positions]] = {}
+
+    def span(self, node: cst.CSTNode) -> Span:
+        """Without the parentheses around it."""
+        if place := self._places.get(id(node)):
+            first_row, first_byte, last_row, last_byte = place
+            return Span(self._offset(first_row, first_byte), self._offset(last_row, last_byte))
+        written, positions = self.written(node)
+        return positions.span(written)
 
     def written(self, node: Node) -> tuple[Node, Positions]:
         """The node with all its punctuation and labels, and the positions of those."""
@@ -54,6 +63,12 @@ class Layout:
     @cached_property
     def _row_starts(self) -> list[int]:
         return [0, *accumulate(len(line) + 1 for line in self._text.split("\n"))]
+
+    def _offset(self, row: int, byte: int) -> int:
+        start = self._row_starts[row - 1]
+        if self._is_ascii or (before := self._text[start : start + byte]).isascii():
+            return start + byte
+        return start + len(before.encode()[:byte].decode())
 
     def _parse(self, statement: cst.CSTNode) -> None:
         tree, (first, last) = self._tree, self._rows[id(statement)]
