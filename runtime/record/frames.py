@@ -6,6 +6,7 @@ import linecache
 import os
 import sys
 from types import FrameType
+from typing import Any
 
 import detlint
 from detlint.runtime.store.layout import LONGEST_LINE, Flag, Place
@@ -34,6 +35,9 @@ _MACHINERY = (
 )
 _LAUNCHERS = ("accelerate", "coverage", "deepspeed", "ipykernel", "lightning", "pytest", "torch")
 _MOST_CALLERS = 4
+_DEEPEST_STACK = 16
+_FETCHER = os.path.join("utils", "data", "_utils", "fetch.py")
+_IS_FUNCTION = 1  # inspect.CO_OPTIMIZED
 _listdir = os.listdir  # the real one: ours would record this
 _STANDARD_LIBRARY = os.path.dirname(os.__file__).replace(os.sep, "/") + "/"
 # An editable install keeps `runtime` beside the package, not in it.
@@ -167,13 +171,34 @@ def find(frame: FrameType | None) -> tuple[FrameType | None, FrameType | None, i
 
 def callers(frame: FrameType | None) -> tuple[RawPlace, ...]:
     """The user's lines that lead to the innermost one, from the inside out."""
+    return user_stack(frame, 1 + _MOST_CALLERS)[1:]
+
+
+def user_stack(
+    frame: FrameType | None, most: int = _DEEPEST_STACK, stop_at_loader: bool = False
+) -> tuple[RawPlace, ...]:
     found: list[RawPlace] = []
-    while frame is not None and len(found) <= _MOST_CALLERS:
+    while frame is not None and len(found) < most:
         code = frame.f_code
         if OWNERS[code.co_filename] == USER:
             found.append((code.co_filename, frame.f_lineno or 0, code.co_name))
+        elif stop_at_loader and code.co_filename.endswith(_FETCHER):
+            break
         frame = frame.f_back
-    return tuple(found[1:])
+    return tuple(found)
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    """The frame's own variables, and the globals that its code mentions."""
+    code, own = frame.f_code, frame.f_locals
+    found = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals}
+    found.update(own)
+    # Before Python 3.13 the frame holds on to this snapshot, which would outlast a `del`. It has
+    # three references unless the program took it too, with locals().
+    if code.co_flags & _IS_FUNCTION and type(own) is dict and sys.getrefcount(own) <= 3:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            own.pop(name, None)
+    return found
 
 
 def raw_place(frame: FrameType | None) -> RawPlace | None:
@@ -183,14 +208,20 @@ def raw_place(frame: FrameType | None) -> RawPlace | None:
     return code.co_filename, frame.f_lineno or 0, code.co_name
 
 
-def resolve(raw: RawPlace | None, root: str) -> Place | None:
+def resolve(raw: RawPlace | None, root: str, quoted: bool = False) -> Place | None:
+    """Only the user's lines get their text, unless `quoted`."""
     if raw is None:
         return None
     filename, line, function = raw
     if OWNERS[filename] != USER:
-        return Place(_installed_name(filename) or filename, line, function)
-    text = linecache.getline(filename, line).strip()[:LONGEST_LINE]
-    return Place(_cell_name(filename) or shorten(filename, root), line, function, text)
+        text = line_text(raw) if quoted else ""
+        return Place(_installed_name(filename) or filename, line, function, text)
+    return Place(_cell_name(filename) or shorten(filename, root), line, function, line_text(raw))
+
+
+def line_text(raw: RawPlace) -> str:
+    filename, line, _ = raw
+    return linecache.getline(filename, line).strip()[:LONGEST_LINE]
 
 
 def _cell_name(filename: str) -> str | None:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from detlint.runtime.record import values
+from detlint.runtime.record import seedings, uses, values
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import (
@@ -81,6 +81,8 @@ class TrackedGenerator:
         self.unseeded = seed is None
         kind = Kind.RESEED if seed is None else Kind.SEED
         self.record(kind, operator, before, self.state(), seed_value(seed))
+        if seed is not None and is_global(self.label):
+            seedings.record(self.label, seed)
 
     def restored(self, operator: str, before: int) -> None:
         after = self.state()
@@ -109,6 +111,8 @@ class TrackedGenerator:
             return int(run.slot[2])
         run.slot = RECORDER.log.append(_DRAW, site, key[1], before, after, value, key[2], flags)
         run.count, run.total = 1, value
+        if at not in uses.SEEN:
+            uses.follow(at, bool(form.shape))
         if RECORDER.options.samples:
             _keep_sample(run.slot, key, drawn)
         return int(run.slot[2])
@@ -181,6 +185,8 @@ def audit() -> None:
 
 def after_fork() -> None:
     _sampled.clear()
+    seedings.forget()
+    uses.forget()
     for source in TRACKED.values():
         if source.shared or source.thread not in (0, _thread.get_ident()):
             source.last = None  # its thread may have been between a draw and its record
@@ -189,4 +195,6 @@ def after_fork() -> None:
 
 def forget() -> None:
     TRACKED.clear()
+    seedings.forget()
+    uses.forget()
     _sampled.clear()

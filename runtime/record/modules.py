@@ -8,9 +8,11 @@ from types import FrameType
 from typing import Any
 
 from detlint.runtime.record import frames, rewrites, tensors
+from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag
 
+# Methods by which libraries build a module. What the user calls a function means nothing.
 _BUILDERS = frozenset({"__init__", "reset_parameters", "_init_weights", "init_weights", "apply"})
 _INIT_MODULE = os.path.join("torch", "nn", "init.py")
 _CALL = "_wrapped_call_impl"  # of the frames that call a module, the one with the fewest variables
@@ -21,6 +23,9 @@ _alive: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _paths: dict[int, str] = {}
 _draws_by_owner: dict[int, list[int]] = {}
 _draws_by_address: dict[int, list[int]] = {}
+_initialised_at: dict[int, int] = {}  # from the id of a module to the site of its first draw
+_fills_parameters: dict[RawPlace | None, bool] = {}  # by the line's first draw
+_parameter_owners: dict[int, int] = {}  # from an address to the id of a module
 
 
 def track(module: Any) -> None:
@@ -28,6 +33,7 @@ def track(module: Any) -> None:
         _alive[id(module)] = module
         _paths.pop(id(module), None)
         _draws_by_owner.pop(id(module), None)
+        _initialised_at.pop(id(module), None)
 
 
 def untrack(module: Any) -> None:
@@ -42,6 +48,8 @@ def tracked() -> list[Any]:
 def forget_draws() -> None:
     _draws_by_owner.clear()
     _draws_by_address.clear()
+    _fills_parameters.clear()
+    _initialised_at.clear()
     rewrites.forget()
 
 
@@ -127,21 +135,34 @@ def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any, Any]:
             drawn = target if tensors.is_tensor(target) else drawn
     if type(drawn) is tensors.torch.nn.Parameter:
         flags |= Flag.INIT
+    if owner is None and not path and _fills_parameters.get(user, True):
+        owner = None if THREAD.flags & Flag.FETCHING else _owner_of_parameter(drawn)
+        _fills_parameters.setdefault(user, owner is not None)
+        flags |= 0 if owner is None else Flag.INIT
     # Helpers that build layers are called from many lines. Other draws pay only under `verify`.
     wanted = flags & Flag.INIT or (RECORDER.options.samples and not path)
     site = RECORDER.site(user, library, path, frames.callers(innermost) if wanted else ())
+    if owner is not None:
+        track(owner)
+        _initialised_at.setdefault(id(owner), site)
     return (site, flags | THREAD.flags | RECORDER.autograd_flags()), owner, drawn
+
+
+def initialised_at(module: Any) -> int | None:
+    return _initialised_at.get(id(module))
 
 
 def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int]:
     owner, flags = None, 0
     while frame is not None:
         name = frame.f_code.co_name
-        if name in _NOTABLE:
+        if name in _NOTABLE and (
+            name == "__init__" or frames.OWNERS[frame.f_code.co_filename] != frames.USER
+        ):
             if name == "from_pretrained":
                 flags |= Flag.PRETRAINED
             elif owner is None:
-                module = frame.f_locals.get("self")
+                module = frame.f_locals.get(next(iter(frame.f_code.co_varnames), ""))
                 if issubclass(type(module), tensors.torch.nn.Module):
                     if name == _CALL:
                         return path_of(module), None, flags
@@ -150,22 +171,37 @@ def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int]:
     return "", owner, flags
 
 
-def _address(tensor: Any) -> int:
+def _owner_of_parameter(drawn: Any) -> Any:
+    """The module whose parameter `drawn` is, or is a view of, as `weight.data` is."""
+    address = storage_address(drawn) if tensors.is_tensor(drawn) else 0
+    known = _alive.get(_parameter_owners.get(address, 0))
+    if not address or (known is not None and address in _parameter_addresses(known)):
+        return known
+    _parameter_owners.clear()
+    for module in tracked():
+        _parameter_owners.update(dict.fromkeys(_parameter_addresses(module), id(module)))
+    return _alive.get(_parameter_owners.get(address, 0))
+
+
+def _parameter_addresses(module: Any) -> set[int]:
+    return {storage_address(parameter) for _, parameter in _part(module, "_parameters")} - {0}
+
+
+def storage_address(tensor: Any) -> int:
     with tensors.torch._C.DisableTorchFunction():
         try:
             dense = tensors.plain(tensor)
             unreadable = dense is None or dense.device.type in ("lazy", "xla", "meta")
             return 0 if unreadable else int(dense.untyped_storage().data_ptr())
-        except (RuntimeError, NotImplementedError):
+        except (RuntimeError, NotImplementedError, ValueError):  # the last for a lazy parameter
             return 0
 
 
 def note_initialisation(number: int, owner: Any, drawn: Any, filled: Any) -> None:
     """`filled` is what the draw wrote in place, if anything: `drawn`, or a scratch tensor."""
     if owner is not None:
-        track(owner)
         _draws_by_owner.setdefault(id(owner), []).append(number)
-    if address := _address(drawn):
+    if address := storage_address(drawn):
         if address in _draws_by_address and _covers(filled, address):
             RECORDER.log.fact("overwritten", _draws_by_address.pop(address))
         _draws_by_address.setdefault(address, []).append(number)
@@ -173,7 +209,7 @@ def note_initialisation(number: int, owner: Any, drawn: Any, filled: Any) -> Non
 
 
 def _covers(tensor: Any, address: int) -> bool:
-    if tensor is None or _address(tensor) != address:
+    if tensor is None or storage_address(tensor) != address:
         return False
     with tensors.torch._C.DisableTorchFunction():
         dense = tensors.plain(tensor)
@@ -185,7 +221,7 @@ def draws_overwritten_by(module: Any, state: Any, prefix: str) -> list[int]:
     numbers = []
     for name, held in own_weights(module):
         if prefix + name in state:
-            numbers += _draws_by_address.pop(_address(held), [])
+            numbers += _draws_by_address.pop(storage_address(held), [])
     if id(module) in _draws_by_owner and _is_replaced_whole(module, state, prefix):
         numbers += _draws_by_owner.pop(id(module))
     return numbers

@@ -6,7 +6,7 @@ import linecache
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from detlint.runtime.record import frames
@@ -50,7 +50,7 @@ class Recorder:
         self._raw_sites: dict[int, RawSite] = {}
         self._positions: dict[tuple[Any, ...], tuple[int, object, object]] = {}
         self._forms: dict[Form, int] = {}
-        self._said: set[tuple[str, str]] = set()
+        self._said: set[tuple[str, Hashable]] = set()
         self._kept: set[str] = set()
         self._main_thread = 0
 
@@ -105,8 +105,7 @@ class Recorder:
         key = (user, library, module, thread.name or "", thread.loader, callers)
         number = self._sites.get(key)
         if number is None:
-            outer = tuple(filter(None, map(self.place, callers)))
-            site = Site(self.place(user), self.place(library), *key[2:5], outer)
+            site = Site(self.place(user), self.place(library), *key[2:5], self.places(callers))
             number = self._define(self._sites, key, "site", site)
             self._raw_sites[number] = key
         return number
@@ -116,9 +115,12 @@ class Recorder:
         user, library, module = self._raw_sites[site][:3]
         return self.site(user, library, module, frames.callers(frames.caller()))
 
-    def place(self, raw: RawPlace | None) -> Place | None:
-        """A line as the trace names it. If it is the user's, the trace keeps a copy of its file."""
-        place = frames.resolve(raw, self.options.root)
+    def places(self, raws: tuple[RawPlace, ...]) -> tuple[Place, ...]:
+        return tuple(filter(None, map(self.place, raws)))
+
+    def place(self, raw: RawPlace | None, quoted: bool = False) -> Place | None:
+        """A line as the trace names it. If it has its text, the trace keeps a copy of its file."""
+        place = frames.resolve(raw, self.options.root, quoted)
         if raw and place and place.text and raw[0] not in self._kept:
             self._kept.add(raw[0])
             content = "".join(linecache.getlines(raw[0])).encode(errors="replace")
@@ -156,10 +158,10 @@ class Recorder:
         THREAD.run = None
         return self.log.append(kind, site, self.form(form), value=value, flags=flags, count=count)
 
-    def say_once(self, name: str, text: str) -> None:
-        if (name, text) not in self._said:
-            self._said.add((name, text))
-            self.log.fact(name, text)
+    def say_once(self, name: str, content: Hashable) -> None:
+        if (name, content) not in self._said:
+            self._said.add((name, content))
+            self.log.fact(name, content)
 
     def fail(self, error: Exception) -> None:
         """Stop recording and let the program go on, unless `error` is the program's own."""

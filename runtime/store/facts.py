@@ -4,7 +4,20 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from detlint.runtime.store.layout import MASK, ROW_FACTS, Form, Loader, Place, Site
+from detlint.runtime.store.layout import (
+    MASK,
+    ROW_FACTS,
+    EntropyRead,
+    Form,
+    Loader,
+    LoaderDetail,
+    Numbered,
+    Place,
+    ReplicaWeight,
+    Seeding,
+    Site,
+    Use,
+)
 from detlint.runtime.store.text_facts import ClockCall, Printed, Reading
 
 _LARGEST = 2**63 - 1
@@ -39,13 +52,30 @@ def _place(raw: Any) -> Place | None:
     return None if raw is None else Place(str(raw[0]), _number(raw[1]), str(raw[2]), str(raw[3]))
 
 
+def _places(raw: Any) -> tuple[Place, ...]:
+    return tuple(filter(None, map(_place, raw)))
+
+
+def _use(raw: Any) -> Use:
+    stack, library, no_grad, backward, in_graph, in_eval_mode = raw[:6]
+    seen = bool(in_graph), bool(in_eval_mode)
+    return Use(_places(stack), _place(library), bool(no_grad), _places(backward), *seen)
+
+
+def _replica_weight(raw: Any) -> ReplicaWeight:
+    key, name, before, after, is_trained, site = raw[:6]
+    hashes = _number(before, most=MASK), _number(after, most=MASK)
+    site = None if site is None else _number(site)
+    return ReplicaWeight(str(key), str(name), *hashes, bool(is_trained), site)
+
+
 def _loader(raw: Any) -> Loader | None:
     return None if raw is None else Loader(_place(raw[0]), str(raw[1]), *map(bool, raw[2:5]))
 
 
 def _site(raw: Any) -> Site:
     user, library, module, thread, loader = raw[:5]
-    callers = tuple(filter(None, map(_place, raw[5]))) if len(raw) > 5 else ()
+    callers = _places(raw[5]) if len(raw) > 5 else ()
     return Site(_place(user), _place(library), str(module), str(thread), _loader(loader), callers)
 
 
@@ -104,6 +134,14 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "form": _form,
     "child": _child,
     "source": lambda raw: (str(raw[0]), f"{int(raw[1], 16):016x}"),
+    "use": _use,
+    "numbered": lambda raw: Numbered(_place(raw[0]), str(raw[1]), tuple(map(str, raw[2]))),
+    "loader": lambda raw: LoaderDetail(
+        _loader(raw[0]), _place(raw[1]), bool(raw[2]), _place(raw[3])
+    ),
+    "seeding": lambda raw: Seeding(str(raw[0]), _number(raw[1]), _places(raw[2])),
+    "entropy": lambda raw: EntropyRead(str(raw[0]), _places(raw[1]), bool(raw[2]), _places(raw[3])),
+    "replica": lambda raw: [_replica_weight(weight) for weight in raw],
     "rank": _number,
     "world": lambda raw: _number(raw, most=_MOST_RANKS),
     "limit": _number,

@@ -111,7 +111,7 @@ class Loader(NamedTuple):
     dataset: str
     in_order: bool
     iterable: bool
-    knows_epoch: bool
+    knows_epoch: bool  # the dataset has `set_epoch`, the method that trainers call
 
 
 class Site(NamedTuple):
@@ -135,6 +135,62 @@ class Form(NamedTuple):
     dtype: str = ""
     device: str = ""
     name: str = ""
+
+
+class Use(NamedTuple):
+    """One draw of a line, and the backward pass that came next."""
+
+    stack: tuple[Place, ...]  # the user's lines that led to the draw, from the inside out
+    library: Place | None
+    no_grad: bool
+    backward: tuple[Place, ...]  # likewise for the backward pass
+    in_graph: bool  # the pass went through the first operation after the draw
+    in_eval_mode: bool  # a module was in eval mode for the draw, and not for the pass
+
+
+class Numbered(NamedTuple):
+    """The names that held the number of the rank, or of the worker, as a line drew."""
+
+    place: Place | None
+    role: str
+    names: tuple[str, ...]
+
+
+class LoaderDetail(NamedTuple):
+    """What is known of a DataLoader beyond its identity."""
+
+    loader: Loader | None
+    sampler: Place | None  # the line that built its DistributedSampler
+    counts_epochs: bool  # an attribute of the dataset went up by one between two passes
+    loop: Place | None = None  # where an iterable dataset goes over its items
+
+
+class Seeding(NamedTuple):
+    """One of the first fixed seedings of a global generator."""
+
+    generator: str
+    ordinal: int  # among that generator's, in its process
+    stack: tuple[Place, ...]  # a library's lines that may hold the seed, and then the user's
+
+
+class EntropyRead(NamedTuple):
+    """A line of the user's that read the operating system's entropy."""
+
+    call: str  # a method of SystemRandom, or "bytes"
+    stack: tuple[Place, ...]  # in a dataset, only the lines inside it
+    in_dataset: bool
+    backward: tuple[Place, ...] = ()  # the stack of the next backward pass
+
+
+class ReplicaWeight(NamedTuple):
+    """A weight in one rank of a data-parallel job."""
+
+    key: str
+    name: str
+    before: int  # its hash before the first step
+    after: int  # and after the second
+    is_trained: bool
+    site: int | None  # of the draw that initialised its module
 
 
 # Facts that list draws by their numbers.

@@ -7,8 +7,13 @@ import numpy as np
 from detlint.runtime.compare.align.draws import NOT_IN_THEMSELVES
 from detlint.runtime.compare.align.overwritten import possibly_overwritten
 from detlint.runtime.compare.causes import catalogue, seeds
+from detlint.runtime.compare.hazards.catalogue import Fault
+from detlint.runtime.compare.hazards.copies import copy_hazards
+from detlint.runtime.compare.hazards.entropy import entropy_hazards
 from detlint.runtime.compare.hazards.ranks import rank_hazards
 from detlint.runtime.compare.hazards.repeats import repeat_hazards
+from detlint.runtime.compare.hazards.replicas import replica_hazards
+from detlint.runtime.compare.hazards.reseeds import reseed_hazards
 from detlint.runtime.compare.hazards.training_draws import Usage
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Hazard
@@ -19,11 +24,18 @@ from detlint.runtime.store.trace import Event, Process, Trace
 def find_hazards(trace: Trace, provenance: Provenance) -> list[Hazard]:
     """One hazard for each line to change."""
     usages = [Usage(lane) for lane in trace.lanes().values()]
-    found = [hazard for p in trace.processes for hazard in _unseeded(p, provenance)]
-    found += [hazard for usage in usages for hazard in repeat_hazards(usage, provenance)]
-    found += rank_hazards([usage for usage in usages if usage.leader.role == "rank"], provenance)
+    found = [hazard for usage in usages for hazard in repeat_hazards(usage, provenance)]
+    ranks = [usage for usage in usages if usage.leader.role == "rank"]
+    found += rank_hazards(ranks, provenance)
+    found += replica_hazards([usage.leader for usage in ranks], provenance)
+    for detect in (copy_hazards, reseed_hazards):
+        found += [hazard for usage in usages for hazard in detect(usage, provenance)]
+    found += [hazard for process in trace.processes for hazard in entropy_hazards(process)]
     found += [hazard for process in trace.processes for hazard in _gaps(process)]
+    unseeded = [hazard for p in trace.processes for hazard in _unseeded(p, provenance)]
     unique: dict[object, Hazard] = {}
+    for hazard in unseeded:  # one line may seed several generators too late; the message names one
+        unique.setdefault((hazard.message, hazard.origin), hazard)
     for hazard in found:
         unique.setdefault((hazard.kind, hazard.origin or hazard.message), hazard)
     return list(unique.values())
@@ -47,9 +59,7 @@ def _gaps(process: Process) -> Iterator[Hazard]:
     _, firsts = np.unique(process.events["form"][rows], return_index=True)
     for row in np.sort(rows[firsts]):
         gap = Event(process, int(row))
-        when = "before this line" if gap.place else "before the program ended"
-        message = f"{catalogue.generator_name(gap.form.name)} moved with no record {when}."
-        action = (
-            "compiled code, a signal handler or a __del__ drew from it; only its state is compared"
+        moment = "this line" if gap.place else "the program ended"
+        yield Fault.GAP.at(
+            gap.place, generator=catalogue.generator_name(gap.form.name), moment=moment
         )
-        yield Hazard("gap", message, action, gap.place, None)

@@ -1,22 +1,20 @@
 """Draws that ranks should not share, and those that they must."""
 
 import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from detlint.runtime.compare import source
 from detlint.runtime.compare.align.table import Table
+from detlint.runtime.compare.hazards.catalogue import Fault
 from detlint.runtime.compare.hazards.repeats import draw_keys
-from detlint.runtime.compare.hazards.training_draws import Usage, is_permutation
+from detlint.runtime.compare.hazards.shares import is_sliced_by, later_slices
+from detlint.runtime.compare.hazards.training_draws import Usage, is_permutation, loader_details
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Hazard
-from detlint.runtime.compare.slices import later_slices
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Event, Process
 
-_HELD_OUT = re.compile(r"[\w., ]*(val|test|hold_?out|held)\w* *=")
 # Trainers seed every rank alike, and equal masks over different samples do no harm.
 _DROPOUT = ("bernoulli_.float", "dropout", "attention", "rnn")
 
@@ -36,23 +34,17 @@ def _judge(
 ) -> Hazard | None:
     draw, other = draws.event(0), others.event(0)
     origin = provenance.origin(draw).place
-    if draw["before"] != other["before"] and draw.form == other.form and _must_agree(draws):
-        message = "ranks split or shuffle one dataset differently, so their shares overlap."
-        action = "give this draw a generator with the same seed on every rank"
-        if sampler := source.sampler_of(draw):
-            action, origin = "give the sampler the same seed on every rank", sampler
-        return Hazard("ranks-disagree", message, action, draw.place, origin)
-    shared = np.isin(draw_keys(draws), draw_keys(others)).mean() > 0.5
-    if shared and twins and not _is_dropout(draw) and usage.feeds_training(draws):
-        message = (
-            "every rank draws alike and trains on the same batches, so their losses are equal."
-        )
-        action = "give each rank its share with a DistributedSampler, or add the rank to the seed"
-        return Hazard("duplicate-stream", message, action, draw.place, origin, "DET505")
-    if shared and _must_differ(draws, provenance) and usage.feeds_training(draws):
-        message = "every rank makes the same training draws, since all have one seed."
-        action = "add the rank to the seed, once the model is built"
-        return Hazard("duplicate-stream", message, action, draw.place, origin, "DET505")
+    if draw["before"] != other["before"] and draw.form == other.form and _must_agree(draws, other):
+        if sampler := next(filter(None, (each.sampler for each in loader_details(draw))), None):
+            return Fault.RANKS_SAMPLER.at(draw.place, sampler)
+        return Fault.RANKS_SPLIT.at(draw.place, origin)
+    if np.isin(draw_keys(draws), draw_keys(others)).mean() <= 0.5:
+        return None
+    if twins and not _is_dropout(draw) and usage.feeds_training(draws):
+        return Fault.RANKS_SAME_BATCHES.at(draw.place, origin)
+    if _must_differ(draw, provenance) and usage.feeds_training(draws):
+        is_shared_out = not draw.has(Flag.FETCHING) and is_sliced_by("rank", (draw, other))
+        return None if is_shared_out else Fault.RANKS_REPEAT.at(draw.place, origin)
     return None
 
 
@@ -65,27 +57,22 @@ def _do_the_same_work(first: Process, second: Process) -> bool:
     return True
 
 
-def _must_agree(draws: Table) -> bool:
+def _must_agree(draws: Table, other: Event) -> bool:
     draw = draws.event(0)
     library = draw.site.library
     if library is not None:
         splits = library.function == "random_split" or "model_selection" in library.file
         if splits or library.file.endswith("data/distributed.py"):
             return True
-    found = later_slices(draw)
-    slices = [part.text for part in found]
-    once = len(draws) == 1
-    if once and any(text.startswith("~") for text in slices):  # a mask, and its complement
-        return True
-    if not is_permutation(draw) and draw.form.operator != "numpy.choice":
-        return False
-    head, tail = any(s.startswith(":") for s in slices), any(s.endswith(":") for s in slices)
-    held_out = draw.place is not None and _HELD_OUT.match(draw.place.text) is not None
-    return (once and (held_out or (head and tail))) or any(part.by_rank for part in found)
+    is_order = is_permutation(draw) or draw.form.operator == "numpy.choice"
+    if len(draws) == 1 and draw.form.shape:
+        parts = {each.part for each in later_slices(draw)}
+        if "complement" in parts or (is_order and parts >= {"head", "tail"}):
+            return True  # a part that is held out, and the rest
+    return is_order and is_sliced_by("rank", (draw, other))
 
 
-def _must_differ(draws: Table, provenance: Provenance) -> bool:
-    draw = draws.event(0)
+def _must_differ(draw: Event, provenance: Provenance) -> bool:
     if draw.has(Flag.FETCHING):
         anchor = provenance.anchor(draw)
         per_sample = anchor is not None and anchor.has(Flag.FETCHING)
@@ -93,8 +80,7 @@ def _must_differ(draws: Table, provenance: Provenance) -> bool:
     if draw.loader or is_permutation(draw) or _is_dropout(draw):
         return False
     # One number is a decision that ranks take together, such as the size of this step's images.
-    sliced_by_rank = any(part.by_rank for part in later_slices(draw))
-    return math.prod(draw.form.shape) > 1 and not sliced_by_rank
+    return math.prod(draw.form.shape) > 1
 
 
 def _is_dropout(draw: Event) -> bool:

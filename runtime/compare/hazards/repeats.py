@@ -6,19 +6,25 @@ import numpy as np
 
 from detlint.runtime.compare.align.keys import mix
 from detlint.runtime.compare.align.table import Table
-from detlint.runtime.compare.hazards.training_draws import Usage, experiments, is_permutation
+from detlint.runtime.compare.hazards.catalogue import Fault
+from detlint.runtime.compare.hazards.shares import is_sliced_by
+from detlint.runtime.compare.hazards.training_draws import (
+    Usage,
+    experiments,
+    is_permutation,
+    loader_details,
+)
+from detlint.runtime.compare.hazards.whole_datasets import whole_dataset_hazards
 from detlint.runtime.compare.provenance import Origin, Provenance
 from detlint.runtime.compare.report import Hazard
-from detlint.runtime.compare.slices import later_slices
-from detlint.runtime.store.layout import FROM_ELSEWHERE, FROM_PARENT, Flag, Kind, Place
+from detlint.runtime.store.layout import FROM_ELSEWHERE, FROM_PARENT, Flag, Kind, Loader
 from detlint.runtime.store.trace import Array, Event, Process
 
 _CHANCE = 0.2  # a smaller share of repeats may be seeds that happen to collide
-_KIND = "duplicate-stream"
 
 
 def repeat_hazards(usage: Usage, provenance: Provenance) -> Iterator[Hazard]:
-    explained = set()
+    explained: set[Loader | None] = set()
     for draws in usage.lines.values():
         hazard = _judge(draws, usage, provenance) or _workers_disagree(draws)
         loader = draws.event(0).site.loader
@@ -26,6 +32,7 @@ def repeat_hazards(usage: Usage, provenance: Provenance) -> Iterator[Hazard]:
         if hazard and (loader is None or loader not in explained):
             explained.add(loader)
             yield hazard
+    yield from whole_dataset_hazards(usage.processes, explained)
 
 
 def draw_keys(draws: Table) -> Array:
@@ -44,8 +51,8 @@ def _judge(draws: Table, usage: Usage, provenance: Provenance) -> Hazard | None:
         if at is not None and not _is_meant_across_workers(draws, draws.event(at), provenance):
             return _across_workers(draws.event(at), provenance)
     if training:
-        moments = mix(draws.column(_moments), draws.column(lambda p, _: p.cohort))
-        at = _repeat(mix(keys, draws.column(lambda p, _: p.worker)), moments)
+        occasions = mix(draws.column(moments), draws.column(lambda p, _: p.cohort))
+        at = _repeat(mix(keys, draws.column(lambda p, _: p.worker)), occasions)
         if at is not None and not _is_meant_across_time(draws, draws.event(at), provenance):
             return _across_time(draws.event(at), provenance)
     return None
@@ -55,13 +62,13 @@ def _workers_disagree(draws: Table) -> Hazard | None:
     draw = draws.event(0)
     if not (draw.process.role == "worker" and is_permutation(draw)):
         return None
-    siblings = [(p, rows[:1]) for p, rows in draws.parts if p.cohort == draw.process.cohort]
-    differ = len(np.unique(Table(siblings)["before"])) > 1
-    if not differ or not any(part.by_worker for part in later_slices(draw)):
-        return None
-    message = "each worker shuffles in its own way and then takes its slice, so the slices overlap."
-    action = "shuffle with one seed in every worker, or take the slice first"
-    return Hazard("ranks-disagree", message, action, draw.place, None)
+    siblings = [
+        Event(p, int(rows[0])) for p, rows in draws.parts if p.cohort == draw.process.cohort
+    ]
+    differ = len({sibling["before"] for sibling in siblings}) > 1
+    return (
+        Fault.WORKERS_SPLIT.at(draw.place) if differ and is_sliced_by("worker", siblings) else None
+    )
 
 
 def _repeat(keys: Array, occasions: Array) -> int | None:
@@ -78,7 +85,7 @@ def _siblings(process: Process, rows: Array) -> int:
     return process.parent.started + 1 + (process.cohort if process.role == "worker" else 0)
 
 
-def _moments(process: Process, rows: Array) -> Array:
+def moments(process: Process, rows: Array) -> Array:
     """A dataset's draws are told apart by their batch, and others by their step."""
     if not process.flagged(rows, Flag.FETCHING).all():
         return process.steps(rows)
@@ -112,11 +119,26 @@ def _is_meant_across_workers(draws: Table, draw: Event, provenance: Provenance) 
 def _is_meant_across_time(draws: Table, draw: Event, provenance: Provenance) -> bool:
     """A dataset that makes each sample from its index is a fixed dataset, unless it has epochs."""
     loader = draw.loader
+    if _runs_beside_first(draws, draw, provenance):
+        return True  # several models, each with its own copy of one stream
     if loader is None:  # batches that are put together by hand
         return _seedings_per_batch(draws, provenance)[1] >= 2
-    if loader.knows_epoch or not _is_seeded_by_dataset(draw, provenance):
+    if _has_epochs(draw) or not _is_seeded_by_dataset(draw, provenance):
         return False
     return not is_permutation(draw) if loader.iterable else _is_seeded_per_sample(draws, provenance)
+
+
+def _runs_beside_first(draws: Table, draw: Event, provenance: Provenance) -> bool:
+    """Whether the line's first stream, of another generator, goes on after this draw."""
+    process, rows = draws.parts[0]
+    streams = provenance.streams(process, rows)
+    is_other = draw.process is process and draw["generator"] != draws.event(0)["generator"]
+    return is_other and bool(rows[streams == streams[0]][-1] > draw.row)
+
+
+def _has_epochs(draw: Event) -> bool:
+    has_setter = draw.loader is not None and draw.loader.knows_epoch
+    return has_setter or any(detail.counts_epochs for detail in loader_details(draw))
 
 
 def _is_seeded_per_sample(draws: Table, provenance: Provenance) -> bool:
@@ -127,7 +149,7 @@ def _is_seeded_per_sample(draws: Table, provenance: Provenance) -> bool:
 def _seedings_per_batch(draws: Table, provenance: Provenance) -> tuple[int, float]:
     """How many different seeds these draws have in all, and within a batch on average."""
     seeds = draws.column(lambda p, rows: p.events["after"][provenance.anchors(p)[rows]])
-    batches = mix(draws.column(_moments), draws.column(lambda process, _: process.started))
+    batches = mix(draws.column(moments), draws.column(lambda process, _: process.started))
     in_batches = len(np.unique(mix(seeds, batches)))
     return len(np.unique(seeds)), in_batches / len(np.unique(batches))
 
@@ -147,32 +169,22 @@ def _batches_repeat(worker: Process) -> bool:
 
 
 def _across_workers(draw: Event, provenance: Provenance) -> Hazard:
-    origin = provenance.origin(draw)
-    message = "workers make the same draws, since each has a copy of one generator or one seed."
-    action = "seed it in each worker, from torch.utils.data.get_worker_info().seed"
-    if draw.loader is None:
-        action = "seed a generator in each task, from the task's own number"
-    return Hazard(_KIND, message, action, draw.place, origin.place, "DET506")
+    fault = Fault.WORKERS_REPEAT if draw.loader else Fault.TASKS_REPEAT
+    return fault.at(draw.place, provenance.origin(draw).place)
 
 
 def _across_time(draw: Event, provenance: Provenance) -> Hazard:
     origin, loader, library = _restart(draw, provenance), draw.loader, draw.site.library
-    place: Place | None = origin.place
-    rule, message = "DET505", "training repeats its draws, since their generator starts over."
-    action = "seed it once, or from the step; give previews a generator of their own"
+    fault = Fault.STREAM_RESTARTS
     if origin.how == "constant":
-        message = "training repeats its draws: every new torch.Generator() starts from one seed."
-        action = "create the generator once, outside the loop, and pass it in"
+        fault = Fault.FRESH_GENERATOR
     elif loader and library and library.file.endswith("data/distributed.py"):
-        rule, message = "DET507", "the sampler shuffles every epoch in the same order."
-        action, place = "call sampler.set_epoch(epoch) before each epoch", loader.place
-    elif loader and loader.knows_epoch and draw.has(Flag.FETCHING):
-        rule, message = "DET507", "the dataset makes the same draws in every epoch."
-        action = "seed it from the epoch; persistent workers never see set_epoch on the original"
+        return Fault.SAMPLER_EPOCH.at(draw.place, loader.place)
+    elif _has_epochs(draw) and draw.has(Flag.FETCHING):
+        fault = Fault.DATASET_EPOCH
     elif draw.process.role == "worker" and _is_inherited(draw, provenance):
-        rule, message = "DET506", "every epoch's workers start from the same copy of a generator."
-        action = "seed it in each worker, from torch.utils.data.get_worker_info().seed"
-    return Hazard(_KIND, message, action, draw.place, place, rule)
+        fault = Fault.WORKERS_RESTART
+    return fault.at(draw.place, origin.place)
 
 
 def _restart(draw: Event, provenance: Provenance) -> Origin:

@@ -1,24 +1,19 @@
 """What a rank's draws are for. A repeat is a fault in training, and the point of a preview."""
 
-import re
 import weakref
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from detlint.runtime.compare import source
 from detlint.runtime.compare.align.keys import token
 from detlint.runtime.compare.align.table import Table
-from detlint.runtime.store.layout import Flag, Kind, Loader, Site
+from detlint.runtime.compare.hazards.source_questions import source_questions
+from detlint.runtime.store.layout import Flag, Kind, Loader, LoaderDetail, Place, Site, Use
 from detlint.runtime.store.trace import Array, Event, Process
 
 _PERMUTATIONS = ("randperm", "shuffle", "permutation", "permuted", "random.sample")
-_EVALUATION = re.compile(r"eval|valid|(^|_)val($|_)|preview|visual", re.IGNORECASE)
-_INFERENCE = re.compile(
-    r"^<module>$|^main$|train|fit|sampl(e|es|ing)$|image|generat|infer|log|plot|predict|score|test|probe|"
-    r"monitor|snapshot|render|show|report|check",
-    re.IGNORECASE,
-)
+NOT_DATA = Flag.INIT | Flag.BACKWARD | Flag.LOADER_SEED | Flag.PRETRAINED
 _DENSE = 0.45  # of all steps; with two optimisers, each sees half
 
 
@@ -31,19 +26,20 @@ def is_permutation(draw: Event) -> bool:
 
 
 class Usage:
+    """The draws of one rank and of all that works for it, line by line."""
+
     def __init__(self, lane: list[Process]) -> None:
         self.leader = lane[0].leader
-        self._lane = lane
+        self.processes = lane
         self._training_loaders: dict[Process, set[Loader | None]] = {}
 
     @cached_property
     def lines(self) -> dict[int, Table]:
         """The draws of each line, but for those that set up weights or are recomputed."""
         parts: dict[int, list[tuple[Process, Array]]] = {}
-        skipped = Flag.INIT | Flag.BACKWARD | Flag.LOADER_SEED | Flag.PRETRAINED
-        for process in self._lane:
+        for process in self.processes:
             rows = process.rows(Kind.DRAW)
-            rows = rows[~process.flagged(rows, skipped)]
+            rows = rows[~process.flagged(rows, NOT_DATA)]
             # Training and validation may share one loss function.
             lines = process.by_site(rows, line_identity, np.uint64)
             lines += process.flagged(rows, Flag.NO_GRAD) & ~process.flagged(rows, Flag.FETCHING)
@@ -63,23 +59,22 @@ class Usage:
             return False
         if first.loader:
             return first.loader in self._loaders_of(trainer)
-        function = first.site.user.function if first.site.user else ""
         steps = np.unique(draws.column(lambda process, rows: process.steps(rows)))
         steps = steps[steps < len(trainer.step_ends)]
-        if len(steps) < 2 or _EVALUATION.search(function):
+        if len(steps) < 2:
             return False
         dense = len(steps) >= _DENSE * (steps[-1] - steps[0] + 1) + 0.5
         if first.process.omitted.draws:  # only stretches of its draws are here
             dense = len(steps) > 8 and np.median(np.diff(steps)) <= 1 / _DENSE
-        helper = not _INFERENCE.search(function)
-        if draws.flagged(Flag.NO_GRAD).all():
-            # Only on every step: in a helper that is not named for inference, or if a loss uses it.
-            if len(steps) < len(trainer.step_ends) or _is_evaluated(first, trainer):
-                return False
-            return helper or _reaches_loss(first, trainer)
-        if dense or steps[0] > 0:
-            return bool(dense)
-        return is_permutation(first) or (helper and _reaches_loss(first, trainer))
+        # Now and then comes a preview; or, from the first step on, an order or an episode.
+        if not dense and (steps[0] > 0 or not is_permutation(first)):
+            return bool(steps[0] == 0) and self.is_consumed(first)
+        used = _is_used(first)
+        return not first.has(Flag.NO_GRAD) if used is None else used
+
+    def is_consumed(self, draw: Event) -> bool:
+        """Whether the source shows a backward pass using what the line draws, however seldom."""
+        return bool(_is_used(draw, by_source=True))
 
     def _loaders_of(self, trainer: Process) -> set[Loader | None]:
         """Those that yield a batch on most steps."""
@@ -104,21 +99,54 @@ class Usage:
         return _trainer_of(process) is not None
 
 
-def _next_result(draw: Event, trainer: Process) -> Event | None:
-    rows = trainer.rows(Kind.LOSS, Kind.READBACK)
-    rows = rows[rows > draw.row]
-    return Event(trainer, int(rows[0])) if draw.process is trainer and len(rows) else None
+def _is_used(draw: Event, by_source: bool = False) -> bool | None:
+    """Whether a backward pass or an optimiser's step consumes what the draw's line makes.
+
+    None if the trace does not say: it is an old one, or a thread or a child made the draw.
+    """
+    line = draw.site.user, draw.site.library, draw.has(Flag.NO_GRAD)
+    uses: list[Use] = [
+        use
+        for use in draw.process.facts.get("use", [])
+        if (next(iter(use.stack), None), use.library, use.no_grad) == line
+    ]
+    following = _next(draw, Kind.LOSS, Kind.READBACK, Kind.OPTIMIZER_STEP)
+    if following and following.kind == Kind.OPTIMIZER_STEP:
+        return True  # noise for the gradients
+    is_read = bool(following and following.kind == Kind.READBACK and following.has(Flag.NO_GRAD))
+    for use in uses:
+        stack, end = up_to_shared_function(use.stack, use.backward)
+        flows = source_questions().leads_to(draw.process, stack, end) if stack else None
+        evaluates = use.in_eval_mode or is_read
+        # A call such as `trainer.fit()` holds the evaluation and the backward pass alike.
+        if flows and not (evaluates and end in (None, stack[-1])):
+            return True
+        if flows is None and use.in_graph and not (by_source or evaluates or use.no_grad):
+            return True
+    return False if uses else None
 
 
-def _is_evaluated(draw: Event, trainer: Process) -> bool:
-    result = _next_result(draw, trainer)
-    return result is not None and result.kind == Kind.READBACK and result.has(Flag.NO_GRAD)
+def up_to_shared_function(
+    stack: Sequence[Place], other: Sequence[Place]
+) -> tuple[Sequence[Place], Place | None]:
+    """`stack` as far as the innermost function that `other` is in too, and `other`'s line there."""
+    lines = {(place.file, place.function): place for place in reversed(other)}
+    for depth, place in enumerate(stack, 1):
+        if end := lines.get((place.file, place.function)):
+            return stack[:depth], end
+    return stack, None
 
 
-def _reaches_loss(draw: Event, trainer: Process) -> bool:
-    """By the source, and only if no value is read back first."""
-    result, line = _next_result(draw, trainer), draw.site.user
-    return bool(result and line and result.kind == Kind.LOSS and source.depends_on(result, line))
+def _next(draw: Event, *kinds: Kind) -> Event | None:
+    rows = draw.process.rows(*kinds)
+    return next(iter(draw.process.each(rows[rows > draw.row][:1])), None)
+
+
+def loader_details(draw: Event) -> list[LoaderDetail]:
+    """A worker's loader is described by the process that iterates over it."""
+    owners = filter(None, (draw.process, draw.process.parent))
+    details = (detail for owner in owners for detail in owner.facts.get("loader", []))
+    return [detail for detail in details if detail.loader == draw.loader]
 
 
 def _trainer_of(process: Process | None) -> Process | None:

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from detlint.runtime.record import frames, generators, patching, values
+from detlint.runtime.record import frames, generators, patching, uses, values
 from detlint.runtime.record.generators import TRACKED, TrackedGenerator
 from detlint.runtime.record.hashing import hash_bytes, hash_memory
 from detlint.runtime.record.patching import Arguments, Keywords, LikeBuiltin
@@ -44,17 +44,18 @@ def install(random: Any, fresh: bool) -> None:
     source = generators.register(id(shared), shared, GLOBAL, _reader())
     source.created(FROM_ENTROPY if fresh else FROM_ELSEWHERE)
 
-    def enter(args: Arguments, kwargs: Keywords, seeding: bool = False) -> Token | None:
+    def enter(args: Arguments, kwargs: Keywords, name: str) -> Token | None:
         generator = args[0] if args else None
         source = TRACKED.get(id(generator))
         if source is None:
             if not isinstance(generator, random.Random):
                 return None
             if isinstance(generator, random.SystemRandom):
-                _note_entropy("random.SystemRandom")
+                if name != "seed" and not _picks_characters(args):
+                    _note_entropy("random.SystemRandom", name)
                 return None
             source = generators.register(id(generator), generator, "random.Random", _reader())
-            if not seeding:
+            if name != "seed":
                 source.created(FROM_ELSEWHERE)
         return (*source.begin(), kwargs)
 
@@ -63,15 +64,19 @@ def install(random: Any, fresh: bool) -> None:
         if getattr(function, "__self__", None) is not shared or name == "getstate":
             continue
         leave = _seeded if name == "seed" else _restored if name == "setstate" else _drew(name)
-        on_enter = functools.partial(enter, seeding=True) if name == "seed" else enter
+        on_enter = functools.partial(enter, name=name)
         method = patching.observe(getattr(random.Random, name), on_enter, leave, whole=True)
         patching.replace(random.Random, name, method)
         bound = getattr(shared, name)
         if isinstance(function, types.BuiltinFunctionType):
             bound = LikeBuiltin(bound, function, shared)
         patching.replace(random, name, bound)
-    urandom = patching.observe(os.urandom, lambda *_: _note_entropy("os.urandom"))
+    urandom = patching.observe(os.urandom, lambda *_: _note_entropy("os.urandom", "bytes"))
     patching.replace_in_os("urandom", urandom)
+    # SystemRandom's own methods, and so `secrets`, go through a name that was bound before we came.
+    patching.wrap(
+        random, "_urandom", lambda *_: _note_entropy("random.SystemRandom", _system_call())
+    )
 
 
 def _drew(name: str) -> patching.Leave:
@@ -111,8 +116,20 @@ def after_fork() -> None:
             source.record(Kind.RESEED, "fork", source.last or state, state)
 
 
-def _note_entropy(operator: str) -> None:
+def _picks_characters(args: Arguments) -> bool:
+    """As for a password, or the name of a run."""
+    first = args[1][:1] if len(args) > 1 and type(args[1]) in (list, str) else ()
+    return any(type(item) is str and len(item) == 1 for item in first)
+
+
+def _system_call() -> str:
+    frame = frames.caller()
+    return "random" if frame and frame.f_code.co_name == "random" else "bytes"
+
+
+def _note_entropy(operator: str, call: str) -> None:
     """Only that it was read, and where: the bytes may be a key."""
     user, library, background = frames.locate(frames.caller())
     if user and not library and not background:
         RECORDER.event(Kind.ENTROPY, Form(operator))
+        uses.follow_entropy(call)

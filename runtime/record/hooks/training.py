@@ -16,7 +16,9 @@ from detlint.runtime.record import (
     settings,
     steps,
     tensors,
+    uses,
 )
+from detlint.runtime.record.hooks import replicas
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
@@ -80,6 +82,7 @@ def install(torch: Any) -> None:
     patching.on_undo(_watched.clear)
     _track_modules(torch)
     _watch_backward(torch)
+    replicas.install(torch)
     optimizers = torch.optim.Optimizer
     patching.wrap(optimizers, "add_param_group", _note_optimizer)
     from torch.optim.optimizer import (
@@ -110,6 +113,7 @@ def _watch_backward(torch: Any) -> None:
         if not STEPS.has_optimizer and not STEPS.explicit and STEPS.backward:
             STEPS.advanced()  # only now is the update that followed the last pass complete
         STEPS.backward += 1
+        uses.at_backward(args[0])
         rewrites.check(training=True)
         if RECORDER.options.results and args[0] and tensors.is_tensor(args[0][0]):
             results.record_loss(args[0][0], RECORDER.here())
@@ -164,6 +168,7 @@ def _before_first_step(optimizer: Any) -> None:
     settings.record_optimizer(optimizer)
     parameters = _parameters(optimizer)
     rewrites.check(training=True)
+    replicas.before_first_step()
     if parameters and tensors.is_in_shared_memory(parameters[0]):
         RECORDER.log.fact("shared-weights", True)
     watched = _watched[id(optimizer)] = _Watched(optimizer, parameters)
@@ -191,6 +196,7 @@ def _after_step(optimizer: Any, *_: Any) -> None:
     form = RECORDER.form(watched.step_form)
     RECORDER.log.append(Kind.OPTIMIZER_STEP, at[0], form, flags=at[1], count=1 + is_first)
     STEPS.optimizer += 1
+    replicas.after_step()
     if not STEPS.explicit:
         STEPS.advanced()
 
