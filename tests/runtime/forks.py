@@ -24,11 +24,13 @@ class Forks:
         self._run(self._command([script]), Path("trace"), Options(), capture=True)
         return summarise(read_trace(Path("trace"))).hazards
 
-    def report(self, words, against=None, scope="all"):
+    def report(self, words, against=None, scope="all", rerun=True):
         settings = Settings("results" if against else scope)
         options = Options(samples=SAMPLES_PER_SITE)
         other = against and self._command(against)
-        plan = verify.Plan(self._command(words), Path("runs"), options, settings, other)
+        plan = verify.Plan(
+            self._command(words), Path("runs"), options, settings, other, rerun=rerun
+        )
         return verify.verify(plan, Mock(), self._run)
 
     def verify(self, words, against=None, scope="all"):
