@@ -263,6 +263,10 @@ def findings(files):
     return {(each.filename, each.location.row, each.code): each for each in found}
 
 
+def chain(finding):
+    return tuple((each.filename, *each.location, each.message) for each in finding.related)
+
+
 @pytest.mark.parametrize("name", PROJECTS)
 def test_exactly_the_marked_lines_are_reported(name):
     files = PROJECTS[name]
@@ -288,7 +292,7 @@ def test_the_chain_leads_from_the_loop_to_the_sync():
     (finding,) = found.values()
 
     assert finding.message.endswith("in the loop over `loader` in train.py, which leads to `norm`")
-    assert finding.related == (
+    assert chain(finding) == (
         ("train.py", 3, 5, "calls `log.report` on every batch"),
         ("log.py", 3, 11, "calls `norms.norm`"),
     )
@@ -303,7 +307,7 @@ def test_the_chain_leads_from_the_script_to_the_draw():
         }
     )
 
-    assert found["train.py", 2, "DET503"].related == (
+    assert chain(found["train.py", 2, "DET503"]) == (
         ("zoo.py", 3, 12, "calls `net.Net`"),
         ("net.py", 4, 33, "`torch.nn.Linear()` draws the first weights"),
     )
