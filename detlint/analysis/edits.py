@@ -97,6 +97,24 @@ class Editor:
             Span(self.span(call.args[-1]).start, self.outer_span(last).end), f"{keyword}={value}"
         )
 
+    def add_parameter(self, function: cst.FunctionDef, parameter: str) -> tuple[Edit, ...]:
+        """Adds a required parameter that callers pass by keyword. No edits if there is a `/`."""
+        written, positions = self.layout.written(function)
+        params = written.params
+        if params.posonly_params:
+            return ()
+        starred = isinstance(params.star_arg, (cst.Param, cst.ParamStar))
+        if not starred and any(each.default for each in params.params):
+            parameter = f"*, {parameter}"
+        given = [*params.params, params.star_arg, *params.kwonly_params]
+        if last := next((each for each in given[::-1] if isinstance(each, cst.Param)), None):
+            final = last.default or (last.annotation.annotation if last.annotation else last.name)
+            end = positions.outer_span(final).end
+            return self._add_item(Span(positions.span(last).start, end), parameter)
+        title = positions.span(written.type_parameters or written.name)
+        start = self.source.index("(", title.end) + 1
+        return (Edit(start, start, parameter + ", " * bool(params.star_kwarg)),)
+
     def _add_item(self, last: Span, item: str) -> tuple[Edit, ...]:
         """Adds to a list in brackets: on new lines if it has one item a line."""
         start, end = last

@@ -3,11 +3,16 @@
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.conventions import looks_like_cpu, looks_like_device
 from detlint.analysis.edits import Edit
 from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
+from detlint.analysis.program.devices import may_use_accelerator
+from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.program.generators import Held, generator_in, in_scope
 from detlint.analysis.randomness.draws import Draw, Form
+from detlint.analysis.semantic.dataflow import walk
+from detlint.analysis.semantic.names import Reference
 from detlint.analysis.semantic.scopes import Binding
 from detlint.analysis.syntax.nodes import (
     argument,
@@ -22,6 +27,7 @@ from detlint.rule import Fix
 _LIKE_TAKES_GENERATOR = (2, 10)
 _INIT_TAKES_GENERATOR = (2, 2)
 _LIKE_FILLERS = {"torch.rand_like": "uniform_", "torch.randn_like": "normal_"}
+_MODERN_MAKERS = ("numpy.random.Generator", "numpy.random.default_rng")
 _MODERN_NAMES = {"randint": "integers", "random_sample": "random"}
 _MODERN_WITH_SHAPE = {"rand": "random", "randn": "standard_normal"}
 _LEGACY_ALIASES = {"ranf": "random_sample", "sample": "random_sample"}
@@ -37,13 +43,14 @@ def advice(draw: Draw, context: Context, otherwise: str) -> tuple[str, Fix | Non
     """The help line and the fix for a draw from a global generator."""
     if how := context.compiled.how(draw.call):
         return f"draw outside the {how} function and pass the values in: {_HARM[how]}", None
-    held = in_scope(draw.call, draw.library, context)
-    if held is None:
+    visible = list(in_scope(draw.call, draw.library, context))
+    if not visible:
         return otherwise, None
-    if draw.library is Library.TORCH and not _same_device(draw, held, context):
-        return f"pass a generator on the draw's device; `{held.text}` may be on another", None
-    usable = can_hand_on(held.binding, draw.call, context)
-    edits = _use(draw, held, context) if usable else ()
+    device = device_of_draw(draw, context)
+    held = next((each for each in visible if _may_be_on(device, each)), None)
+    if held is None:
+        return f"pass a generator on the draw's device; `{visible[0].text}` may be on another", None
+    edits = _use(draw, held, context) if can_hand_on(held.binding, draw.call, context) else ()
     fix = Fix(f"Draw from `{held.text}`", edits) if edits else None
     return f"draw from `{held.text}`, which is in scope", fix
 
@@ -61,8 +68,24 @@ def can_hand_on(generator: Binding, call: cst.Call, context: Context) -> bool:
         return False
     if "." in generator.name and _may_run_before(call, generator, context):
         return False
-    # TorchScript cannot read a module's variable that holds a generator.
-    return generator.scope is not tree.module or not context.compiled.may_be_scripted(call)
+    return generator.scope is not tree.module or _is_only_called_by_name(call, context)
+
+
+def _is_only_called_by_name(call: cst.Call, context: Context) -> bool:
+    """Other code may run in a loader's workers, which copy a global, or in TorchScript."""
+    tree = context.tree
+
+    def users(node: cst.CSTNode) -> list[Reference]:
+        function = tree.function_of(node)
+        binding = function and context.names.binding_at(function)
+        return context.names.reads(binding) if binding else []
+
+    route = walk(call, users)
+    return route.complete and all(
+        (node is call or type(tree.parent(node)) is cst.Call)
+        and not tree.enclosing(node, cst.ClassDef, cst.Lambda)
+        for node in route
+    )
 
 
 def may_be_none(generator: Binding, context: Context) -> bool:
@@ -93,11 +116,28 @@ def _may_run_before(call: cst.Call, attribute: Binding, context: Context) -> boo
     )
 
 
-def _same_device(draw: Draw, held: Held, context: Context) -> bool:
-    drawn = Device.HOST if draw.form is Form.SHUFFLE else context.values.of(draw.call).device
-    if held.value.device is Device.HOST:
-        return drawn is Device.HOST
-    return Device.UNKNOWN in (drawn, held.value.device) or drawn is held.value.device
+def device_of_draw(draw: Draw, context: Context) -> Device:
+    if draw.library is not Library.TORCH or draw.form is Form.SHUFFLE:
+        return Device.HOST
+    if execution_order(context).is_script and not may_use_accelerator(context):
+        return Device.HOST
+    return context.values.of(draw.call).device
+
+
+def device_of_generator(held: Held) -> Device:
+    if held.value.maker != "torch.Generator":
+        return Device.HOST
+    if held.value.device is Device.UNKNOWN and looks_like_cpu(held.text):
+        return Device.HOST
+    if held.value.device is Device.UNKNOWN and looks_like_device(held.text):
+        return Device.ACCELERATOR
+    return held.value.device
+
+
+def _may_be_on(device: Device, held: Held) -> bool:
+    """Data whose device is unknown is seldom on the host."""
+    own = device_of_generator(held)
+    return own in (device, Device.UNKNOWN) or (own, device) == (Device.ACCELERATOR, Device.UNKNOWN)
 
 
 def _class_is_known(held: Held, context: Context) -> bool:
@@ -110,22 +150,35 @@ def _class_is_known(held: Held, context: Context) -> bool:
     return kind is ValueKind.GENERATOR or bool(methods & _OF_ONE_NUMPY_CLASS)
 
 
+def draw_from(generator: str, draw: Draw, context: Context) -> tuple[Edit, ...]:
+    """For a `torch.Generator`, a `RandomState` or a `random.Random`."""
+    call, editor = draw.call, context.editor
+    if draw.library is Library.TORCH:
+        return _pass_to_torch(call, generator, context)
+    if draw.form is Form.RANDOM_STATE:
+        return () if argument(call, "rng") else editor.set_keyword(call, "random_state", generator)
+    return (editor.replace(call.func, f"{generator}.{_method_for(draw, context)}"),)
+
+
+def _method_for(draw: Draw, context: Context) -> str:
+    name = context.names.callee(draw.call).rpartition(".")[2]
+    if draw.form is Form.RANDOM_STATE:
+        return ""
+    return _LEGACY_ALIASES.get(name, name) if draw.library is Library.NUMPY else name
+
+
 def _use(draw: Draw, held: Held, context: Context) -> tuple[Edit, ...]:
     call, editor, known = draw.call, context.editor, _class_is_known(held, context)
     if draw.library is Library.TORCH:
-        return _pass_to_torch(call, held.text, context) if known else ()
-    modern = held.value.maker in ("numpy.random.Generator", "numpy.random.default_rng")
-    if draw.form is Form.RANDOM_STATE:
-        if argument(call, "rng") or (modern and context.names.callee(call).startswith("sklearn")):
-            return ()
-        return editor.set_keyword(call, "random_state", held.text)
-    if may_be_none(held.binding, context):
+        return draw_from(held.text, draw, context) if known else ()
+    if draw.form is not Form.RANDOM_STATE and may_be_none(held.binding, context):
         return ()
-    name = context.names.callee(call).rpartition(".")[2]
-    if draw.library is Library.NUMPY:
-        name = _LEGACY_ALIASES.get(name, name)
-    if not modern or name in random_apis.NUMPY_SHARED_METHODS:
-        return (editor.replace(call.func, f"{held.text}.{name}"),)
+    name = _method_for(draw, context)
+    if held.value.maker not in _MODERN_MAKERS or name in random_apis.NUMPY_SHARED_METHODS:
+        return draw_from(held.text, draw, context)
+    if draw.form is Form.RANDOM_STATE:
+        is_refused = context.names.callee(call).startswith("sklearn")
+        return () if is_refused else draw_from(held.text, draw, context)
     if known and name in _MODERN_WITH_SHAPE:
         return _with_shape(call, f"{held.text}.{_MODERN_WITH_SHAPE[name]}", context)
     if not known or name not in _MODERN_NAMES:

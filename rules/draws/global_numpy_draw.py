@@ -5,7 +5,7 @@ from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.program.seeded_tests import outside_seeded_tests
 from detlint.analysis.randomness.draws import Form
 from detlint.rule import Finding, Rule
-from detlint.rules.draws._fixes import advice
+from detlint.rules.draws._new_generator import finding_for
 
 
 class GlobalNumpyDraw(Rule):
@@ -15,8 +15,9 @@ class GlobalNumpyDraw(Rule):
     process, so one more draw anywhere changes this line's numbers. scikit-learn, SciPy and pandas
     use that state too unless they get `random_state=`.
 
-    The fix uses the NumPy generator that is in scope. It is unsafe. To keep the numbers of
-    `np.random.seed(s)`, use `np.random.RandomState(s)`: `default_rng(s)` gives another stream.
+    The fix uses the NumPy generator that is in scope, or makes a `RandomState` from the program's
+    seed and passes it along the calls. It is unsafe. `np.random.RandomState(s)` keeps the numbers
+    of `np.random.seed(s)`, where `default_rng(s)` gives another stream.
     """
 
     code = "DET102"
@@ -85,8 +86,9 @@ class GlobalNumpyDraw(Rule):
             otherwise = "draw from `np.random.default_rng(seed)`, made once"
             if draw.form is Form.RANDOM_STATE:
                 otherwise = "pass `random_state=`"
-            yield Finding(
-                draw.call,
+            yield finding_for(
+                draw,
+                context,
                 f"{draw.label} uses NumPy's global generator, so other draws shift its values",
-                *advice(draw, context, otherwise),
+                otherwise,
             )

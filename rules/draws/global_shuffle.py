@@ -9,8 +9,9 @@ from detlint.analysis.program.seeded_tests import in_seeded_test, outside_seeded
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.syntax.nodes import argument, has_unpacking, is_none, last_name, literal
 from detlint.rule import Finding, Rule
-from detlint.rules.draws._fixes import advice
+from detlint.rules.draws._new_generator import finding_for
 
+_SHIFTS_WORKERS = "the workers are seeded from the global generator, so other draws shift them"
 _HELP = "pass `generator=torch.Generator().manual_seed(seed)`"
 
 
@@ -21,7 +22,8 @@ class GlobalShuffle(Rule):
     came before. Adding a layer to the model changes which samples are held out. A loader draws its
     workers' seeds from the same generator, so one whose workers draw counts even without `shuffle`.
 
-    The fix passes the generator that is in scope. It is unsafe, because the order changes.
+    The fix passes the generator that is in scope, or makes one from the program's seed and passes
+    it along the calls. It is unsafe, because the order changes.
     """
 
     code = "DET104"
@@ -96,19 +98,19 @@ class GlobalShuffle(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for draw in outside_seeded_tests(Library.TORCH, Form.SHUFFLE, context=context):
-            yield Finding(
-                draw.call,
+            yield finding_for(
+                draw,
+                context,
                 f"{draw.label} uses the global generator, so any other draw changes the order",
-                *advice(draw, context, _HELP),
+                _HELP,
             )
         for loader in context.loaders.all():
             if _seeds_workers_globally(loader, context):
                 draw = Draw(loader, Library.TORCH, Form.SHUFFLE)
-                yield Finding(
-                    loader,
-                    "the workers are seeded from the global generator, so other draws shift them",
-                    *((_HELP,) if has_unpacking(loader) else advice(draw, context, _HELP)),
-                )
+                if has_unpacking(loader):
+                    yield Finding(loader, _SHIFTS_WORKERS, _HELP)
+                else:
+                    yield finding_for(draw, context, _SHIFTS_WORKERS, _HELP)
 
 
 def _seeds_workers_globally(loader: cst.Call, context: Context) -> bool:

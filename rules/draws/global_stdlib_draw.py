@@ -5,7 +5,7 @@ from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.program.seeded_tests import outside_seeded_tests
 from detlint.analysis.randomness.draws import Form
 from detlint.rule import Finding, Rule
-from detlint.rules.draws._fixes import advice
+from detlint.rules.draws._new_generator import finding_for
 
 
 class GlobalStdlibDraw(Rule):
@@ -14,7 +14,8 @@ class GlobalStdlibDraw(Rule):
     Why it matters: `torch.manual_seed` and `np.random.seed` do not reach it, and any library that
     calls `random` changes this line's numbers.
 
-    The fix uses the `random.Random` that is in scope. It is unsafe, because the numbers change.
+    The fix uses the `random.Random` that is in scope, or makes one from the program's seed and
+    passes it along the calls. It is unsafe, because the numbers change.
     """
 
     code = "DET103"
@@ -63,8 +64,9 @@ class GlobalStdlibDraw(Rule):
 
     def check(self, context: Context) -> Iterator[Finding]:
         for draw in outside_seeded_tests(Library.STDLIB, Form.FUNCTION, context=context):
-            yield Finding(
-                draw.call,
+            yield finding_for(
+                draw,
+                context,
                 f"{draw.label} uses Python's global generator, so other draws shift its values",
-                *advice(draw, context, otherwise="draw from `random.Random(seed)`, made once"),
+                "draw from `random.Random(seed)`, made once",
             )

@@ -6,7 +6,7 @@ from detlint.analysis.program.seeded_tests import outside_seeded_tests
 from detlint.analysis.program.weights import initialises_weights
 from detlint.analysis.randomness.draws import Form
 from detlint.rule import Finding, Rule
-from detlint.rules.draws._fixes import advice
+from detlint.rules.draws._new_generator import finding_for
 
 
 class GlobalTorchDraw(Rule):
@@ -17,11 +17,11 @@ class GlobalTorchDraw(Rule):
     Weight initialisation is exempt unless `flag-weight-init` is set. For all the DET1 rules, so is
     a test that seeds that library: itself, in `setUp`, or by a fixture.
 
-    The fix passes the generator that is in scope. It is unsafe, because another generator gives
-    other numbers. Before torch 2.10 `randn_like(x)` takes no generator, so unless `torch-version`
-    is at least that, it becomes `empty_like(x).normal_(generator=g)`. There is no fix in compiled,
-    scripted or checkpointed code, where the generator may be on another device, or where a caller
-    leaves it out.
+    The fix passes the generator that is in scope, or makes one from the program's seed and passes
+    it along the calls. It is unsafe, because another generator gives other numbers. Before torch
+    2.10 `randn_like(x)` takes no generator, so unless `torch-version` is at least that, it becomes
+    `empty_like(x).normal_(generator=g)`. There is no fix in compiled, scripted or checkpointed
+    code, where the generator may be on another device, or where a caller leaves it out.
     """
 
     code = "DET101"
@@ -87,6 +87,23 @@ class GlobalTorchDraw(Rule):
         (
             """
             import torch
+            def add_noise(x):
+                return x + torch.randn(x.shape)
+            torch.manual_seed(0)
+            print(add_noise(torch.zeros(9)))
+            """,
+            """
+            import torch
+            def add_noise(x, generator: torch.Generator):
+                return x + torch.randn(x.shape, generator=generator)
+            torch.manual_seed(0)
+            generator = torch.Generator().manual_seed(0)
+            print(add_noise(torch.zeros(9), generator=generator))
+            """,
+        ),
+        (
+            """
+            import torch
             def add_noise(x, generator: torch.Generator):
                 return x + torch.randn_like(x)
             """,
@@ -131,8 +148,9 @@ class GlobalTorchDraw(Rule):
             Library.TORCH, Form.FUNCTION, Form.METHOD, context=context
         ):
             if context.options.flag_weight_init or not initialises_weights(draw, context):
-                yield Finding(
-                    draw.call,
+                yield finding_for(
+                    draw,
+                    context,
                     f"{draw.label} uses torch's global generator, so other draws shift its values",
-                    *advice(draw, context, otherwise="pass a seeded `generator=`"),
+                    "pass a seeded `generator=`",
                 )

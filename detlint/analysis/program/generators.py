@@ -89,12 +89,11 @@ def given_generator(draw: Draw, context: Context) -> Binding | None:
     return generator_parameter(draw.call, draw.library, context)
 
 
-def in_scope(node: cst.CSTNode, library: Library, context: Context) -> Held | None:
-    """The nearest generator of this library that is sure to exist when `node` runs."""
+def in_scope(node: cst.CSTNode, library: Library, context: Context) -> Iterator[Held]:
+    """The generators of this library that are sure to exist when `node` runs, nearest first."""
     for text, binding in _visible(node, library, context):
         if (value := generator_in(binding, context)) and _library(binding, context) is library:
-            return Held(text, value, binding)
-    return None
+            yield Held(text, value, binding)
 
 
 def _visible(

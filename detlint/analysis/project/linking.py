@@ -14,6 +14,7 @@ from detlint.analysis.project.importing import Importing
 from detlint.analysis.project.imports import Modules
 from detlint.analysis.project.objects import Callers, Object, Resolver, Sort, Symbol, numbered
 from detlint.analysis.project.summary import LoaderSummary, ModuleSummary, Site
+from detlint.analysis.project.users import Users
 from detlint.analysis.semantic.outside import (
     FETCHING_METHODS,
     Act,
@@ -57,7 +58,17 @@ class Project:
             {number: each for number, each in served.items() if any(each)},
             self._importing.effects(path) if summary.is_script else {},
             self._importing.unseen(path) if summary.is_script else self._fixtures(path),
+            users=self._users.of(path),
+            near_accelerator=bool(summary.imports) and self._uses_accelerator,
         )
+
+    @cached_property
+    def _users(self) -> Users:
+        return Users(self.resolver)
+
+    @cached_property
+    def _uses_accelerator(self) -> bool:
+        return any(each.uses_accelerator for each in self._summaries.values())
 
     def _callee(self, path: str, site: Site) -> Callee | None:
         """Nothing where it would tell the file nothing, so that fewer edits reach its findings."""

@@ -7,6 +7,7 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.program import loaders
+from detlint.analysis.program.devices import uses_accelerator
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.project.references import INSTALLED, Referencer
 from detlint.analysis.project.sites import Sites, sketch
@@ -19,6 +20,7 @@ from detlint.analysis.project.summary import (
     ModuleSummary,
     References,
 )
+from detlint.analysis.project.users import mentions
 from detlint.analysis.syntax.nodes import (
     argument,
     dotted,
@@ -61,6 +63,8 @@ class _Summariser:
             cloning_loaders=tuple(self._cloning_loaders()),
             sending_loops=tuple(self._sending_loops()),
             is_script=execution_order(self._context).is_script,
+            mentions=tuple(sorted(set(mentions(self._context, self._references)))),
+            uses_accelerator=uses_accelerator(self._context),
         )
 
     def _bound_in(self, scope: cst.CSTNode) -> dict[str, References]:

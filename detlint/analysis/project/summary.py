@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 References = tuple[str, ...]
 UNKNOWN = "?"
+ANY_NAME = "*"
 TOP_LEVEL = -1  # the number of the code outside all functions
 
 
@@ -89,6 +90,14 @@ class ImportSummary(NamedTuple):
     at_top: bool  # importing this file runs it
 
 
+class Mention(NamedTuple):
+    """A use of an imported name, or of an attribute of one."""
+
+    name: str  # the last part; `ANY_NAME` if that is computed
+    reference: str
+    text: str  # as written; empty where its uses cannot be told by their spelling
+
+
 class ModuleSummary(NamedTuple):
     """One file."""
 
@@ -100,6 +109,8 @@ class ModuleSummary(NamedTuple):
     cloning_loaders: tuple[LoaderSummary, ...]
     sending_loops: tuple[LoaderSummary, ...]
     is_script: bool
+    mentions: tuple[Mention, ...]
+    uses_accelerator: bool
 
     @classmethod
     def from_json(cls, data: list[Any]) -> "ModuleSummary":

@@ -90,6 +90,13 @@ class Served(NamedTuple):
     sent: Link | None  # its batches go to the device
 
 
+class User(NamedTuple):
+    """Another file that names a function or a class."""
+
+    path: str
+    text: str  # how it spells it; empty if it renames it, or looks it up by a computed name
+
+
 class Outside(NamedTuple):
     """The default is a file that stands alone."""
 
@@ -100,6 +107,8 @@ class Outside(NamedTuple):
     imports: Mapping[int, tuple[Effect, ...]] = _NONE  # for a script, what each import runs
     # What fixtures do for a test, or what a script's imports could do in calls that we cannot see.
     unseen: tuple[Effect, ...] = ()
+    users: Mapping[str, tuple[User, ...]] = _NONE  # of the top level's definitions, by name
+    near_accelerator: bool = False  # it imports from a project that uses one
 
 
 class Elsewhere:
@@ -107,6 +116,7 @@ class Elsewhere:
 
     def __init__(self, outside: Outside, tree: Tree) -> None:
         self._outside, self._tree = outside, tree
+        self.users, self.near_accelerator = outside.users, outside.near_accelerator
 
     def callee(self, call: cst.CSTNode | None) -> Callee | None:
         return self.callees.get(call) if self._outside.callees and call else None

@@ -119,7 +119,7 @@ def parameters(function: cst.FunctionDef | cst.Lambda) -> list[cst.Param]:
     return [*params.posonly_params, *params.params, *params.kwonly_params]
 
 
-def decorator_names(function: cst.FunctionDef) -> list[str]:
+def decorator_names(function: cst.FunctionDef | cst.ClassDef) -> list[str]:
     """`no_grad` for both `@torch.no_grad` and `@torch.no_grad()`."""
     given = (each.decorator for each in function.decorators)
     return [last_name(each.func if isinstance(each, cst.Call) else each) for each in given]

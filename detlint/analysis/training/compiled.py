@@ -28,6 +28,9 @@ class CompiledCode:
         """Returns "compiled", "scripted" or "checkpointed" for a call in such code."""
         return self._captured_calls.get(id(call))
 
+    def captures_anything(self) -> bool:
+        return bool(self._captured_calls or self._calls.to(*_CAPTURES))
+
     def may_be_scripted(self, call: cst.Call) -> bool:
         """Whether a `forward` runs it. Any file may hand that module to `torch.jit.script`."""
         return id(call) in self._run_by_forward

@@ -1,0 +1,77 @@
+"""Which other files name a function or a class, so that a fix can change all its callers.
+
+train.py:  from noise import jitter; jitter(x)   # a user of noise.py's `jitter`
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+import libcst as cst
+
+from detlint.analysis.context import Context
+from detlint.analysis.project.objects import Resolver, Sort
+from detlint.analysis.project.references import INSTALLED, Referencer
+from detlint.analysis.project.summary import ANY_NAME, Mention
+from detlint.analysis.semantic.outside import User
+from detlint.analysis.syntax.nodes import dotted, last_name
+
+
+def mentions(context: Context, references: Referencer) -> Iterator[Mention]:
+    tree, names = context.tree, context.names
+    starts: list[cst.CSTNode] = []
+    for binding in names.bindings.all:
+        if binding.imported and binding.imported.partition(".")[0] not in INSTALLED:
+            starts += names.reads(binding)
+            if (name := binding.imported.rpartition(".")[2]) != binding.name:
+                yield from (Mention(name, each, "") for each in references.bound([binding]))
+    if names.bindings.star_imports:
+        starts += (each for each in tree.all(cst.Name) if not names.definitions(each))
+    for node in starts:
+        while text := dotted(node):
+            parent = tree.parent(node)
+            looks_up = names.callee(tree.call_taking(node)) in ("builtins.getattr", "builtins.vars")
+            for reference in references.of(node):
+                yield Mention(last_name(node), reference, text)
+                if looks_up or last_name(parent) == "__dict__":
+                    yield Mention(ANY_NAME, reference, "")
+            node = parent
+
+
+class Users:
+    """Looks mentions up by name, and resolves only those that could be of a given file."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+        self._by_name: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
+        for path, summary in resolver.summaries.items():
+            for name, reference, text in summary.mentions:
+                self._by_name[name].append((path, reference, text))
+        self._found: dict[str, dict[str, set[User]]] = {}
+
+    def of(self, path: str) -> dict[str, tuple[User, ...]]:
+        summary = self._resolver.summaries[path]
+        defined = {each.name for each in summary.functions if each.owner is None}
+        defined |= {each.name for each in summary.classes}
+        users = ((name, self._named(name).get(path)) for name in sorted(defined & {*summary.names}))
+        return {name: tuple(sorted(found)) for name, found in users if found}
+
+    def _named(self, name: str) -> dict[str, set[User]]:
+        """By the file that defines it."""
+        if name not in self._found:
+            found = self._found[name] = defaultdict(set)
+            computed = [(path, f"{module} .{name}", "") for path, module in self._looked_into]
+            for path, reference, text in (*self._by_name.get(name, ()), *computed):
+                for each in self._resolver.resolve(path, [reference]):
+                    if each.sort in (Sort.CLASS, Sort.FUNCTION):
+                        found[each.symbol.path].add(User(path, text))
+        return self._found[name]
+
+    @cached_property
+    def _looked_into(self) -> list[tuple[str, str]]:
+        """The modules whose members are fetched by a computed name, and where."""
+        return [
+            (path, reference)
+            for path, reference, _ in self._by_name.get(ANY_NAME, ())
+            if any(each.sort is Sort.MODULE for each in self._resolver.resolve(path, [reference]))
+        ]
