@@ -99,7 +99,7 @@ class ClonedGenerator(Rule):
             if any(seeding.generator for seeding in filter(None, map(context.seedings.at, calls))):
                 continue
             for draw in context.draws.among(calls):
-                if _is_shared_order(draw.call, calls, context):
+                if _is_shared_order(draw.call, calls, context) or _retries(draw.call, context):
                     continue
                 for made in _made_once(draw.generator, calls, context):
                     yield Finding(
@@ -125,6 +125,15 @@ def _is_shared_order(draw: cst.Call, calls: list[cst.Call], context: Context) ->
     """Workers that each take their own share of a shuffle need the same shuffle."""
     shuffles = last_name(draw.func) in PERMUTATIONS
     return shuffles and "torch.utils.data.get_worker_info" in map(context.names.callee, calls)
+
+
+def _retries(draw: cst.Call, context: Context) -> bool:
+    """Whether it only picks another sample after one has failed."""
+    tree = context.tree
+    if tree.enclosing(draw, cst.ExceptHandler):
+        return True
+    loops = tree.loops_around(draw)
+    return bool(loops and tree.between(tree.order(loops[0]), tree.order(draw), cst.Return))
 
 
 def _may_reseed(loader: cst.Call, context: Context) -> bool:

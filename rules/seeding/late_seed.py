@@ -12,6 +12,8 @@ from detlint.analysis.semantic.outside import Act, Effect
 from detlint.analysis.syntax.nodes import last_name, method_name
 from detlint.rule import Finding, Rule
 
+_NEARBY = 24  # steps of data flow
+
 
 class LateSeed(Rule):
     """A script draws, or builds a model, before it first seeds.
@@ -52,6 +54,16 @@ class LateSeed(Rule):
         "import torch\nb = torch.utils.data.DataLoader(d, shuffle=True)\ntorch.manual_seed(0)",
         "import torch, utils\nutils.setup(args)\nx = torch.rand(1)\ntorch.manual_seed(0)",
         "import random\nif seed is None:\n    seed = random.randrange(99)\nrandom.seed(seed)",
+        "import random\nseed = random.randrange(99)\nrandom.seed(seed + 1)",
+        """
+        import random
+        class Crops:
+            def pick(self):
+                return random.random()
+        if __name__ == "__main__":
+            print(Crops().pick())
+            random.seed(0)
+        """,
         "import torch\nif demo:\n    x = torch.rand(1)\nelse:\n    torch.manual_seed(0)",
     )
 
@@ -62,6 +74,8 @@ class LateSeed(Rule):
                 f"{draw.label} runs once, at import, before a script that imports this can seed",
                 help="make `None` the default, and draw in the function",
             )
+        if execution_order(context).is_showcase:
+            return
         for library in Library:
             position = _first_seeding(library, context)
             if position is None:
@@ -146,9 +160,15 @@ def _is_kept(use: Use, seeding: Event, context: Context) -> bool:
     ):
         return False
     if not use.is_weights:
-        return True
+        # In `set_seed(random.randrange(99))` the seed is meant to be picked by chance.
+        reached = context.flow.influenced(use.draw.call, most=_NEARBY)
+        return not any(call in reached for call in routes[1] if _is_seeder(call, context))
     later = execution_order(context).events[execution_order(context).events.index(seeding) :]
     return not any(_initialises_again(event, context) for event in later)
+
+
+def _is_seeder(call: cst.Call, context: Context) -> bool:
+    return context.seedings.at(call) is not None or looks_like_seed(last_name(call.func))
 
 
 def _initialises_again(event: Event, context: Context) -> bool:

@@ -10,6 +10,7 @@ from detlint.analysis.conventions import (
     looks_like_state,
 )
 from detlint.analysis.libraries.random_apis import GENERATORS, Library
+from detlint.analysis.program import loaders
 from detlint.analysis.program.device_draws import draws_on_device, restores_device
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.program.resuming import resumes
@@ -119,9 +120,8 @@ class ResumeWithoutRng(Rule):
             return
         if any(_is_reseeded_from(load, context) for load in loads):
             return
-        if lost := next(
-            (d for d in _training_draws(context) if not _is_restored(d, context)), None
-        ):
+        seeded = (each for each in _training_draws(context) if _starts_from_seed(each, context))
+        if lost := next((each for each in seeded if not _is_restored(each, context)), None):
             which = (
                 f"the global generator of {lost.library.value}" if lost.is_global else "a generator"
             )
@@ -160,6 +160,17 @@ def _calls_restoring_helper(context: Context) -> bool:
         (looks_like_loading(name) and looks_like_state(name) and "dict" not in name)
         or (looks_like_rng(name) and looks_like_restoring(name))
         for name in (last_name(call.func) for call in outside)
+    )
+
+
+def _starts_from_seed(draw: Draw, context: Context) -> bool:
+    """A generator that the main process never seeds repeats nothing after a restart."""
+    if not draw.is_global or draws_on_device(draw, context):
+        return True
+    hooks = [loaders.worker_initialiser(each, context) for each in context.loaders.all()]
+    return context.seedings.in_other_files(draw.library) or any(
+        not any(hook and context.tree.contains(hook, seeding.call) for hook in hooks)
+        for seeding in context.seedings.of(draw.library)
     )
 
 

@@ -191,6 +191,17 @@ FORMS = {
             """,
         "0 may stand for no seed": "import torch\ndef f(seed=42):\n    if seed:\n"
         "        torch.manual_seed(seed)",
+        "a target network": """
+            import torch
+            class Net(torch.nn.Module):
+                def __init__(self):
+                    self.layer = torch.nn.Linear(2, 2)
+            net = Net()  # DET503
+            target = Net()
+            target.load_state_dict(net.state_dict())
+            for x in data:
+                net(x).backward()
+            """,
         "an export": """
             import torch
             model = torch.nn.Linear(2, 2)
@@ -292,6 +303,18 @@ FORMS = {
             train, held_out = random_split(everything(), [0.9, 0.1])
             DataLoader(train, num_workers=2)
             """,
+        "a retry": """
+            import random, torch
+            class Rows:
+                def __init__(self):
+                    self.rng = random.Random(0)
+                def __getitem__(self, i):
+                    while True:
+                        if row := self.read(i):
+                            return row
+                        i = self.rng.randrange(99)
+            torch.utils.data.DataLoader(Rows(), num_workers=2)
+            """,
         "a partial": """
             import functools, numpy as np, torch
             def mask(rows, rng: np.random.Generator):
@@ -328,6 +351,13 @@ FORMS = {
             """,
     },
     "DET511": {
+        "a library that only the workers seed": """
+            import numpy as np, torch
+            loader = torch.utils.data.DataLoader(data, worker_init_fn=lambda i: np.random.seed(i))
+            optimizer.load_state_dict(torch.load("last.pt"))
+            for x in loader:
+                model(x + np.random.rand()).backward()
+            """,
         "dropout on the device, and the host's state": RESUME.format(
             mark="  # DET511", restore="torch.set_rng_state(state['rng'])"
         ),

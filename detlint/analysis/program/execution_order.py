@@ -101,8 +101,11 @@ class ExecutionOrder:
 
     @cached_property
     def is_showcase(self) -> bool:
-        """Whether the main guard only tries out a library's file: no `main`, seed or training."""
+        """Whether the main guard only tries out a library's file: no `main` and no training."""
+        context = self._context
         direct = [event.call for event in self.events if not event.stack]
+        if context.tree.all(cst.ClassDef):  # without classes to show, seeding marks a program
+            direct = [call for call in direct if not context.seedings.at(call)]
         return (
             self.has_main_guard
             and not self.learns

@@ -12,6 +12,7 @@ from detlint.analysis.libraries.random_apis import TORCH_INIT_DRAWS
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.syntax.nodes import (
     argument,
+    first_argument,
     last_name,
     literal,
     method_name,
@@ -38,6 +39,8 @@ def initialises_weights(draw: Draw, context: Context) -> bool:
 def overwrites_weights(call: cst.Call, context: Context) -> bool:
     """Whether the call replaces random initial weights with saved or constant ones."""
     name = last_name(call.func)
+    if name == "load_state_dict" and _is_state_of_own_model(first_argument(call), context):
+        return False  # a target network takes the random weights of its twin
     if name in ("load_state_dict", "vector_to_parameters") or (
         conventions.looks_like_loading(name) and conventions.looks_like_saved_weights(name)
     ):
@@ -46,6 +49,12 @@ def overwrites_weights(call: cst.Call, context: Context) -> bool:
         return False
     filled = call.args[0].value if context.names.callee(call) else receiver(call)
     return _is_weight(filled, context) and last_name(strip_data(filled)) != "bias"
+
+
+def _is_state_of_own_model(state: cst.BaseExpression | None, context: Context) -> bool:
+    if not isinstance(state, cst.Call) or method_name(state) != "state_dict":
+        return False
+    return context.calls.class_of(receiver(state)) is not None
 
 
 def _in_initialiser(call: cst.Call, context: Context) -> bool:
