@@ -29,9 +29,13 @@ class Guess:
         self.phrases = phrases.split()
         bounded = (f"_{each}_".replace("_^", "^_").replace("$_", "_$") for each in self.phrases)
         self._needles = tuple(bounded)
+        self._holds = lru_cache(maxsize=2**12)(self._search)
 
     def __call__(self, *names: str) -> bool:
-        return any(needle in text for text in map(_spelled, names) for needle in self._needles)
+        return any(map(self._holds, names))
+
+    def _search(self, name: str) -> bool:
+        return any(map(_spelled(name).__contains__, self._needles))
 
 
 # What a class or a function is for.

@@ -16,8 +16,8 @@ from detlint.lint.settings import Profile
 from detlint.lint.source import Source, UnreadableError
 from detlint.lint.workers import Ask
 
-_MOST_BYTES_KEPT = 8_000_000  # of code. Its trees take about 30 times as much
-_FEWEST_BYTES_COLLECTED = 1_000_000
+_MOST_BYTES_KEPT = 4_000_000  # of code, whose analysis takes up to 80 times as much
+_MOST_BYTES_DROPPED = 500_000
 
 
 class Version(NamedTuple):
@@ -57,7 +57,11 @@ class CheckJob:
 
 
 class _KeptFiles:
-    """The trees that this process made for summaries, until their files are checked."""
+    """The trees that this process made for summaries, until their files are checked.
+
+    They are hidden from the collector, which would spend a tenth of the run on them. So a tree that
+    is dropped is freed only when room is next needed, which in most runs is never.
+    """
 
     def __init__(self) -> None:
         self._files: dict[str, tuple[Version, ParsedFile]] = {}
@@ -65,9 +69,14 @@ class _KeptFiles:
 
     def keep(self, version: Version, file: ParsedFile) -> None:
         self._drop(version.name)
+        if self._dropped > _MOST_BYTES_DROPPED:
+            self._dropped = 0
+            gc.unfreeze()
+            gc.collect()
         if self._kept + len(version.content) <= _MOST_BYTES_KEPT:
             self._files[version.name] = version, file
             self._kept += len(version.content)
+            gc.freeze()
 
     def parsed(self, version: Version, *, leave: bool = False) -> ParsedFile:
         kept, file = self._files.get(version.name, (None, None))
@@ -78,10 +87,6 @@ class _KeptFiles:
         return ParsedFile(version.text, version.name, version.options)
 
     def _drop(self, name: str) -> None:
-        """Workers collect only young garbage after a job, and a kept tree is no longer young."""
-        if self._dropped > max(self._kept, _FEWEST_BYTES_COLLECTED):
-            self._dropped = 0
-            gc.collect()
         if name in self._files:
             size = len(self._files.pop(name)[0].content)
             self._kept, self._dropped = self._kept - size, self._dropped + size

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, TypeVar
 
+from detlint.lint.fast_nodes import speed_up_nodes
 from detlint.lint.parsing import on_deep_stack
 from detlint.lint.source import UnreadableError
 
@@ -187,6 +188,7 @@ def _serve(connection: Connection, parents_end: Connection) -> None:
     for stream in (0, 1, 2):  # a dying parser's last words are not for users, nor for an editor
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     _cap_memory()
+    speed_up_nodes()
     gc.disable()  # a tree is all garbage once its job is done, and none of it before
     gc.freeze()
     on_deep_stack(lambda: _answer(connection))  # a thread for each job would hop between cores

@@ -55,6 +55,10 @@ class Solver:
         depth, shallowest, assumptions = len(self._open), self._shallowest, self._assumptions
         try:
             root = self._evaluate(question, subject)
+            if self._shallowest == _NO_CIRCLE and len(self._open) == depth + 1:  # nearly always
+                del self._open[depth], question.open[id(subject)]
+                question.final[id(subject)] = root.answer
+                return
             if self._shallowest == depth:
                 self._iterate(root)
             if self._shallowest < depth:
@@ -69,7 +73,9 @@ class Solver:
             self._shallowest, self._assumptions = shallowest, assumptions
 
     def _evaluate(self, question: "Question[Any, Any]", subject: Any) -> _Attempt:
-        assumption = self._assumptions.get((id(question), id(subject)), question.start)
+        assumption = question.start
+        if self._assumptions:
+            assumption = self._assumptions.get((id(question), id(subject)), assumption)
         attempt = _Attempt(question, subject, len(self._open), assumption)
         self._open.append(attempt)
         question.open[id(subject)], self._shallowest = attempt, _NO_CIRCLE

@@ -13,6 +13,9 @@ COMMENT = r"#[^\n]*"
 OPENING, CLOSING = frozenset("([{"), frozenset(")]}")
 
 _LANDMARK = re.compile(rf"\n|\(|\)|\[|\]|\{{|\}}|{STRING}|{COMMENT}|\\\n", re.DOTALL)
+# The same, less the brackets that open and close with no other landmark but line breaks between.
+_PLAIN = r"""[^"'#()\[\]{}]*"""
+_LINE_MARK = re.compile(rf"\({_PLAIN}\)|\[{_PLAIN}\]|{_LANDMARK.pattern}", re.DOTALL)
 
 
 def landmarks(text: str, start: int = 0) -> Iterator[re.Match[str]]:
@@ -22,7 +25,7 @@ def landmarks(text: str, start: int = 0) -> Iterator[re.Match[str]]:
 
 def _logical_line_ends(text: str, start: int) -> Iterator[int]:
     depth = 0
-    for match in landmarks(text, start):
+    for match in _LINE_MARK.finditer(text, start):
         token = match.group()
         if token in OPENING:
             depth += 1

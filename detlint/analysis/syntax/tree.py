@@ -90,6 +90,7 @@ class Tree:
         enter(module, -1)
         self._nodes, self._parents, self._ends, self._by_type = nodes, parents, ends, by_type
         self._index = dict(zip(map(id, nodes), range(len(nodes)), strict=True))
+        self._all: dict[tuple[type, ...], list[Any]] = {}
         self._functions: list[cst.FunctionDef | None] = [None] * len(nodes)
         for function in self.all(cst.FunctionDef):
             self.paint(self._functions, function.body, function)
@@ -103,21 +104,24 @@ class Tree:
         table[start:end] = [value] * (end - start)
 
     def all(self, *types: type[Node]) -> list[Node]:
-        return self.within(self.module, *types)
+        if types not in self._all:
+            self._all[types] = self.within(self.module, *types)
+        return self._all[types].copy()
 
     def within(self, root: cst.CSTNode, *types: type[Node]) -> list[Node]:
         """The nodes of exactly these types at or below `root`, in order."""
-        return self.between(*self.extent(root), *types)
+        start = self._index[id(root)]
+        return self.between(start, self._ends[start], *types)
 
     def between(self, start: int, end: int, *types: type[Node]) -> list[Node]:
         """The nodes of exactly these types that begin in a range of `order`."""
         found: list[int] = []
         for node_type in types:
-            indices = self._by_type.get(node_type, ())
-            found += indices[bisect_left(indices, start) : bisect_left(indices, end)]
+            if indices := self._by_type.get(node_type):
+                found += indices[bisect_left(indices, start) : bisect_left(indices, end)]
         if len(types) > 1:
             found.sort()
-        return [self._nodes[index] for index in found]
+        return list(map(self._nodes.__getitem__, found))
 
     def subtree(self, root: cst.CSTNode) -> list[cst.CSTNode]:
         return self._nodes[slice(*self.extent(root))]

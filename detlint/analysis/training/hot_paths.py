@@ -28,6 +28,10 @@ from detlint.analysis.training.rare_branches import RareBranches
 from detlint.analysis.values.infer import Values
 
 _CACHES = ("cache", "cached_property", "lru_cache")
+# The commonest parents, which neither repeat a child nor skip it.
+_ALWAYS_ENTERED = frozenset(
+    (cst.Arg, cst.Assign, cst.Attribute, cst.Expr, cst.Return, cst.SimpleStatementLine)
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class HotPaths:
         self._loops = loops
         self._patterns = hot_functions
         self._rare = rare
+        self._local: dict[int, LocalHeat | None] = {}
         self._functions = Question(Solver(self._tree.order), self._judge, None, None)
 
     def is_possible(self, node: cst.CSTNode) -> bool:
@@ -90,10 +95,15 @@ class HotPaths:
 
     def in_function(self, node: cst.CSTNode) -> LocalHeat | None:
         """What the node's own function shows. Nothing if it is cold however often that runs."""
-        if self._roles.in_test(node):
-            return None
+        if id(node) not in self._local:
+            self._local[id(node)] = None if self._roles.in_test(node) else self._local_heat(node)
+        return self._local[id(node)]
+
+    def _local_heat(self, node: cst.CSTNode) -> LocalHeat | None:
         inner = None
         for child, parent in self._tree.local_lineage(node):
+            if type(parent) in _ALWAYS_ENTERED:
+                continue
             if self._rare.seldom_enters(child, parent):
                 return None
             loop = self._repeating(node, child, parent)
