@@ -12,7 +12,8 @@ CACHE = "a cache"
 
 # Nobody looks for these in a report.
 _UNREPORTED = re.compile(
-    r"^/(dev(?!/shm/)|proc|sys)/|/(__pycache__|\.git|\.detlint|\.ipynb_checkpoints|pymp-\w+)(/|$)"
+    r"^/(dev(?!/shm/)|proc|sys)/|/(__pycache__|\.git|\.detlint|\.ipynb_checkpoints|pymp-\w+"
+    r"|launch-[\da-f]{8}|detlint-trace\.json)(/|$)"
 )
 _REPORTED = {
     CACHE: re.compile(

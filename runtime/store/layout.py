@@ -90,7 +90,6 @@ class Writing(str, Enum):
     APPEND = "append"
     UPDATE = "update"  # opened for writing, with its content kept
     MOVE = "move"
-    FOLDER = "folder"
     MENTION = "mention"  # handed to native code, which may or may not write it
 
 

@@ -1,11 +1,13 @@
 """Files are written by the real libraries, and must be told apart by content without them."""
 
+import contextlib
 import datetime
 import gzip
 import json
 import os
 import pickle
 import random
+import sqlite3
 import tracemalloc
 import zipfile
 
@@ -98,6 +100,18 @@ def zipped(text, year):
         archive.writestr(zipfile.ZipInfo("a.json", (year, 1, 1, 0, 0, 0)), text, 8)
 
 
+def database(n):
+    with contextlib.closing(sqlite3.connect("out", isolation_level=None)) as connection:
+        connection.executescript(
+            f"""
+            DROP TABLE IF EXISTS trials;
+            CREATE TABLE trials (id, score);
+            INSERT INTO trials VALUES (1, 0.5), (2, {n});
+            CREATE VIEW IF NOT EXISTS chance AS SELECT random();
+            """
+        )
+
+
 AT = "at [1, 1] is 5.0 in run 1 and 6.0 in run 2; 1 of its 6 values differ"
 DIFFERENT = {
     "whole module": (saved(model), f"`1.weight` {AT}"),
@@ -136,6 +150,8 @@ DIFFERENT = {
     "JSON's zero": (written(lambda n: json.dumps([[0.0, -0.0][n]])), "is 0.0 in run 1 and -0.0"),
     "CSV": (written(lambda n: f"id,name\n1,{'ab'[n]}\n"), "`name` in row 1 is 'a' in run 1"),
     "CSV's columns": (written(lambda n: ["a,b\n1,2\n", "b,a\n1,2\n"][n]), "`a` in row 1 is 1"),
+    "SQLite": (database, "`trials.2.score` is 0 in run 1 and 1 in run 2"),
+    "long text": (written(lambda n: "0\n" * 3000 + f"{n}\n"), "`out` differs"),
     "broken JSON": (written(lambda n: f'{{"a": {n}'), "`out` differs"),
     "broken zip": (written(lambda n: b"PK\x03\x04" + bytes([n])), "`out` differs in its bytes"),
     "unknown": (written(lambda n: bytes(4 + n)), "it has 4 bytes in run 1 and 5 in run 2"),
@@ -148,6 +164,7 @@ SAME = {
     "order of a set": (pickled(lambda n: set([0, 8][:: 1 - 2 * n])), "written down"),
     "memory beside a view": (saved(lambda n: grid(n)[0]), "layout"),
     "generator": (saved(lambda n: torch.Generator().manual_seed(n).get_state()), "generator"),
+    "MATLAB's date": (written(lambda n: b"MATLAB 5.0 MAT-file %-100d" % n + bytes(9)), "date"),
     "PDF's date": (written(lambda n: b"%%PDF-1.4 /CreationDate (D:202%d) x" % n), "date"),
 }
 

@@ -4,9 +4,11 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
+import detlint
 from tests.runtime.helpers import assert_identical
 
 # Each writes something else in the second run, and the report must hold the words beside it.
@@ -98,6 +100,14 @@ DIFFERENT = {
         """open("classes.txt", "w").write("cat\\ndog\\n" if SECOND else "dog\\ncat\\n")""",
         "`classes.txt` differs",
     ),
+    "in another of two folders": (
+        """
+        for folder, name in zip(("train", "val"), "ba" if SECOND else "ab"):
+            os.makedirs(folder, exist_ok=True)
+            open(f"{folder}/{name}.txt", "w").write(name)
+        """,
+        "Run 1 writes `train/a.txt` where run 2 writes `val/a.txt`",
+    ),
     "beside a time": (
         """
         began = time.time()
@@ -139,6 +149,14 @@ SAME = {
             torch.save({name: torch.ones(2)}, f"{folder}/{name}.pt")
         """,
         None,
+    ),
+    "under a new version of its name, which another file mentions": (
+        """
+        name = "best-v1.pt" if os.path.exists("best.pt") else "best.pt"
+        torch.save(torch.ones(1), name)
+        json.dump({os.path.abspath(name): 0.5, "best": name}, open("state.json", "w"))
+        """,
+        "the name of one of its files",
     ),
     "removed again": (
         """
@@ -191,7 +209,7 @@ SAME = {
         for thread in [threading.Thread(target=write, args=[n]) for n in (0, 1)]:
             thread.start()
         """,
-        "paired by its site and order",
+        "paired by site and order",
     ),
 }
 IMPORTS = """\
@@ -272,6 +290,26 @@ def test_a_file_that_the_second_run_skips_is_no_proof_either_way(verify):
     assert "--before-each" in said(report)
 
 
+def test_a_name_that_may_be_a_result_is_inconclusive(verify):
+    report = verify("""open(f"best-{'dog' if SECOND else 'cat'}.txt", "w").close()""")
+    assert report["verdict"] == "inconclusive"
+    assert "`best-cat.txt` where run 2 writes `best-dog.txt`" in said(report)
+
+
+def test_the_api_and_the_page_show_files(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    for number in range(2):
+        with detlint.trace(f"run{number}"):
+            Path("scratch").touch()
+            Path("scratch").unlink()
+            Path("out").write_text(f'{{"<b>": {number}}}')
+    assert "`<b>` is 0 in run 1 and 1 in run 2" in str(detlint.diff("run0", "run1"))
+    project.detlint("diff", "--html", "page.html", "run0", "run1")
+    page = Path("page.html").read_text()
+    assert "<code>&lt;b&gt;</code> is 0 in run 1" in page
+    assert "removed before the run ended" in page
+
+
 def test_a_file_that_another_program_is_writing_is_not_the_runs(verify, project):
     chatter = "while :; do echo $((n += 1)); sleep 0.01; done"
     with (project.folder / "other-job.txt").open("w") as output:
@@ -310,3 +348,9 @@ def test_between_two_programs_shared_metrics_must_agree_and_others_are_named(pro
     assert "only run 2 has `norm`" in said(report)
     report = project.verify("--no-rerun", "--against", "c.py", "a.py")
     assert "loss` is 0.5 in run 1 and 0.75 in run 2" in report["outcome"]
+
+
+def test_between_two_programs_other_labels_are_a_difference(project):
+    for name, label in (("a.py", "cat"), ("b.py", "dog")):
+        project.torch(f"open('predicted.txt', 'w').write('img1.png {label}')", name)
+    assert project.verify("--no-rerun", "--against", "b.py", "a.py")["verdict"] == "diverged"

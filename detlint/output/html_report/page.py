@@ -43,6 +43,7 @@ def comparison_page(report: Report, traces: Sequence[Trace]) -> str:
         loss_section(runs, parting),
         timeline_section(runs, parting),
         aligned_section(runs, parting, racing=found is not None and found.cause == "race"),
+        tables.set_aside_section(report),
         tables.environment_section(runs, report),
         tables.run_section(report, traces),
     )

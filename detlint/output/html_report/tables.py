@@ -7,6 +7,7 @@ from detlint.output.html_report.markup import (
     Content,
     Markup,
     note,
+    prose,
     row,
     section,
     shorten,
@@ -65,6 +66,18 @@ def _line(place: Place | None) -> Content:
 
 def command(trace: Trace) -> Markup:
     return tag("code", shorten(shlex.join(trace.launches[0].command), _LONGEST_COMMAND))
+
+
+def set_aside_section(report: Report) -> Content:
+    rows = [
+        row(prose(entry.what), entry.reason, str(entry.site or ""))
+        for entry in report.set_aside[:_MOST_ROWS]
+    ]
+    if (left := len(report.set_aside) - _MOST_ROWS) > 0:
+        rows.append(wide_row(3, f"The JSON output lists {left:,} more."))
+    return (
+        section("set-aside", "Set aside", table(["what", "why", "where"], rows)) if rows else None
+    )
 
 
 def run_section(report: Report, traces: Sequence[Trace]) -> Content:

@@ -4,11 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detlint.runtime.compare.outputs import array_differences as arrays
+from detlint.runtime.compare.outputs.file_names import FileNames
 from detlint.runtime.compare.outputs.judge import Judge
 from detlint.runtime.store.contents.entries import (
     BYTES,
@@ -22,10 +24,12 @@ from detlint.runtime.store.contents.entries import (
 from detlint.runtime.store.contents.formats import Format
 from detlint.runtime.store.dumps import Values
 
+IGNORED = "it matches ignore-output"
 ONLY_HASHED = "only hashed, so the tolerance cannot apply"
 _GENERATOR = "a generator's state, which shows in its draws"
 _STEP_COLUMNS = ("step", "global_step", "iter", "iteration", "epoch")
 _WIDEST = 80
+_MOST_AT_ONCE = 20_000  # differing entries; a large file is judged a part at a time
 
 
 class Slot(NamedTuple):
@@ -52,7 +56,8 @@ class ContentComparison:
 class Contents:
     """Compares the entries of one pair of files."""
 
-    def __init__(self, kind: Format, judge: Judge, one_program: bool) -> None:
+    def __init__(self, kind: Format, judge: Judge, names: FileNames, one_program: bool) -> None:
+        self._names = names
         self._format = kind
         self._judge = judge
         self._settings = judge.settings
@@ -62,7 +67,13 @@ class Contents:
     def compare(self, first: Iterable[Entry], second: Iterable[Entry]) -> ContentComparison:
         if not self._one_program and self._format in (Format.CSV, Format.JSON):
             first, second = _by_step(list(first)), _by_step(list(second))
-        a, b = _table(first), _table(second)
+        for a, b in _unequal_parts(first, second):
+            self._compare_tables(_table(a), _table(b))
+            if self._found.difference:
+                break
+        return self._found
+
+    def _compare_tables(self, a: Table, b: Table) -> None:
         b = self._with_names_of(a, b)
         self._found.reordered = a.keys() == b.keys() and list(a) != list(b)
         lone = [slot for slot in a if slot not in b], [slot for slot in b if slot not in a]
@@ -72,9 +83,8 @@ class Contents:
         for slots in _by_field(unequal, a, b):
             if not self._is_excused(slots, a, b):
                 self._found.difference = self._describe(slots[0], a[slots[0]], b[slots[0]])
-                return self._found
+                return
         self._account_for(lone, (a, b))
-        return self._found
 
     def _with_names_of(self, a: Table, b: Table) -> Table:
         """`b`, with `a`'s spelling of the keys that hold a date or a temporary path."""
@@ -91,12 +101,18 @@ class Contents:
     def _same_name(self, x: str | int, y: str | int) -> bool:
         if x == y or self._settings.strict or isinstance(x, int) or isinstance(y, int):
             return x == y
-        return self._judge.same_name(x, y)
+        return self._judge.same_name(x, self._names.as_in_first_run(y))
 
     def _is_excused(self, slots: list[Slot], a: Table, b: Table) -> bool:
         """If not, `slots` is left beginning with one that counts."""
         name, x, y = _field(slots[0].key), a[slots[0]], b[slots[0]]
-        if isinstance(x, GeneratorState) and isinstance(y, GeneratorState):
+        reason: str | None
+        if name and self._judge.ignores(name):
+            reason = IGNORED
+        elif isinstance(x, str) and isinstance(y, str):
+            y = self._names.as_in_first_run(y)
+            reason = "the name of one of its files" if x == y else self._judge.field(name, x, y)
+        elif isinstance(x, GeneratorState) and isinstance(y, GeneratorState):
             reason = None if self._settings.strict else _GENERATOR
         elif isinstance(x, (Values, Hashed)) and isinstance(y, (Values, Hashed)):
             if self._are_close_arrays(x, y):
@@ -117,7 +133,7 @@ class Contents:
 
     def _excuse_for_arrays(self, name: str, x: Values | Hashed, y: Values | Hashed) -> str | None:
         measurable = arrays.is_measurable(x) and arrays.is_measurable(y)
-        if self._settings.tolerance and not measurable:
+        if self._settings.tolerance and not measurable and (x.shape == y.shape or x.dtype == BYTES):
             return ONLY_HASHED
         if (x.shape, x.dtype) != (y.shape, y.dtype):
             return None
@@ -180,6 +196,27 @@ class Contents:
         if self._format is Format.SVG:
             return f"line {key[0]}"
         return f"`{'.'.join(map(str, key))}`" if key else "its content"
+
+
+def _unequal_parts(
+    first: Iterable[Entry], second: Iterable[Entry]
+) -> Iterator[tuple[list[Entry], list[Entry]]]:
+    """The entries that differ while the keys run in step, and all that follow once they do not."""
+    rest = iter(first), iter(second)
+    a: list[Entry] = []
+    b: list[Entry] = []
+    for x, y in zip_longest(*rest):
+        if x is None or y is None or x.key != y.key:
+            a += [x, *rest[0]] if x else []
+            b += [y, *rest[1]] if y else []
+            break
+        if not _equal(x.value, y.value):
+            a.append(x)
+            b.append(y)
+        if len(a) == _MOST_AT_ONCE:
+            yield a, b
+            a, b = [], []
+    yield a, b
 
 
 def _table(entries: Iterable[Entry]) -> Table:

@@ -1,16 +1,20 @@
 """Comparing the files that two runs left behind."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 
 from detlint.runtime.compare.align.processes import ExcusedSaves
-from detlint.runtime.compare.outputs.file_contents import ONLY_HASHED, ContentComparison, Contents
+from detlint.runtime.compare.outputs import text_files
+from detlint.runtime.compare.outputs.file_contents import (
+    IGNORED,
+    ONLY_HASHED,
+    ContentComparison,
+    Contents,
+)
+from detlint.runtime.compare.outputs.file_names import FileNames, Naming
 from detlint.runtime.compare.outputs.file_pairs import pair_files
 from detlint.runtime.compare.outputs.judge import Judge
 from detlint.runtime.compare.outputs.left_files import Authors, LeftFile, left_files
-from detlint.runtime.compare.outputs.lines import compare_text
 from detlint.runtime.compare.report import Divergence, SetAside
 from detlint.runtime.store.contents.formats import Format
 from detlint.runtime.store.contents.spans import Unparsable
@@ -19,7 +23,6 @@ from detlint.runtime.store.trace import Trace
 
 _MOST_DESCRIBED = 5  # files that differ; the rest are only counted
 _MOST_NAMED = 20
-_IGNORED = "it matches ignore-output"
 _PACKAGING = {
     Format.ZIP: "an archive's timestamps and layout",
     Format.TAR: "an archive's timestamps and layout",
@@ -27,6 +30,7 @@ _PACKAGING = {
     Format.TENSORBOARD: "wall times, graphs and plugins' metadata",
     Format.NPY: "padding",
     Format.PDF: "a figure's date",
+    Format.MATLAB: "the date in its header",
     Format.SVG: "a figure's date, and the names of its parts",
 }
 
@@ -75,8 +79,10 @@ class _Files:
         files = [self._files_of(side) for side in (0, 1)]
         if all(recorded):
             paired = pair_files(files[0], files[1], one_program=self._one_program)
+            names = FileNames(paired, self._judge)
             for a, b in paired.pairs:
-                self._compare_pair(a, b)
+                self._compare_pair(a, b, names)
+                self._compare_paths(a, b, names)
             for side, lone in enumerate(paired.lone):
                 self._account_for(side, lone, {file.place for file in files[1 - side]})
         else:
@@ -105,15 +111,28 @@ class _Files:
         counted = []
         for file in left_files(trace):
             if self._judge.ignores(file.path):
-                self._put_aside(file.path, _IGNORED, file.place)
+                self._put_aside(file.path, IGNORED, file.place)
                 self._found.excused.lines.add(file.place)
             else:
                 counted.append(file)
         return counted
 
-    def _compare_pair(self, a: LeftFile, b: LeftFile) -> None:
-        if os.path.basename(a.path) != os.path.basename(b.path):
-            self._put_aside(f"the name of {a.path}", "paired by its site and order", a.place)
+    def _compare_paths(self, a: LeftFile, b: LeftFile, names: FileNames) -> None:
+        if a.path == b.path:
+            return
+        naming = names.of(a, b) if self._one_program else Naming.OWN
+        first, second = self._settings.numbers
+        sentence = f"Run {first} writes `{a.path}` where run {second} writes `{b.path}`"
+        if naming is Naming.OWN:
+            folder, name = os.path.split(a.path)
+            own = folder if name == os.path.basename(b.path) else a.path
+            self._put_aside(f"the name {own}", "paired by site and order", a.place)
+        elif naming is Naming.OTHER_FOLDER and len(self._found.differences) < _MOST_DESCRIBED:
+            self._differs(a, f"{sentence}.")
+        elif len(self._found.doubts) < _MOST_DESCRIBED:
+            self._found.doubts.append(f"{sentence}, and the name may be a result.")
+
+    def _compare_pair(self, a: LeftFile, b: LeftFile, names: FileNames) -> None:
         if (a.stored.hash, a.stored.size) == (b.stored.hash, b.stored.size):
             self._found.compared += 1
         elif self._resumed and _is_running_record(a.stored.format):
@@ -122,22 +141,28 @@ class _Files:
             self._undescribed += 1
         else:
             self._found.compared += 1
-            self._compare_unequal(a, b)
+            self._compare_unequal(a, b, names)
 
-    def _compare_unequal(self, a: LeftFile, b: LeftFile) -> None:
+    def _compare_unequal(self, a: LeftFile, b: LeftFile, names: FileNames) -> None:
         formats = {a.stored.format, b.stored.format}
+        is_text = all(found.is_text for found in formats)
+        has_text = is_text and a.stored.has_copy and b.stored.has_copy
+        if has_text and self._settings.ignore_output:
+            x, y = (text_files.lines_that_count(self._judge, file.text()) for file in (a, b))
+            if x == y:
+                return self._put_aside(f"lines of {a.path}", IGNORED, a.place)
         if len(formats) == 1 and formats != {Format.TEXT}:
-            contents = Contents(a.stored.format, self._judge, self._one_program)
+            contents = Contents(a.stored.format, self._judge, names, self._one_program)
             try:
                 with a.entries() as first, b.entries() as second:
                     return self._take(a, b, contents.compare(first, second))
             except (Unparsable, MemoryError, ValueError):  # an array is read only now
                 pass
-        is_text = all(found.is_text for found in formats)
-        if self._settings.tolerance:
+        if has_text:
+            self._found.close += self._settings.tolerance is not None
+            self._compare_lines(a, b, names)
+        elif self._settings.tolerance:
             self._put_aside(a.path, ONLY_HASHED, a.place)
-        elif is_text and a.stored.has_copy and b.stored.has_copy:
-            self._compare_lines(a, b)
         elif is_text and a.stored.is_log:
             self._found.doubts.append(f"`{a.path}` differs, and is too large for a trace to keep.")
         else:
@@ -171,30 +196,18 @@ class _Files:
         else:
             self._put_aside(a.path, reason, a.place)
 
-    def _compare_lines(self, a: LeftFile, b: LeftFile) -> None:
-        first, second = a.text(), b.text()
-        alone = all(len(trace.processes) == 1 for trace in self._traces)
-        in_order = alone or not a.stored.is_log  # ranks and workers take turns at a log by chance
-        found = compare_text(self._judge, a.path, first, second, a.place, in_order)
+    def _compare_lines(self, a: LeftFile, b: LeftFile, names: FileNames) -> None:
+        compare = text_files.compare_log if a.stored.is_log else text_files.compare_data
+        found = compare(self._judge, a, a.text(), names.as_in_first_run(b.text()))
         self._found.set_aside += found.set_aside
         self._found.notes += found.notes
         if a.stored.is_log:
             self._found.doubts += found.doubts
         elif found.doubts:
-            self._differs(a, f"{self._both(a, b)} differs.", found.doubts[1:])
-        elif self._one_program and (line := self._laid_out_otherwise(first, second)):
-            self._differs(a, f"{self._both(a, b)} differs in its layout, from line {line}.")
-
-    def _laid_out_otherwise(self, first: str, second: str) -> int | None:
-        """In data, an empty line or a space may be a value. In printed text, neither is."""
-        a, b = (
-            [line for line in text.split("\n") if not self._judge.ignores(line)]
-            for text in (first, second)
-        )
-        for number, (x, y) in enumerate(zip_longest(a, b, fillvalue=""), 1):
-            if x != y and (x.split() == y.split() or not x.strip() or not y.strip()):
-                return number
-        return None if len(a) == len(b) else min(len(a), len(b))
+            self._differs(a, f"{self._both(a, b)} differs.")
+            self._found.notes += found.doubts
+        elif len(found.notes) > 1:
+            self._found.doubts.append(f"In `{a.path}`, each run has lines that the other lacks.")
 
     def _account_for(
         self, side: int, lone: list[LeftFile], written_by_other: set[Place | None]
@@ -239,9 +252,8 @@ class _Files:
             return " in its bytes"
         return f": it has {x:,} bytes in run {first} and {y:,} in run {second}"
 
-    def _differs(self, file: LeftFile, sentence: str, lines: Sequence[str] = ()) -> None:
+    def _differs(self, file: LeftFile, sentence: str) -> None:
         self._found.differences.append(sentence)
-        self._found.notes += [f"In `{file.path}`:", *lines] if lines else []
         if self._found.divergence is None:
             trace = next(trace for trace in self._traces if file.launch in trace.launches)
             self._found.divergence = _divergence(file, trace)

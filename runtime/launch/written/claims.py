@@ -29,7 +29,6 @@ class Claims:
     """The facts of one launch about files."""
 
     files: dict[str, Claim] = field(default_factory=dict)
-    folders: set[str] = field(default_factory=set)  # those that it made
     mentioned: set[str] = field(default_factory=set)
     excluded: set[Excluded] = field(default_factory=set)
 
@@ -51,9 +50,7 @@ class Claims:
 
     def _apply(self, writer: Writer, fact: dict[str, Any]) -> None:
         path, how = fact["path"], Writing(fact["how"])
-        if how is Writing.FOLDER:
-            self.folders.add(path)
-        elif how is Writing.MOVE:
+        if how is Writing.MOVE:
             self._move(fact["from"], path, writer)
         else:
             self._add(path, Claim(writer, how, fact.get("size", 0), "log" in fact))
@@ -72,7 +69,6 @@ class Claims:
         else:  # a folder, or a file that no Python code wrote
             moved = [path for path in self.files if is_beneath(path, source)]
             self.files[target] = Claim(writer, Writing.MENTION)
-            self.folders.add(target)
         for path in moved:
             self._add(target + path[len(source) :], self.files.pop(path))
 

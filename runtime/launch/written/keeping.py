@@ -15,7 +15,7 @@ from detlint.runtime.store.contents.spans import Span, Unparsable
 from detlint.runtime.store.outputs import WrittenFile
 
 _LARGEST_COPY = 16 * 10**6  # bytes; a larger file leaves an outline
-_LARGEST_TEXT_COPY = 256 * 10**6  # its outline would be no smaller
+_LARGEST_TEXT_COPY = 64 * 10**6  # its outline would be no smaller
 
 
 class Keeper:

@@ -10,11 +10,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from detlint.runtime.store.caches import Caches, Excluded
-from detlint.runtime.store.layout import MARKER
 
 _MOST_ENTRIES = 30_000  # in the folders that the run did not change, beneath one starting point
 _LARGEST_FOLDER = 5_000  # such a folder with more is taken for a data set
-_NO_RESULTS_BESIDE = frozenset({MARKER, "CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"})
+_NO_RESULTS_BESIDE = frozenset({"CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"})
 
 
 class Stamp(NamedTuple):

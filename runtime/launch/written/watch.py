@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,12 +53,13 @@ class Watch:
             for path in heapq.nlargest(_MOST_FINGERPRINTS, files, lambda p: files[p].modified):
                 self._fingerprints[path] = _fingerprint(path, files[path].size)
 
-    def collect(self) -> Outputs | None:
+    def collect(self, interrupted: Callable[[], bool] = lambda: False) -> Outputs | None:
+        """Reading may take minutes, so it stops between files once `interrupted`."""
         if not self._options.results:
             return None
         claims = Claims.read(self._launch)
         after = Search(self._caches, self._began)
-        self._look(after, self._arguments | claims.mentioned | claims.folders | {*claims.files})
+        self._look(after, self._arguments | claims.mentioned | {*claims.files})
         written, outputs = self._written(after, claims), Outputs()
         outputs.skipped += self._not_looked_at(after, claims)
         unclaimed = {path for path in written if path not in claims.files}
@@ -69,6 +70,9 @@ class Watch:
         for path, stamp in sorted(written.items(), key=lambda item: (item[1].size, item[0])):
             if path in others:
                 outputs.skipped.append(Skipped(self._shown(path), "another program writes it"))
+            elif interrupted():
+                reason = "was not read, since detlint was interrupted"
+                outputs.skipped.append(Skipped(self._shown(path), reason, may_be_result=True))
             else:
                 self._keep(outputs, keeper, path, stamp, claims.files.get(path))
         outputs.files.sort(key=lambda file: file.path)
@@ -79,7 +83,7 @@ class Watch:
             found.add(top)
         beside = set()
         for path in sorted(paths):
-            if self._caches.excluded(path) or is_beneath(path, str(self._launch.parent)):
+            if self._caches.excluded(path):
                 continue
             if stamp := search.stamp_of(path):
                 found.files[path] = stamp
@@ -95,18 +99,18 @@ class Watch:
     def _is_new(self, path: str, stamp: Stamp) -> bool:
         if path in self._before.files or os.path.dirname(path) in self._before.searched:
             return stamp != self._before.files.get(path)
-        return stamp.modified >= self._began
+        return stamp.modified >= self._began or _was_touched(path, self._began)
 
     def _written(self, after: Search, claims: Claims) -> dict[str, Stamp]:
         old = set(self._before.files.values())  # under any name
-        written = {}
+        written, caches = {}, {cache.path for cache in claims.excluded}
         for path, stamp in after.files.items():
             claimed = path in claims.files and self._holds(claims.files[path], path, stamp)
             if not claimed and (stamp in old or not self._is_new(path, stamp)):
                 continue
             if excluded := self._caches.excluded(path):
                 after.excluded.append(excluded)
-            elif claimed or not any(is_beneath(path, cache.path) for cache in claims.excluded):
+            elif claimed or caches.isdisjoint([path, *map(str, Path(path).parents)]):
                 written[path] = stamp
         return written
 

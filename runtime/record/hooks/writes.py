@@ -30,12 +30,14 @@ _NATIVE_WRITERS = {
     "torch.jit._script": ("RecursiveScriptModule.save", 1, "f"),
     "torch.serialization": ("_open_zipfile_writer_file.__init__", 1, "name"),
 }
-_LOGGERS = ("logging", "loguru")
+_LOGGERS = ("logging.", "loguru.")
+_HOUSEKEEPERS = ("_pytest.pathlib.", "filelock.")  # they write only locks
 _SHELL_WORD = re.compile(r"(>>\s*)?([^\s'\"<>|;&=()]+)")
 _MOST_WORDS = 200  # of one command
 _LONGEST_PATH = 1024
 
 _noted: dict[tuple[str, int], int] = {}  # a path and a site, and the step of its last fact
+_excluded: set[str] = set()
 
 
 def install() -> None:
@@ -50,6 +52,7 @@ def install() -> None:
 
 def forget() -> None:
     _noted.clear()
+    _excluded.clear()
 
 
 def _wrap_writer(function: str, position: int, keyword: str, module: Any, fresh: bool) -> None:
@@ -86,21 +89,29 @@ def note(path: Any, how: Writing, moved_from: str | None = None) -> None:
     if how is Writing.APPEND:
         fact["size"] = os.path.getsize(name) if os.path.isfile(name) else 0
     fact |= {"from": moved_from} if moved_from else {}
-    fact |= {"log": True} if _is_logger_at_work() else {}
+    fact |= {"log": True} if _is_caller_among(_LOGGERS) else {}
     RECORDER.log.fact("wrote", fact)
 
 
 def _is_cache(path: str) -> bool:
-    """By its place, or since an import or the compiler writes it."""
+    """By its place, or by who writes it. The launcher is told, since its search will find it."""
     roots = (RECORDER.options.root, os.environ.get(RUN_FOLDER_VARIABLE))
-    excluded = Caches(*filter(None, roots)).excluded(path)
-    if excluded is None and not _is_machinery_at_work():
+    if excluded := Caches(*filter(None, roots)).excluded(path):
+        if excluded.reason:
+            _exclude(*excluded)
+    elif _is_machinery_at_work():
+        _exclude(path, CACHE)
+    elif _is_caller_among(_HOUSEKEEPERS):
+        _exclude(path, "")
+    else:
         return False
-    place, reason = excluded or (path, CACHE)
-    if reason and (place, -1) not in _noted:
-        _noted[place, -1] = 0
-        RECORDER.log.fact("excluded", [place, reason])
     return True
+
+
+def _exclude(path: str, reason: str) -> None:
+    if path not in _excluded:
+        _excluded.add(path)
+        RECORDER.log.fact("excluded", [path, reason])
 
 
 def _library_frames() -> Iterator[Any]:
@@ -115,9 +126,9 @@ def _is_machinery_at_work() -> bool:
     return any(frames.OWNERS[f.f_code.co_filename] == frames.MACHINERY for f in _library_frames())
 
 
-def _is_logger_at_work() -> bool:
-    modules = (str(frame.f_globals.get("__name__")) for frame in _library_frames())
-    return any(module.partition(".")[0] in _LOGGERS for module in modules)
+def _is_caller_among(modules: tuple[str, ...]) -> bool:
+    callers = (f"{frame.f_globals.get('__name__')}." for frame in _library_frames())
+    return any(caller.startswith(modules) for caller in callers)
 
 
 def opened(path: Any, mode: object, flags: int) -> None:
@@ -177,7 +188,7 @@ def _search(path: Any) -> None:
 def _made_folder(path: Any, *_: object) -> None:
     if (name := absolute(path)) and not _is_machinery_at_work():
         own_folders.MADE.add(name)
-        note(name, Writing.FOLDER)
+        _search(name)
 
 
 # By the audit event's name. `open` is passed on by hooks/files.py, which wants it too.

@@ -1,4 +1,4 @@
-"""NumPy's .npy files, and safetensors."""
+"""NumPy's .npy files, safetensors, and MATLAB's files."""
 
 import ast
 import json
@@ -13,6 +13,7 @@ from detlint.runtime.store.contents.spans import Span, Unparsable
 from detlint.runtime.store.dump_layout import DTYPES, TEXT
 
 _LONGEST_HEADER = 1 << 27
+_MATLAB_TEXT = 116  # bytes
 _SAFETENSORS_DTYPES = {code: name for name, code in DTYPES.items() if name != TEXT}
 
 
@@ -53,6 +54,11 @@ def read_safetensors(span: Span) -> Iterator[Entry]:
             yield from array_entries((name,), part, dtype, shape)
     if covered != data.size:
         raise Unparsable("its tensors do not fill it")
+
+
+def read_matlab(span: Span) -> Iterator[Entry]:
+    """Its bytes, after a line of text that holds the date."""
+    yield Entry((), opaque(span.part(_MATLAB_TEXT)))
 
 
 def _header(span: Span, width: int) -> tuple[str, Span]:

@@ -18,6 +18,8 @@ class Format(str, Enum):
     SAFETENSORS = "safetensors"
     NPY = "npy"
     TENSORBOARD = "tensorboard"
+    SQLITE = "sqlite"
+    MATLAB = "matlab"
     PDF = "pdf"
     SVG = "svg"
     JSON = "json"  # one value, or one on each line
@@ -34,6 +36,8 @@ _SIGNATURES = {
     Format.ZIP: rb"PK\x03\x04",
     Format.COMPRESSED: rb"\x1f\x8b\x08|BZh[1-9]1AY|\xfd7zXZ\x00",
     Format.NPY: rb"\x93NUMPY",
+    Format.SQLITE: rb"SQLite format 3\x00",
+    Format.MATLAB: rb"MATLAB \d\.\d MAT-file",
     Format.PDF: rb"%PDF-",
     Format.TAR: rb".{257}ustar(\x0000|  \x00)",
     Format.TENSORBOARD: rb".{12,40}brain\.Event:",

@@ -30,6 +30,7 @@ _MOST_VISITS = 20_000_000  # a small pickle can hold one list in itself many tim
 _PLAIN = (bool, int, float, str, type(None))
 _BYTES = ("_codecs.encode", "builtins.bytes", "builtins.bytearray")
 _PICKLE_IN_BASE64 = re.compile(r"gA[IMSU][A-Za-z0-9+/]{8,}={0,2}")  # as Stable-Baselines3 saves
+_DISTRIBUTED_SAVE = "torch.distributed.checkpoint.metadata.StorageMeta"  # with two random ids
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 
 
@@ -142,6 +143,9 @@ class _Walk:
             yield from self._parts(recipe.pairs, key)
             state = {k: v for k, v in (recipe.state or {}).items() if k != "_metadata"}
             yield from self._state(state, key)  # `_metadata` is the version of each layer's class
+        elif name == _DISTRIBUTED_SAVE:
+            kept = {k: v for k, v in recipe.state.items() if k not in ("save_id", "load_id")}
+            yield from self._parts(kept, key)
         elif name == "datetime.datetime" and len(arguments) == 1:
             yield Entry(key, datetime.datetime(as_bytes(arguments[0])).isoformat())  # type: ignore
         elif name.startswith("pathlib.") and all(type(part) is str for part in arguments):

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from detlint.runtime.store.contents.spans import Span, Unparsable
 
-_LARGEST = 1 << 28  # bytes; a pickle has no index, so it is held in memory whole
+_LARGEST = 1 << 26  # bytes; a pickle has no index, so it is held in memory whole
 
 
 class Recipe:

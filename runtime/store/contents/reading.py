@@ -12,7 +12,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from detlint.runtime.store.contents import arrays, pickles, tensorboard, texts, torch_tensors
+from detlint.runtime.store.contents import (
+    arrays,
+    databases,
+    pickles,
+    tensorboard,
+    texts,
+    torch_tensors,
+)
 from detlint.runtime.store.contents.entries import Entry, Key, opaque
 from detlint.runtime.store.contents.formats import HEAD, Format, detect
 from detlint.runtime.store.contents.objects import flatten
@@ -56,6 +63,8 @@ _READERS: dict[Format, Callable[[Span], Iterator[Entry]]] = {
     Format.SAFETENSORS: arrays.read_safetensors,
     Format.NPY: arrays.read_npy,
     Format.TENSORBOARD: tensorboard.read_events,
+    Format.SQLITE: databases.read_sqlite,
+    Format.MATLAB: arrays.read_matlab,
     Format.PDF: texts.read_pdf,
     Format.SVG: texts.read_svg,
     Format.JSON: texts.read_json,

@@ -12,7 +12,7 @@ from detlint.runtime.store.contents.entries import Entry, Plain, opaque
 from detlint.runtime.store.contents.objects import flatten
 from detlint.runtime.store.contents.spans import Span, Unparsable
 
-_LARGEST = 1 << 28  # bytes, of a file that is parsed in memory
+_LARGEST = 1 << 26  # bytes, of a file that is parsed in memory
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,99}")
 _FRACTION = re.compile(r"-?\d*\.\d+([eE][-+]?\d+)?|-?\d+[eE][-+]\d+")
 _PDF_STAMPS = re.compile(rb"/(CreationDate|ModDate) *\([^)]*\)|/ID *\[[^\]]*\]")
