@@ -139,6 +139,11 @@ class UnseededLibrary(Rule):
         if __name__ == "__main__":
             torch.multiprocessing.spawn(train, nprocs=2)
         """,
+        """
+        import random, torch
+        torch.manual_seed(0)
+        random.shuffle(colors)
+        """,
     )
     fixed = (
         (

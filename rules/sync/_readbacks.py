@@ -6,16 +6,22 @@ from dataclasses import dataclass
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.conventions import looks_like_environment, looks_like_taking_batch
+from detlint.analysis.conventions import (
+    looks_like_chore,
+    looks_like_environment,
+    looks_like_taking_batch,
+)
 from detlint.analysis.semantic.outside import Link
 from detlint.analysis.syntax.nodes import (
     argument,
+    first_argument,
     last_name,
     literal,
     method_name,
     name_set,
     receiver,
 )
+from detlint.analysis.training.hot_paths import Hot
 from detlint.analysis.values.value import ValueKind
 
 _SCALAR_CONVERSIONS = name_set("bool float int", "builtins.") | name_set(
@@ -23,6 +29,7 @@ _SCALAR_CONVERSIONS = name_set("bool float int", "builtins.") | name_set(
 )
 _FORMATTERS = name_set("format print repr str", "builtins.")
 _NEARBY = 16  # steps of data flow
+_KEEPING = name_set("add_scalar append extend format update")
 _SCALAR_LOGGERS = name_set("add_scalar")
 
 
@@ -74,12 +81,35 @@ def readbacks(context: Context) -> Iterator[Readback]:
 def is_needed_on_host(readback: cst.CSTNode, context: Context) -> bool:
     """Whether the same step hands the value to code that takes no tensor, as an environment is."""
     tree = context.tree
+    is_array = method_name(tree.call_on(readback)) == "numpy"
     for use in context.flow.influenced(readback, most=_NEARBY):
         call = tree.call_taking(use)
         if call is None or tree.loops_around(call)[:1] != tree.loops_around(readback)[:1]:
             continue
         if method_name(call) == "step" and looks_like_environment(last_name(receiver(call))):
             return True
+        if is_array and _takes_arrays(call, context):
+            return True
+    return False
+
+
+def _takes_arrays(call: cst.Call, context: Context) -> bool:
+    """Code that is not NumPy's or Python's own, whose work torch could not do on the device."""
+    callee = context.names.callee(call)
+    if callee.startswith(("builtins.", "math.", "numpy.", "torch.")) or context.calls.target(call):
+        return False
+    return method_name(call) not in _KEEPING and not looks_like_chore(last_name(call.func))
+
+
+def is_seldom_a_wait(readback: cst.CSTNode, hot: Hot, context: Context) -> bool:
+    """Under a test that has just waited, or that only a tensor passes where none is known to."""
+    for test, outcome in context.tree.conditions_of(readback):
+        if is_device_tensor(test, context):
+            return True
+        if hot.chain and outcome and context.names.callee(test) == "builtins.isinstance":
+            tested = context.values.of(first_argument(test))  # type: ignore[arg-type]
+            if not (tested.is_tensor or tested.on_device):
+                return True
     return False
 
 

@@ -91,7 +91,8 @@ def _constants(context: Context) -> Iterator[Readback]:
         move = context.values.conversions.move(call)
         if move and move.destination is Device.ACCELERATOR:
             source = context.values.of(move.source)
-            if source.kind is ValueKind.NUMBER or isinstance(move.source, (cst.List, cst.Tuple)):
+            is_listed = isinstance(move.source, (cst.List, cst.Tuple)) and move.source.elements
+            if source.kind is ValueKind.NUMBER or is_listed:
                 help = "build it once, or fill it there: `torch.full((), value, device=...)`"
                 yield Readback(call, f"`{last_name(call.func)}(..., device=)`", help)
 

@@ -13,6 +13,7 @@ from detlint.analysis.syntax.nodes import (
 from detlint.analysis.training.loops import Unit
 from detlint.rule import Finding, Rule
 from detlint.rules.sync._readbacks import is_device_tensor, may_be_device_tensor
+from detlint.rules.sync._repeats import once_per_line
 
 _OPERATIONS = name_set("argwhere masked_select nonzero unique unique_consecutive")
 _VECTORISED = (
@@ -85,6 +86,9 @@ class DataDependentShape(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
+        return once_per_line(self._every_wait(context), context)
+
+    def _every_wait(self, context: Context) -> Iterator[Finding]:
         found = [(node, label, "") for node, label in _operations(context)]
         for node, label, help in (*found, *_sized_by_values(context)):
             if hot := context.hot_paths.of(node):

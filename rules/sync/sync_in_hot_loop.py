@@ -4,7 +4,8 @@ from detlint.analysis.context import Context
 from detlint.analysis.training.loops import Unit
 from detlint.rule import Finding, Rule
 from detlint.rules.sync._fixes import defer
-from detlint.rules.sync._readbacks import is_needed_on_host, readbacks
+from detlint.rules.sync._readbacks import is_needed_on_host, is_seldom_a_wait, readbacks
+from detlint.rules.sync._repeats import once_per_line
 from detlint.rules.sync._waiting_calls import waiting_calls
 
 
@@ -17,7 +18,8 @@ class SyncInHotLoop(Rule):
 
     So do `synchronize()`, `torch.equal`, a tensor as `topk`'s `k`, `torch.tensor(0.5, device=...)`
     and the parts of `torch.linalg` that check for errors. A read is left alone if the step cannot
-    go on without it, as with an action for `env.step`, and so is a wait in a benchmark.
+    go on without it, as with an action for `env.step` or an array for SciPy, and so is a wait in a
+    benchmark.
 
     One fix moves a read under the logging guard that alone uses it. It is safe inside a function,
     where the file proves that the value is a tensor which nothing can write to meanwhile. Summing
@@ -199,6 +201,20 @@ class SyncInHotLoop(Rule):
         for batch in DataLoader(graphs):
             labels.append(batch.y.cpu())
         """,
+        """
+        import scipy.optimize, torch
+        class Matcher(torch.nn.Module):
+            def forward(self, cost: torch.Tensor):
+                rows = torch.tensor([], device=cost.device)
+                return scipy.optimize.linear_sum_assignment(cost.cpu().numpy())
+        """,
+        """
+        import torch
+        for x in loader:
+            y = model(x).sum()
+            if y > 1:
+                print("too large:", y)
+        """,
     )
     fixed = (
         (
@@ -261,8 +277,13 @@ class SyncInHotLoop(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
+        return once_per_line(self._every_wait(context), context)
+
+    def _every_wait(self, context: Context) -> Iterator[Finding]:
         for readback in (*readbacks(context), *waiting_calls(context)):
             if not (hot := context.hot_paths.of(readback.node)):
+                continue
+            if is_seldom_a_wait(readback.node, hot, context):
                 continue
             if not readback.help and is_needed_on_host(readback.node, context):
                 continue

@@ -6,6 +6,7 @@ from detlint.analysis.context import Context
 from detlint.analysis.syntax.nodes import final_statement, method_name, name_set, receiver
 from detlint.rule import Finding, Rule
 from detlint.rules.sync._readbacks import is_device_tensor, may_be_device_tensor
+from detlint.rules.sync._repeats import once_per_line
 
 _COMPARING_BUILTINS = name_set("all any max min sorted", "builtins.")
 _BRANCH = "use `torch.where` or a mask, or test only every N steps"
@@ -90,6 +91,9 @@ class TensorBranch(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
+        return once_per_line(self._every_wait(context), context)
+
+    def _every_wait(self, context: Context) -> Iterator[Finding]:
         for test in _truth_tests(context):
             if _needs_value(test, context) and (hot := context.hot_paths.of(test)):
                 yield Finding(

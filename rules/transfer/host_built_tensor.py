@@ -84,7 +84,8 @@ class HostBuiltTensor(Rule):
     def check(self, context: Context) -> Iterator[Finding]:
         for factory in context.calls.to(*FACTORIES):
             sent = _sending(factory, context) if context.hot_paths.is_possible(factory) else None
-            if not sent or argument(factory, "generator"):
+            is_empty = last_name(factory.func) in _EXACT and literal(first_argument(factory)) == 0
+            if not sent or is_empty or argument(factory, "generator"):
                 continue
             if not context.values.of(factory).on_host or argument(factory, "pin_memory"):
                 continue

@@ -219,6 +219,16 @@ PROJECTS = {
         "utils.py": COLD_NORM,
         "train.py": loop_calling("import utils", "if step % 100 == 0: utils.norm(x)"),
     },
+    "a meter that would read a tensor is given none": {
+        "meter.py": """
+            import torch
+            def record(**values):
+                for value in values.values():
+                    if isinstance(value, torch.Tensor):
+                        print(value.item())
+            """,
+        "train.py": loop_calling("import meter", "meter.record(rate=0.1)"),
+    },
     "a call with an array": {
         "utils.py": COLD_NORM,
         "train.py": loop_calling("import numpy, utils", "utils.norm(numpy.zeros(3))"),

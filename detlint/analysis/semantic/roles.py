@@ -90,6 +90,8 @@ class Roles:
                 label = last_name(first.target)
             case cst.DictElement():
                 label = str(literal(holder.key))
+            case cst.Expr(value=cst.Call(args=[only])) if holder.value is value:  # a shuffle
+                label = last_name(only.value)
             case _:
                 return self._names.callee(getattr(holder, "value", None)) == "time.sleep"
         return conventions.looks_like_no_result(label)
