@@ -26,6 +26,7 @@ _COMMUTING = name_set(
     "cat clone contiguous detach from_numpy permute pin_memory squeeze stack t transpose unsqueeze"
 )
 _SCALING = name_set("add clamp div mul sub")
+_SEVERAL_PARTS = (cst.Assert, cst.AugAssign, cst.Raise)  # an assignment's targets run last
 _LONGEST = 60
 
 
@@ -71,6 +72,9 @@ def is_undisturbed(cast: Cast, journey: Journey, context: Context) -> bool:
         if not graph.dominates(cast.call, transfer):
             return False
         code = [*graph.between(cast.call, transfer), *_beside(transfer, context)]
+        switches = context.calls.to("torch.set_grad_enabled")
+        if any(tree.slice(switches, each) for each in code):
+            return False
     return not effects.may_write(
         [*code, *(arg for each in calls for arg in each.args)], cast.source
     )
@@ -84,10 +88,11 @@ def _is_dense(tensor: cst.BaseExpression, context: Context) -> bool:
     )
 
 
-def _beside(node: cst.BaseExpression, context: Context) -> Iterator[cst.CSTNode]:
-    """The rest of the expression that holds `node`, any of which may run first."""
-    while outer := context.tree.operation_on(node):
-        yield from (each for each in context.tree.operands(outer) if each is not node)
+def _beside(node: cst.CSTNode, context: Context) -> Iterator[cst.CSTNode]:
+    """The rest of the statement that holds `node`, any of which may run first."""
+    tree = context.tree
+    while outer := tree.operation_on(node) or tree.enclosing(node, *_SEVERAL_PARTS):
+        yield from (each for each in tree.operands(outer) if each is not node)
         node = outer
 
 

@@ -106,6 +106,9 @@ def test_a_cast_stays_where_anything_else_depends_on_it(body):
         "y = x.float()\n    x.zero_()\n    return y.to(device)",
         "y = x.float()\n    x[0] = 1\n    return y.to(device)",
         "y = x.float()\n    self.refill()\n    return y.to(device)",
+        "y = x.float()\n    self.refill().total += y.to(device)",
+        "torch.Tensor.to = self.to\n    return x.float().to(device)",
+        "x = x.clone()\n    y = x.float()\n    torch.set_grad_enabled(False)\n    y.to(device)",
         "y = x.float()\n    return lambda: y.to(device)",
         "y = x.float()\n    while self.refill():\n        yield y.to(device)",
         "return torch.stack([x.float() for _ in self.refills()]).to(device)",
@@ -285,6 +288,8 @@ def test_the_fused_average_is_exact_only_where_the_rule_says(update, dtype, same
         ("DET301", "pinned.float().to(device)", "safe"),
         ("DET301", "pixels.float().to(device, non_blocking=True)", "safe"),
         ("DET201", "callback(locals())", None),
+        ("DET201", "callback(dir())", None),
+        ("DET201", "callback(inspect.getargvalues(frame))", None),
         ("DET201", "callback(vars(options))", "safe"),
     ],
 )

@@ -33,7 +33,8 @@ _COMPUTING_FUNCTIONS = (
 _LOSS_ENDINGS = ("Loss", "_loss", "cross_entropy", "cross_entropy_with_logits", "kl_div")
 _SCALERS = name_set("torch.GradScaler torch.amp.GradScaler torch.cuda.amp.GradScaler")
 _DESCRIBING = ops.NUMBER_ATTRIBUTES | name_set("device dtype shape")
-_SEE_VARIABLES = name_set("eval exec globals locals vars", "builtins.")
+_SEE_VARIABLES = name_set("dir eval exec globals locals vars")
+_SEE_FRAMES = name_set("f_locals getargvalues")
 _EXTENDED = (ValueKind.SEQUENCE, ValueKind.UNKNOWN)  # `+=` may fill them with a tensor's rows
 _OPERATORS = (cst.BinaryOperation, cst.Comparison, cst.ComparisonTarget)
 _ONLY_READ = (cst.AugAssign, cst.Expr, cst.FormattedStringExpression, cst.If, cst.Return)
@@ -54,7 +55,7 @@ class Effects:
 
     def is_tensor(self, node: cst.CSTNode) -> bool:
         """Whether that is proved."""
-        return self._is(node, ValueKind.TENSOR)
+        return self._is(node, ValueKind.TENSOR) and not self._alters_torch
 
     def is_watched(self, node: cst.CSTNode) -> bool:
         """Whether the variables at `node` are read without being named, as through `locals()`."""
@@ -98,14 +99,24 @@ class Effects:
     @cached_property
     def _watched(self) -> set[object]:
         """The functions that look at their own variables, and the tree if a frame is read."""
-        found: set[object] = {
-            self._tree.function_of(name)
-            for builtin in _SEE_VARIABLES
-            for name in self._names.spelled(builtin.removeprefix("builtins."), self._tree.module)
-            if self._names.qualified(name) == builtin
-            and not (name.value == "vars" and self._tree.operands(self._tree.parent(name))[1:])
-        }
-        return found | {self._tree} if self._names.is_mentioned("f_locals") else found
+        tree, found = self._tree, set[object]()
+        for builtin in _SEE_VARIABLES:
+            for name in self._names.spelled(builtin, tree.module):
+                if self._names.qualified(name) == f"builtins.{builtin}":
+                    call = tree.parent(name)
+                    if not isinstance(call, cst.Call):
+                        found.add(tree)  # it can now be called from anywhere
+                    elif builtin in ("eval", "exec") or not call.args:
+                        found.add(tree.function_of(name))
+        return found | {tree} if any(map(self._names.is_mentioned, _SEE_FRAMES)) else found
+
+    @cached_property
+    def _alters_torch(self) -> bool:
+        """Whether the file patches or subclasses what the tables describe."""
+        targets = (each.target for each in self._names.bindings.all if "." in each.name)
+        bases = (base.value for each in self._tree.all(cst.ClassDef) for base in each.bases)
+        changed = filter(None, map(self._names.qualified, (*targets, *bases)))
+        return any(name.startswith(("torch.Tensor", "torch.nn.functional.")) for name in changed)
 
     @cached_property
     def _defined(self) -> frozenset[str]:
@@ -142,7 +153,9 @@ class Effects:
         if method_name(call) in _COMPUTING and self.is_tensor(receiver(call)):
             return True
         callee = self._names.callee(call)
-        if self._is(call.func, ValueKind.MODULE):
+        if self._is(call.func, ValueKind.MODULE) and not self._calls.of_method(
+            "register_forward_hook"
+        ):
             callee = self._values.of(call.func).maker or ""
         is_loss = callee.startswith("torch.nn.") and callee.endswith(_LOSS_ENDINGS)
         return is_loss or callee in _COMPUTING_FUNCTIONS
