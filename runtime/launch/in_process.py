@@ -9,12 +9,14 @@ from pathlib import Path
 
 from detlint.errors import DetlintError
 from detlint.runtime.launch import program
+from detlint.runtime.launch.tee import own_output_copied
 from detlint.runtime.launch.written.watch import Watch
 from detlint.runtime.record import frames, patching, session, shutdown
 from detlint.runtime.record import options as recording
 from detlint.runtime.record.options import Options
 from detlint.runtime.record.recorder import RECORDER, warn
 from detlint.runtime.store import folder
+from detlint.runtime.store.layout import OUTPUT_LOG
 
 _open: list[Path] = []
 
@@ -37,7 +39,15 @@ def trace(
 
 
 class Block:
-    def __init__(self, path: Path, launch: Path, variables: dict[str, str], watch: Watch) -> None:
+    def __init__(
+        self,
+        path: Path,
+        launch: Path,
+        variables: dict[str, str],
+        watch: Watch,
+        copying: contextlib.ExitStack,
+    ) -> None:
+        self._copying = copying  # of the output
         self._watch = watch
         self.path = path
         self._launch: Path | None = launch
@@ -54,6 +64,7 @@ class Block:
             return
         session.close()
         shutdown.wait_for_their_records()
+        self._copying.close()
         if os.getpid() != self._pid:  # a forked child may leave the block too
             return
         try:
@@ -88,13 +99,16 @@ def recorded_block(path: Path | None, patterns: tuple[str, ...] = ()) -> Iterato
     launch = folder.begin_launch(path, details, joins=joins)
     samples = recording.SAMPLES_PER_SITE
     options = Options(folder=str(launch), root=root, samples=samples, dump=patterns)
+    copying = contextlib.ExitStack()
     with contextlib.ExitStack() as undoing:
         _open.append(path)
         undoing.callback(_open.clear)
+        undoing.enter_context(copying)
+        copying.enter_context(own_output_copied(launch / OUTPUT_LOG, options.max_bytes))
         undoing.callback(session.stop)
         undoing.enter_context(_fork_server())
         variables = undoing.enter_context(program.tracing_variables(options))
-        block = Block(path, launch, variables, Watch(options))
+        block = Block(path, launch, variables, Watch(options), copying)
         status = 1
         try:
             session.start(options)

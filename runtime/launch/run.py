@@ -12,6 +12,7 @@ from typing import Protocol
 from detlint.errors import DetlintError
 from detlint.runtime.launch import program
 from detlint.runtime.launch.signals import Relay
+from detlint.runtime.launch.tee import copied_output
 from detlint.runtime.launch.written.watch import Watch
 from detlint.runtime.record.options import Options
 from detlint.runtime.store import folder
@@ -55,7 +56,7 @@ def run_traced(
     on_tick: OnTick | None = None,
     spawn: Callable[..., "subprocess.Popen[bytes]"] = subprocess.Popen,
 ) -> Outcome:
-    """With `capture`, the program's output goes to a log in the trace."""
+    """With `capture`, the program's output goes only to a log in the trace; else, there too."""
     details = {"command": list(command), "root": os.getcwd(), "commit": program.commit()}
     launch = folder.begin_launch(trace, details, joins=program.is_one_of_several_nodes(command))
     options = options._replace(folder=str(launch), root=os.getcwd())
@@ -64,14 +65,20 @@ def run_traced(
     with contextlib.ExitStack() as stack:
         tracing = stack.enter_context(program.tracing_variables(options))
         output = stack.enter_context(log.open("wb")) if log else None
+        copying = stack.enter_context(contextlib.ExitStack())
+        tee = (
+            {}
+            if log
+            else copying.enter_context(copied_output(launch / OUTPUT_LOG, options.max_bytes))
+        )
         relay = stack.enter_context(Relay())
         try:
             child = spawn(
                 command,
                 env={**os.environ, **(variables or {}), **tracing},
                 stdin=stdin,
-                stdout=output,
-                stderr=output,
+                stdout=output or tee.get(1),
+                stderr=output or tee.get(2),
                 close_fds=False,  # the program inherits what it would have without us
             )
         except OSError as error:
@@ -79,6 +86,7 @@ def run_traced(
             raise DetlintError(f"{command[0]}: cannot be run: {error.strerror}") from None
         relay.adopt(child)
         status = _wait(child, launch, on_tick)
+        copying.close()
         return Outcome(status, tuple(relay.received), log, _seal(launch, status, watch))
 
 

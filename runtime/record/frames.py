@@ -21,6 +21,9 @@ _TOOLS = (
     "huggingface_hub/", "importlib/metadata/", "importlib_metadata/", "mlflow/", "neptune/",
     "opentelemetry/", "requests/", "sentry_sdk/", "shutil.py", "sympy/", "tempfile.py",
     "tenacity/", "tensorboard/", "torch/distributed/elastic/", "urllib3/", "uuid.py", "wandb/",
+    # What hosts a notebook. Its cells are the user's.
+    "IPython/", "debugpy/", "ipykernel/", "jupyter_client/", "nbclient/", "nbformat/", "tornado/",
+    "traitlets/", "zmq/",
 )
 # fmt: on
 # Whatever these do before the user's code is reached depends on caches and import order.

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from detlint.runtime.store.layout import Place
 
+# The end of an output log that lacks the rest.
+OUTPUT_CUT = "\ndetlint: the output reached --max-size\n"
+
 
 class Printed(NamedTuple):
     """Text up to the end of a line, or of one state of a progress bar."""

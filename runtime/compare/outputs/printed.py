@@ -11,6 +11,7 @@ from detlint.runtime.compare.outputs.lines import TextComparison, compare_text, 
 from detlint.runtime.compare.outputs.transcripts import NATIVE, Line, Transcript
 from detlint.runtime.compare.report import Report, SetAside
 from detlint.runtime.store.layout import Kind
+from detlint.runtime.store.text_facts import OUTPUT_CUT
 
 _NAME = "the printed text"
 
@@ -40,6 +41,8 @@ def with_text(report: Report, judge: Judge) -> Report:
 def _compare(judge: Judge) -> TextComparison:
     first, second = map(transcripts.whole_output, judge.traces)
     alone = all(len(t.processes) == 1 and not t.facts("child") for t in judge.traces)
+    if any(output and output.endswith(OUTPUT_CUT) for output in (first, second)):
+        return TextComparison(doubts=["The output reached --max-size, so it was not compared."])
     if all(map(transcripts.has_python_text, judge.traces)):
         a, b = map(transcripts.python_text, judge.traces)
         ahead = [] if judge.settings.strict else _drop_text_fetched_ahead(a, b)
@@ -50,6 +53,8 @@ def _compare(judge: Judge) -> TextComparison:
             elif not _only_interleave(x, y):
                 a.unordered += x
                 b.unordered += y
+        else:
+            ahead.append(SetAside("text from native code", "a trace does not hold it", None))
         found = compare_transcripts(judge, _NAME, a, b)
         found.set_aside += ahead
         return found

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-import tempfile
+import time
 
 os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
@@ -32,11 +32,15 @@ def main(out):
         eval_steps=6,
         save_steps=12,
         use_cpu=True,
-        report_to="none",
-        disable_tqdm=True,
+        report_to="tensorboard",
+        logging_steps=4,
+        log_level="info",
     )
     trainer = Trainer(model=model, args=args, train_dataset=rows[:64], eval_dataset=rows[64:])
-    trainer.train()
+    metrics = trainer.train().metrics
+    trainer.log_metrics("train", metrics)
+    trainer.save_metrics("train", metrics)
+    trainer.save_state()
     model.eval()
     text = model.generate(
         torch.tensor([[1, 2, 3]]), do_sample=True, max_new_tokens=12, pad_token_id=0
@@ -46,5 +50,4 @@ def main(out):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as tmp:
-        main(tmp)
+    main(time.strftime("out/%Y%m%d-%H%M%S"))

@@ -2,12 +2,12 @@
 
 import hashlib
 import random
-import tempfile
 
 import lightning as L
 import numpy as np
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, random_split
 
@@ -36,7 +36,8 @@ class Classifier(L.LightningModule):
         return nn.functional.cross_entropy(self.net(batch[0]), batch[1])
 
     def validation_step(self, batch, _):
-        self.log("val_loss", nn.functional.cross_entropy(self.net(batch[0]), batch[1]))
+        loss = nn.functional.cross_entropy(self.net(batch[0]), batch[1])
+        self.log("val_loss", loss, prog_bar=True)
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 1e-2)
@@ -50,10 +51,9 @@ def main(out):
         max_epochs=3,
         accelerator="cpu",
         default_root_dir=out,
-        logger=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        callbacks=[ModelCheckpoint(out, monitor="val_loss", save_last=True)],
+        logger=[CSVLogger(out, "csv"), TensorBoardLogger(out, "board")],
+        log_every_n_steps=4,
+        callbacks=[ModelCheckpoint(monitor="val_loss", save_last=True)],
     )
     train_loader = DataLoader(train, 16, shuffle=True, num_workers=2)
     val_loader = DataLoader(val, 16, num_workers=2)
@@ -63,5 +63,4 @@ def main(out):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as tmp:
-        main(tmp)
+    main("out")
