@@ -36,7 +36,16 @@ _MACHINERY = (
     "torch/_inductor/runtime/triton_heuristics.py",
     "torch/_inductor/select_algorithm.py",
 )
-_LAUNCHERS = ("accelerate", "coverage", "deepspeed", "ipykernel", "lightning", "pytest", "torch")
+_LAUNCHERS = (
+    "accelerate",
+    "coverage",
+    "deepspeed",
+    "ipykernel",
+    "ipykernel_launcher",
+    "lightning",
+    "pytest",
+    "torch",
+)
 _MOST_CALLERS = 4
 _DEEPEST_STACK = 16
 _FETCHER = os.path.join("utils", "data", "_utils", "fetch.py")

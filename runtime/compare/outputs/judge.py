@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from detlint.runtime.compare.align.programs import same_program
 from detlint.runtime.compare.clocks import CERTAIN, MEASURED, Clocks, Number, Pair, RunClocks
-from detlint.runtime.compare.outputs.circumstances import Circumstances, OwnArguments, is_named
+from detlint.runtime.compare.outputs.arguments import Arguments
+from detlint.runtime.compare.outputs.circumstances import Circumstances
 from detlint.runtime.compare.outputs.labels import Meaning, meaning, words
 from detlint.runtime.compare.outputs.tokens import Token, Tokeniser, quantity
 from detlint.runtime.compare.outputs.transcripts import Line
@@ -21,18 +22,19 @@ from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.trace import Trace
 
 ARGUMENT = "the run's own argument"
-_DATE = "a date or a time of the run"
+DATE = "a date or a time of the run"
 _NAMED_TIME = "a time, by its label or unit"
 _NAMED_RATE = "a rate, by its label or unit"
 _MEMORY = "memory, by its label or unit"
 _PROCESS = "a process id"
 _ADDRESS = "an address"
-_BY_FORM = {"date": _DATE, "layout": "layout", "address": _ADDRESS, "worker": _PROCESS}
+_BY_FORM = {"date": DATE, "layout": "layout", "address": _ADDRESS, "worker": _PROCESS}
 
 _LIKELY = 0.1  # a chance of coincidence that will do beside a label that suggests a time
 _MOST_ALONE = 30  # numbers of one series that are tried one by one
 _ADDRESSES = range(0x5000_0000_0000, 0x8000_0000_0000)
 _BAR = re.compile(r"\[\d+:\d\d(:\d\d)?[<,]|[━╸╺]")
+_NOUN = re.compile(r" ([A-Za-z]+)\b(?![:= ]+\d)")  # `2 workers`, where it labels no other value
 _NAMES_A_RESULT = re.compile(r"\d\.\d+(?![.\d])|(checkpoint|ckpt|step|epoch|iter)[-_=]?\d", re.I)
 
 
@@ -58,8 +60,8 @@ class Judge:
         self.traces = first, second
         self.settings = settings
         self.same_program = same_program(first, second, settings)
-        self._runs = a, b = Circumstances(first), Circumstances(second)
-        self._arguments = OwnArguments(a, b), OwnArguments(b, a)
+        self._runs = Circumstances(first), Circumstances(second)
+        self._arguments = Arguments(first, second)
 
     @cached_property
     def _clocks(self) -> Clocks:
@@ -105,27 +107,13 @@ class Judge:
 
     def echoes(self, first: str, second: str, label: str) -> bool:
         """Whether two texts that stand after `label` are each run's own arguments."""
-        if self.settings.strict or not any(self._arguments):
-            return False
-        texts = first, second
-        held = [own.options_that_hold(t) for own, t in zip(self._arguments, texts, strict=True)]
-        if {first.lower(), second.lower()} <= {"true", "false", "on", "off", "yes", "no"}:
-            return all(held) or any(own.has_flag_named(label) for own in self._arguments)
-        given = [
-            options
-            for options, text in zip(held, texts, strict=True)
-            if words(text) or re.search(r"\d", text)
-        ]
-        if any(is_named(option, label) for options in given for option in options):
-            return True  # the other run may have a default
-        # `--seed 0` against `--seed 1` does not excuse `errors: 0` against `errors: 1`.
-        common = all(re.fullmatch(r"[0-2](\.0*)?", text) for text in texts)
-        unnamed = all("" in options for options in given)
-        return (
-            bool(given)
-            and all(given)
-            and (unnamed or not common)
-            and meaning(label) != Meaning.METRIC
+        return not self.settings.strict and self._arguments.echo(first, second, label)
+
+    def is_now(self, value: Value) -> bool:
+        """Whether it is a date or a time of day at which one of the runs took place."""
+        clockface = value.token.kind == "clockface"
+        return value.token.kind == "date" or (
+            clockface and any(_is_time_of_day(run, value) for run in self._runs)
         )
 
     def reasons(self, series: Sequence[Values]) -> list[str | None]:
@@ -151,8 +139,9 @@ class Judge:
         label = meaning(a.token.label)
         if kinds <= {"number", "code"} and (reason := self._own_number(a, b, label)):
             return reason
-        after = a.line.text[a.token.start + len(a.token.text) :].split()[:1]
-        if self.echoes(a.token.text, b.token.text, a.token.label or "".join(after)):
+        follows = _NOUN.match(a.line.text, a.token.start + len(a.token.text))
+        noun = follows[1] if follows else ""
+        if self.echoes(a.token.text, b.token.text, f"{noun} {a.token.label}"):
             return ARGUMENT
         if label is Meaning.METRIC:
             return None
@@ -161,10 +150,7 @@ class Judge:
         if kinds <= {"size", "number"} and (
             label is Meaning.MEMORY
             or (kinds == {"size"} and label is Meaning.MAYBE_MEMORY)
-            or (
-                kinds == {"size"}
-                and meaning("".join(after)) in (Meaning.MEMORY, Meaning.MAYBE_MEMORY)
-            )
+            or (kinds == {"size"} and meaning(noun) in (Meaning.MEMORY, Meaning.MAYBE_MEMORY))
         ):
             return _MEMORY
         return self._named_time(a, b, label) if kinds <= {"number", "duration", "rate"} else None
@@ -200,7 +186,7 @@ class Judge:
             return None
         numbers = list(zip(self._runs, map(float, texts), strict=True))
         if all(run.is_timestamp(number) for run, number in numbers):
-            return _DATE
+            return DATE
         if label is Meaning.METRIC or not all(map(str.isdigit, texts)):
             return None
         if label is Meaning.PROCESS or all(number in run.process_ids for run, number in numbers):
@@ -212,14 +198,10 @@ class Judge:
         if label is Meaning.FORECAST or _BAR.search(a.line.text):
             return _NAMED_TIME
         for run, value in zip(self._runs, (a, b), strict=True):
-            if (number := value.number) is None:
+            fits_the_run = value.number and value.number.value <= run.seconds
+            if not fits_the_run and not _is_time_of_day(run, value):
                 return None
-            # `17:08` is hours and minutes, or minutes and seconds.
-            scale = 60 if value.token.text.count(":") == 1 else 1
-            is_now = run.is_time_of_day(number.value * scale, max(number.error, 1) * scale)
-            if not is_now and number.value > run.seconds:
-                return None
-        return _DATE
+        return DATE
 
     def _named_time(self, a: Value, b: Value, label: Meaning) -> str | None:
         """A label or a unit is believed if the run could have measured such a time."""
@@ -262,3 +244,9 @@ class Judge:
             for run, number in zip(self._clocks.runs, pair, strict=True)
         )
         return _NAMED_TIME if in_range else None
+
+
+def _is_time_of_day(run: Circumstances, value: Value) -> bool:
+    scale = 60 if value.token.text.count(":") == 1 else 1  # `17:08` has no seconds
+    number = value.number
+    return bool(number and run.is_time_of_day(number.value * scale, max(number.error, 1) * scale))

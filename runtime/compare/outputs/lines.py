@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from detlint.runtime.compare.outputs.judge import ARGUMENT, Judge, Value, Values
+from detlint.runtime.compare.outputs.judge import ARGUMENT, DATE, Judge, Value, Values
 from detlint.runtime.compare.outputs.labels import words
 from detlint.runtime.compare.outputs.line_pairs import (
     Entry,
@@ -91,14 +91,20 @@ class _Comparison:
         a, b = (grouped(run, excuse) for run in runs)
         for reason in sorted(map(str, filter(None, {*a, *b}))):
             x, y = ({line.text: line for _, line in run.get(reason, [])} for run in (a, b))
-            for text in sorted(x.keys() ^ y.keys()):
-                self._set_aside(re.sub(r"\d[\d.]*", "#", text), reason, x.get(text) or y[text])
+            differing = (x.get(text) or y[text] for text in sorted(x.keys() ^ y.keys()))
+            for line, *_ in grouped(differing, lambda line: line.site or line.text[:8]).values():
+                self._set_aside(re.sub(r"\d[\d.]*", "#", line.text), reason, line)
         return [a.get("", []), b.get("", [])]
 
     def _parsed(self, lines: list[tuple[str, Line]]) -> Iterator[Entry]:
         header = ""
         for position, (section, line) in enumerate(lines):
             wording, tokens = self._judge.tokeniser.parse(line.text, header)
+            # Some loggers leave the time out where it is that of the line before.
+            stamped = wording.startswith(f"[{HOLE}]") and not self._judge.settings.strict
+            if stamped and self._judge.is_now(Value(tokens[0], line)):
+                self._set_aside("[time]", DATE, line)
+                wording, tokens = wording[3:].lstrip(), tokens[1:]
             if words(wording) and all(token.kind == "code" for token in tokens):
                 header = line.text
             counters = tuple(t.text for index, t in enumerate(tokens) if is_counter(t, index))

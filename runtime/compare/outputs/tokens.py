@@ -46,8 +46,12 @@ _SECONDS_IN = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
 }
 _UNIT = "|".join(sorted(_SECONDS_IN, key=len, reverse=True))
-# `3m` alone is as likely to be metres or millions, and `min 1 max 3` has no minutes.
 _PART = rf"{_NUMBER} ?(?:{_UNIT})(?![A-Za-z_])"
+_PER_SECOND = (
+    r"(?! ?(?:[kcm]?m|rad|deg)/)"  # a velocity
+    r"(?:[kKM]? ?[A-Za-z]*(?:/| per )(?:s|sec|second|min)| ?(?:fps|FPS|[GT]FLOP[Ss]?))\b"
+)
+_A_VALUE = r" ?[:=] *\d| \d+(?![\d:])"  # what comes before one is its label, and no unit
 _PATTERNS: dict[Kind, str] = {
     "layout": r"(?<=%)\|[^|]*\||[━╸╺]+(?: [━╸╺]+)*|[⠀-⣿]|\[=+>?\.*\]|^[-=─+|┏┓┗┛┳┻┡┩╇└┘┴ ]{4,}$",
     "address": r"(?<= at )0x[0-9a-fA-F]{6,16}\b|\b0x0*[57][0-9a-f]{11}\b"
@@ -55,11 +59,10 @@ _PATTERNS: dict[Kind, str] = {
     "worker": r"\b[A-Za-z]*(?:PoolWorker|Process|Thread|PoolExecutor)-\d+(?:[_:]\d+)*",
     "clockface": r"(?<![\d.])(?:\d+ days?, )?\d{1,2}(?::\d\d){1,2}(?:\.\d+|,\d{3}(?![\d.]))?"
     r"(?!\d)|-:--:--",
-    "rate": rf"(?:{_NUMBER}|\?) ?(?!k?m/)(?:[\w ]{{0,12}}?[A-Za-z])??"
-    r"(?:/| per )(?:s|sec|second|min)\b"
-    rf"|{_NUMBER} ?(?:fps|FPS|[GT]FLOP[Ss]?)\b",
-    "duration": rf"(?:{_PART} ?(?=\d))*(?!{_NUMBER} ?m\b|{_NUMBER} (?:min|m)[:= ]+\d){_PART}"
-    r"(?:/[A-Za-z]+)?",
+    "rate": rf"(?:{_NUMBER}|\?)(?:{_PER_SECOND}(?!{_A_VALUE})|(?! ){_PER_SECOND})",
+    # `3m` alone is as likely to be metres or millions.
+    "duration": rf"(?:{_PART} ?(?=\d))*(?!{_NUMBER} ?m\b|{_NUMBER} min{_A_VALUE}){_PART}"
+    r"(?:/[A-Za-z]+\b)?(?![A-Za-z/]* ?[:=] *\d)",
     "size": rf"{_NUMBER} ?(?:[kKMGT]i?B|[MG]b?|bytes|B)\b",
     "number": rf"(?:(?<![\w)\]])-)?(?:{_NUMBER}[kx]?(?![A-Za-z\d]|\.\d+[A-Za-z])|\b(?:nan|inf)\b)",
     "code": r"[A-Za-z]*\d[A-Za-z\d]*",  # a hash, a version, a name such as `fc1`
