@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from detlint.runtime.compare.report import SetAside
 
-_MOST_NAMED = 3  # for each reason
+_WIDTH = 120  # of the names that one reason gets
 
 
 def set_aside_lines(entries: Sequence[SetAside]) -> Iterator[str]:
@@ -15,5 +15,8 @@ def set_aside_lines(entries: Sequence[SetAside]) -> Iterator[str]:
     if by_reason:
         yield "Set aside:"
     for reason, things in by_reason.items():
-        more = f", and {len(things) - _MOST_NAMED:,} more" * (len(things) > _MOST_NAMED)
-        yield f"    {reason}: {', '.join(list(things)[:_MOST_NAMED])}{more}"
+        first, *rest = things
+        shown = first if len(first) <= _WIDTH else f"...{first[3 - _WIDTH :]}"
+        while rest and len(shown) + len(rest[0]) < _WIDTH:
+            shown += f", {rest.pop(0)}"
+        yield f"    {reason}: {shown}" + f", and {len(rest):,} more" * bool(rest)

@@ -92,6 +92,12 @@ SAME = {
             for step in progress.track(range(6), update_period=0.005):
                 work(); progress.console.log("step", step)
     """,
+    "a bar that wraps, and shows the number of the run's folder": """
+        os.mkdir(f"version_{SECOND:d}"); time.time()
+        wrap = "\\n" + " " * 40
+        print("Epoch ━━━━ 16/16", "10.8it/s" + wrap if SECOND else "7.8it/s", f"v_num: {SECOND:d}")
+        time.time()
+    """,
     "a status line that a clock redraws": """
         last = 0
         for step in range(1, 13):

@@ -46,6 +46,8 @@ def test_a_correct_program_is_unchanged_and_identical(project, name):
     report = project.verify("-o", "runs", "train.py")
     assert_identical(report)
     assert report["compared"]["steps"] > 10 and report["compared"]["draws"] > 150
+    assert report["compared"]["printed_lines"] > 10 and report["compared"]["files"] > 2
+    assert any("rate" in entry["reason"] for entry in report["set_aside"])
     assert [hashes(log.read_text()) for log in project.folder.glob("runs/*/*/*.log")] == [
         [plain]
     ] * 2
@@ -150,3 +152,30 @@ def test_lightnings_own_ranks_are_named_and_quiet(project):
     events = project.json("show", "--events", "runs/run1")["events"]
     names = {event["process"] for event in events if event["kind"] == "draw"}
     assert names == {f"rank{r}{w}" for r in (0, 1) for w in ("", "/worker0", "/worker1")}
+
+
+NOTEBOOK = """
+    import os, sys, nbclient, nbformat
+    from jupyter_client import AsyncKernelManager
+    from nbformat.v4 import new_code_cell, new_notebook
+    cells = ["import os, time, numpy as np\\nnp.random.default_rng(0).random(3)", sys.argv[1]]
+    notebook = new_notebook(cells=list(map(new_code_cell, cells)))
+    manager = AsyncKernelManager(transport="ipc", ip=os.path.abspath("kernel"))
+    nbclient.NotebookClient(notebook, km=manager).execute(cleanup_kc=True)
+"""
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize(
+    ("cell", "verdict"),
+    [
+        ("t = time.time(); time.sleep(0.01); print('loss 0.5', time.time() - t)", "identical"),
+        ("print('loss', int('run2' in os.environ['DETLINT_RUN_DIR']))", "inconclusive"),
+    ],
+)
+def test_what_a_notebooks_cells_print_counts_and_its_kernel_does_not(project, cell, verdict):
+    pytest.importorskip("nbclient")
+    project.write(NOTEBOOK)
+    report = project.verify("--no-rerun", "train.py", cell)
+    assert (report["verdict"], report["hazards"]) == (verdict, []), report
+    assert any("loss" in text for text in report["unobserved"]) == (verdict != "identical")

@@ -26,6 +26,7 @@ DATE = "a date or a time of the run"
 _NAMED_TIME = "a time, by its label or unit"
 _NAMED_RATE = "a rate, by its label or unit"
 _MEMORY = "memory, by its label or unit"
+_FOLDER = "a folder that the run made"
 _PROCESS = "a process id"
 _ADDRESS = "an address"
 _BY_FORM = {"date": DATE, "layout": "layout", "address": _ADDRESS, "worker": _PROCESS}
@@ -33,7 +34,7 @@ _BY_FORM = {"date": DATE, "layout": "layout", "address": _ADDRESS, "worker": _PR
 _LIKELY = 0.1  # a chance of coincidence that will do beside a label that suggests a time
 _MOST_ALONE = 30  # numbers of one series that are tried one by one
 _ADDRESSES = range(0x5000_0000_0000, 0x8000_0000_0000)
-_BAR = re.compile(r"\[\d+:\d\d(:\d\d)?[<,]|[━╸╺]")
+BAR = re.compile(r"\[\d+:\d\d(:\d\d)?[<,]|[━╸╺]")
 _NOUN = re.compile(r" ([A-Za-z]+)\b(?![:= ]+\d)")  # `2 workers`, where it labels no other value
 _NAMES_A_RESULT = re.compile(r"\d\.\d+(?![.\d])|(checkpoint|ckpt|step|epoch|iter)[-_=]?\d", re.I)
 
@@ -145,6 +146,8 @@ class Judge:
             return ARGUMENT
         if label is Meaning.METRIC:
             return None
+        if self._numbers_a_folder(a.token, b.token):
+            return _FOLDER
         if kinds == {"clockface"}:
             return self._clockface(a, b, label)
         if kinds <= {"size", "number"} and (
@@ -161,8 +164,22 @@ class Judge:
             return "a temporary path"
         own = first in a.folders - b.folders and second in b.folders - a.folders
         if own and not _NAMES_A_RESULT.search(first):
-            return "a folder that the run made"
+            return _FOLDER
         return (self.echoes(first, second, "") and ARGUMENT) or self._own_parts(first, second)
+
+    def _numbers_a_folder(self, first: Token, second: Token) -> bool:
+        """Lightning shows `v_num: 3` for its folder `version_3`."""
+        a, b = self._runs
+        stem = "".join(words(first.label)[:1])
+        return bool(stem) and all(
+            any(
+                folder.lower().startswith(stem)
+                and re.search(rf"(?<!\d){re.escape(token.text)}$", folder)
+                and not _NAMES_A_RESULT.search(folder)
+                for folder in own
+            )
+            for token, own in ((first, a.folders - b.folders), (second, b.folders - a.folders))
+        )
 
     def _own_parts(self, first: str, second: str) -> str | None:
         """A name such as `lr0.1-20250101`, whose parts are judged as a line's would be."""
@@ -195,7 +212,7 @@ class Judge:
         return _ADDRESS if is_address or label is Meaning.PORT else None
 
     def _clockface(self, a: Value, b: Value, label: Meaning) -> str | None:
-        if label is Meaning.FORECAST or _BAR.search(a.line.text):
+        if label is Meaning.FORECAST or BAR.search(a.line.text):
             return _NAMED_TIME
         for run, value in zip(self._runs, (a, b), strict=True):
             fits_the_run = value.number and value.number.value <= run.seconds

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from detlint.runtime.compare.outputs.judge import ARGUMENT, DATE, Judge, Value, Values
+from detlint.runtime.compare.outputs.judge import ARGUMENT, BAR, DATE, Judge, Value, Values
 from detlint.runtime.compare.outputs.labels import words
 from detlint.runtime.compare.outputs.line_pairs import (
     Entry,
@@ -24,6 +24,7 @@ from detlint.runtime.store.layout import Place
 
 _WIDEST, _LONGEST_NAME = 100, 40
 _MOST_NAMED = 8
+_IN_A_BAR = "a progress bar"
 _ATOM = re.compile(rf"{HOLE}|\w+|[,;|]")
 _LEADING_LABEL = re.compile(rf"[^:={HOLE}]+[:=]")
 
@@ -79,7 +80,8 @@ class _Comparison:
         return self._found
 
     def _set_aside(self, what: str, reason: str, line: Line) -> None:
-        self._aside[SetAside(f"`{_short(what)}` in {self._name}", reason, line.site)] = None
+        what = what if what is _IN_A_BAR else f"`{_short(what)}`"
+        self._aside[SetAside(f"{what} in {self._name}", reason, line.site)] = None
 
     def _without_excused(self, *runs: list[tuple[str, Line]]) -> list[list[tuple[str, Line]]]:
         def excuse(entry: tuple[str, Line]) -> str:
@@ -163,11 +165,14 @@ class _Comparison:
         for found in series.values():
             found = [entry for entry in found if not self._agree(*entry[0])]
             reasons = self._judge.reasons([values for values, _ in found])
+            listed = set()
             for ((value, _), pair), reason in zip(found, reasons, strict=True):
                 if reason is None:
                     self._differences.append(pair)
                     break
-                self._set_aside(_name_of(value.token, pair[0]), reason, value.line)
+                if reason not in listed:
+                    listed.add(reason)
+                    self._set_aside(_name_of(value.token, pair[0]), reason, value.line)
 
     def _agree(self, a: Value, b: Value) -> bool:
         """Two programs may print a number to different precision, or a tolerance may apply."""
@@ -273,9 +278,11 @@ def _leading_label(entry: Entry) -> str:
 
 
 def _name_of(token: Token, entry: Entry) -> str:
-    if token.kind in ("name", "address") or not words(token.label):
-        return _shown(entry) if words(entry.wording) else token.text
-    return token.label
+    if token.kind in ("name", "date", "address", "worker"):
+        return token.text
+    if token.kind != "number" and BAR.search(entry.line.text):
+        return _IN_A_BAR
+    return token.label if words(token.label) else _shown(entry)
 
 
 def _shown(entry: Entry) -> str:

@@ -8,6 +8,7 @@ Origin = TypeVar("Origin")
 _CONTROL = re.compile(r"(\r|\n|\x08+|\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\))")
 # What tqdm draws, up to the bracket that closes its times and figures.
 _BAR = re.compile(r".*?\d\S* ?\[\d+:\d\d(?::\d\d)?[<,](?:[^\[\]]|\[[^\[\]]*\])*\] *")
+_WRAPPED = re.compile(r" {20}[^━]*")
 _WORDS = re.compile(r"[A-Za-z]{3,}")
 
 
@@ -62,9 +63,13 @@ class Screen(Generic[Origin]):
         row.append((text, origin))
 
     def lines(self) -> list[tuple[str, Origin]]:
-        return [
-            (text.rstrip(), origin) for row in self._rows for text, origin in row if text.strip()
-        ]
+        lines: list[tuple[str, Origin]] = []
+        for text, origin in (entry for row in self._rows for entry in row if entry[0].strip()):
+            # rich wraps the figures beside a bar, at a place that depends on the times before them.
+            if lines and "━━" in lines[-1][0] and _WRAPPED.fullmatch(text):
+                text = f"{lines.pop()[0]} {text.lstrip()}"
+            lines.append((text.rstrip(), origin))
+        return lines
 
 
 def _is_earlier_state(old: str, new: str) -> bool:
