@@ -22,15 +22,18 @@ CERTAIN = 0.005  # a chance of coincidence that needs no other evidence
 MEASURED = "a time or a rate, by what the clocks returned"
 
 _PER_SECOND = (1.0, 1e3, 1e6, 1e9, 1 / 60, 1 / 3600)
-_MOST_USER_CALLS, _MOST_LIBRARY_CALLS = 12, 4  # the latest to be made
+_MOST_USER_CALLS, _MOST_LIBRARY_CALLS = 16, 32  # the latest to be made
 _MOST_CHECKED = 300  # numbers of one series; more are sampled evenly
 _MOST_FORMULAS = 40  # that are followed from one number to the next
+_MOST_STOPWATCHES = 16  # that one call starts, and that run side by side
 _LONGEST_WINDOW = 128
 _SPREAD = 0.2  # by which two measurements of the same work commonly differ
 _NOTHING = np.empty(0)
 
 CallKey = tuple[str, str, str, int]  # a clock, the text of its line and its caller's, an ordinal
-Summary = Literal["latest", "since first", "total", "each", "recent", "statistics", "reading"]
+Summary = Literal[
+    "latest", "since first", "total", "each", "since any", "recent", "statistics", "reading"
+]
 
 
 class Number(NamedTuple):
@@ -139,17 +142,14 @@ class RunClocks:
 
     def formulas(self, number: Number) -> Iterator[_Formula]:
         process = self._process(number)
-        made = [
-            (int(series.at[count - 1]), key, series.call.by_user)
-            for key, series in (series_of(process) if process else {}).items()
-            if (count := series.count_by(number.at))
-        ]
-        made.sort(reverse=True)
-        keys = [key for _, key, by_user in made if by_user][:_MOST_USER_CALLS]
-        keys += [key for _, key, by_user in made if not by_user][:_MOST_LIBRARY_CALLS]
+        every = series_of(process) if process else {}
+        latest = {key: s.at[n - 1] for key, s in every.items() if (n := s.count_by(number.at))}
+        made = sorted(latest, key=lambda key: -latest[key])
+        keys = [key for key in made if every[key].call.by_user][:_MOST_USER_CALLS]
+        keys += [key for key in made if not every[key].call.by_user][:_MOST_LIBRARY_CALLS]
         for end in keys:
             yield _Formula(end, end, "reading")
-            for start in (key for key in keys if key[0] == end[0]):
+            for start in (key for key in keys if _go_together(every[key].call, every[end].call)):
                 yield from (_Formula(start, end, summary) for summary in get_args(Summary)[:-1])
 
     def values(self, formula: _Formula, number: Number) -> Array:
@@ -174,6 +174,11 @@ class RunClocks:
             return end.seconds[:count]
         if formula.summary == "since first":
             return np.array([end.seconds[count - 1] - start.seconds[0]])
+        if formula.summary == "since any":
+            few = 1 < len(start.at) <= _MOST_STOPWATCHES
+            return (
+                np.subtract.outer(end.seconds[:count], start.seconds).ravel() if few else _NOTHING
+            )
         if (key := (process, formula.start, formula.end)) not in self._intervals:
             before = np.searchsorted(start.at, end.at) - 1
             ends = np.flatnonzero(before >= 0)
@@ -183,12 +188,20 @@ class RunClocks:
 
     def is_within_range(self, number: Number) -> bool:
         """Whether it lies among the intervals between two calls, as any average of them does."""
-        return any(
+        process = self._process(number)
+        return process is not None and any(
             len(values := self.values(formula, number)) > 0
             and values.min() - number.error <= number.value <= values.max() + number.error
             for formula in self.formulas(number)
             if formula.summary in ("each", "latest")
+            and series_of(process)[formula.end].call.by_user
         )
+
+
+def _go_together(a: ClockCall, b: ClockCall) -> bool:
+    """Whether one's reading may be subtracted from the other's."""
+    x, y = (call.by_user or (call.place and call.place.file.partition("/")[0]) for call in (a, b))
+    return a.clock == b.clock and x == y
 
 
 def _summarise(intervals: Array, summary: Summary) -> Array:

@@ -62,12 +62,16 @@ class Copier:
         self._control: int | None = orders["control"]
 
     def run(self) -> None:
-        signal.signal(signal.SIGWINCH, lambda *_: [c.copy_size() for c in self._channels])
+        signal.signal(signal.SIGWINCH, self._resize)
         while self._channels:
             if self._control in self._serve(wait=True):
                 for _ in range(_MOST_DRAINED):
                     self._serve(wait=False)
                 self._finish()
+
+    def _resize(self, *_: object) -> None:
+        for channel in self._channels:
+            channel.copy_size()
 
     def _serve(self, wait: bool) -> list[int]:
         watched = select.poll()
