@@ -23,7 +23,7 @@ _alive: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _paths: dict[int, str] = {}
 _draws_by_owner: dict[int, list[int]] = {}
 _draws_by_address: dict[int, list[int]] = {}
-_initialised_at: dict[int, int] = {}  # from the id of a module to the site of its first draw
+_initialised_at: dict[int, int] = {}  # from the id of a module to the site of its last draw
 _fills_parameters: dict[RawPlace | None, bool] = {}  # by the line's first draw
 _parameter_owners: dict[int, int] = {}  # from an address to the id of a module
 
@@ -144,7 +144,7 @@ def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any, Any]:
     site = RECORDER.site(user, library, path, frames.callers(innermost) if wanted else ())
     if owner is not None:
         track(owner)
-        _initialised_at.setdefault(id(owner), site)
+        _initialised_at[id(owner)] = site
     return (site, flags | THREAD.flags | RECORDER.autograd_flags()), owner, drawn
 
 

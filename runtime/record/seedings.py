@@ -1,10 +1,11 @@
 """Where the first seeds of the global generators came from, to tell a fixed one from the run's."""
 
+import itertools
 from collections import Counter
 from types import FrameType
 from typing import Any
 
-from detlint.runtime.record import frames, tensors
+from detlint.runtime.record import frames, tensors, values
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag, Place, Seeding
 
@@ -26,24 +27,40 @@ def record(label: str, seed: Any) -> None:
     if tensors.torch is not None and tensors.torch.utils.data.get_worker_info() is not None:
         return
     frame = frames.caller()
-    stack = _library_lines(frame, seed) if ordinal and type(seed) is int else ()
-    stack += RECORDER.places(frames.user_stack(frame))
-    RECORDER.log.fact("seeding", Seeding(label, ordinal, stack))
+    lines, default_of = (
+        _search_libraries(frame, seed) if ordinal and type(seed) is int else ((), "")
+    )
+    stack = lines + RECORDER.places(frames.user_stack(frame))
+    RECORDER.log.fact("seeding", Seeding(label, ordinal, stack, default_of))
 
 
-def _library_lines(frame: FrameType | None, seed: int) -> tuple[Place, ...]:
-    """Those beneath the user's code that may hold the seed, so that few files need be copied."""
+def _search_libraries(frame: FrameType | None, seed: int) -> tuple[tuple[Place, ...], str]:
+    """The lines beneath the user's code that may hold the seed, or else the setting that does.
+
+    A line's file is copied into the trace, so the search ends where the seed is no longer in sight.
+    """
     found = []
     while frame is not None and (owner := frames.OWNERS[frame.f_code.co_filename]) != frames.USER:
-        if owner == frames.LIBRARY:
-            raw = frames.raw_place(frame)
-            in_variable = any(
-                type(v) is int and v == seed for v in frames.variables(frame).values()
-            )
-            if not raw or not (in_variable or str(seed) in frames.line_text(raw)):
-                return ()
+        if owner == frames.LIBRARY and (raw := frames.raw_place(frame)):
+            at_hand = list(frames.variables(frame).values())
+            in_variable = any(type(held) is int and held == seed for held in at_hand)
+            if not in_variable and str(seed) not in frames.line_text(raw):
+                return (), _setting_at_default(at_hand, frame.f_code.co_names, seed)
             found.append(RECORDER.place(raw, quoted=True))
             if not in_variable or frame.f_code.co_name == "<module>":
                 break
         frame = frame.f_back
-    return tuple(filter(None, found))
+    return tuple(filter(None, found)), ""
+
+
+def _setting_at_default(at_hand: list[Any], names: tuple[str, ...], seed: int) -> str:
+    """An attribute, as in `self.args.seed`, that holds the seed and has it from its class."""
+    parts = (values.attributes(owner) for owner in at_hand)
+    for owner in [*at_hand, *(each[name] for each in parts for name in names if name in each)]:
+        for base, name in itertools.product(type(owner).__mro__, names):
+            default = vars(base).get(name)
+            if type(default) is int and default == seed:
+                held = values.attributes(owner).get(name, default)
+                if type(held) is int and held == seed:
+                    return f"{base.__name__}.{name}"
+    return ""

@@ -139,7 +139,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "loader": lambda raw: LoaderDetail(
         _loader(raw[0]), _place(raw[1]), bool(raw[2]), _place(raw[3])
     ),
-    "seeding": lambda raw: Seeding(str(raw[0]), _number(raw[1]), _places(raw[2])),
+    "seeding": lambda raw: Seeding(
+        str(raw[0]), _number(raw[1]), _places(raw[2]), *map(str, raw[3:4])
+    ),
     "entropy": lambda raw: EntropyRead(str(raw[0]), _places(raw[1]), bool(raw[2]), _places(raw[3])),
     "replica": lambda raw: [_replica_weight(weight) for weight in raw],
     "rank": _number,

@@ -170,6 +170,7 @@ class Seeding(NamedTuple):
     generator: str
     ordinal: int  # among that generator's, in its process
     stack: tuple[Place, ...]  # a library's lines that may hold the seed, and then the user's
+    default_of: str = ""  # a library's setting, such as TrainingArguments.seed, at its default
 
 
 class EntropyRead(NamedTuple):

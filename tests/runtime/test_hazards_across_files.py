@@ -53,6 +53,32 @@ def test_a_library_that_replaces_the_seed(
     assert all(f"NumPy's global generator is seeded again at {fixed_at}," in m for m in messages)
 
 
+SETTINGS = """\
+import dataclasses, numpy as np
+@dataclasses.dataclass
+class Settings:
+    seed: int = 1234
+class Jitter:
+    def __init__(self, settings):
+        self.settings = settings
+        np.random.seed(self.settings.seed)
+    def __call__(self, x):
+        return x + np.random.normal()
+"""
+
+
+@pytest.mark.parametrize(("given", "count"), [("", 1), ("SEED", 0), ("SEED + 1", 0), ("1234", 0)])
+def test_a_library_setting_that_is_left_at_its_default_seed(forks, given, count):
+    Path("site-packages").mkdir()
+    Path("site-packages/augment.py").write_text(SETTINGS)
+    arguments = f"augment.Settings({given})"
+    Path("train.py").write_text(PRELUDE + TRAIN.format(folder="site-packages", arguments=arguments))
+
+    helps = [hazard.help for hazard in forks.hazards("train.py")]
+
+    assert helps == ["set `Settings.seed` to the seed of the run"] * count
+
+
 @pytest.mark.parametrize(("use", "count"), [("x = x + made", 1), ("shown.append(made)", 0)])
 def test_noise_from_another_file_counts_if_it_is_handed_on_to_the_loss(forks, use, count):
     Path("noise.py").write_text(

@@ -98,6 +98,12 @@ class Fault(Enum):
         "seeds make the same draws.",
         "seed it again after that line, or give that code a generator of its own",
     )
+    SEED_DEFAULTED = Wording(
+        _DUPLICATE,
+        "{generator} is seeded again with {seed}, the default of `{setting}`, so runs with "
+        "different seeds make the same draws.",
+        "set `{setting}` to the seed of the run",
+    )
     REPLICAS_DIFFER = Wording(
         _DISAGREE,
         "the job is data-parallel, yet `{weight}` starts with other values on {second} than on "

@@ -22,6 +22,7 @@ from detlint.runtime.store.layout import Flag, Kind, is_global
 from detlint.runtime.store.trace import Array, Event, Process
 
 _SHARED = 0.25  # of a stream's draws; transforms fall out of step as each draws its own settings
+_MANY = 8  # draws
 _NOISE = ("normal", "randn", "gauss")
 
 
@@ -89,7 +90,9 @@ def _matters(process: Process, copies: list[Array], usage: Usage) -> bool:
     if len(copies) == 2 and _may_be_a_pair(process, *copies):
         return False
     if not usage.trains(process):
-        return first.has(Flag.FETCHING)
+        # Sampling several images from one latent is usual, and is done with torch's generators.
+        simulates = len(copies) > 2 and len(draws) >= _MANY and not first.form.device
+        return simulates or first.has(Flag.FETCHING)
     # Environments are stepped between updates, from before the first one on.
     steps = np.unique(process.steps(copies[0]))
     return (
@@ -103,7 +106,9 @@ def _may_be_a_pair(process: Process, first: Array, second: Array) -> bool:
     """An image's and its mask's, which decide alike; or training's and evaluation's, in turns."""
     owners = np.isin(np.sort(np.concatenate([first, second])), first)
     turns = np.count_nonzero(owners[1:] != owners[:-1])
-    if turns < 3 * len(np.unique(moments(process, first))):
+    reads = process.rows(Kind.READBACK)
+    may_evaluate = np.any((reads > second[0]) & (reads < max(first[-1], second[-1])))
+    if may_evaluate and turns < 3 * len(np.unique(moments(process, first))):
         return True
     sites = process.events["site"]
     if not np.array_equal(_keys(process, first), _keys(process, second)):

@@ -28,8 +28,10 @@ def find_hazards(trace: Trace, provenance: Provenance) -> list[Hazard]:
     ranks = [usage for usage in usages if usage.leader.role == "rank"]
     found += rank_hazards(ranks, provenance)
     found += replica_hazards([usage.leader for usage in ranks], provenance)
-    for detect in (copy_hazards, reseed_hazards):
-        found += [hazard for usage in usages for hazard in detect(usage, provenance)]
+    found += [hazard for usage in usages for hazard in copy_hazards(usage, provenance)]
+    # Rank 0 speaks for all: the seeds of the others are as a rule derived from its own.
+    unranked = (usage for usage in usages if not usage.leader.rank)
+    found += [hazard for usage in unranked for hazard in reseed_hazards(usage, provenance)]
     found += [hazard for process in trace.processes for hazard in entropy_hazards(process)]
     found += [hazard for process in trace.processes for hazard in _gaps(process)]
     unseeded = [hazard for p in trace.processes for hazard in _unseeded(p, provenance)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from enum import Enum
 
 import numpy as np
 
@@ -19,18 +20,26 @@ from detlint.runtime.store.trace import Event, Process
 _DROPOUT = ("bernoulli_.float", "dropout", "attention", "rnn")
 
 
+class _Work(Enum):
+    """What two ranks compute."""
+
+    THEIR_OWN = "their own"
+    THE_SAME = "the same"
+    ONE_MODEL = "parts of one model, which must see the same inputs"
+
+
 def rank_hazards(usages: list[Usage], provenance: Provenance) -> Iterator[Hazard]:
     for other in usages[1:]:
-        twins = _do_the_same_work(usages[0].leader, other.leader)
+        work = _work_of(usages[0].leader, other.leader)
         for line, draws in usages[0].lines.items():
             if line in other.lines and (
-                hazard := _judge(draws, other.lines[line], usages[0], provenance, twins)
+                hazard := _judge(draws, other.lines[line], usages[0], provenance, work)
             ):
                 yield hazard
 
 
 def _judge(
-    draws: Table, others: Table, usage: Usage, provenance: Provenance, twins: bool
+    draws: Table, others: Table, usage: Usage, provenance: Provenance, work: _Work
 ) -> Hazard | None:
     draw, other = draws.event(0), others.event(0)
     origin = provenance.origin(draw).place
@@ -38,9 +47,9 @@ def _judge(
         if sampler := next(filter(None, (each.sampler for each in loader_details(draw))), None):
             return Fault.RANKS_SAMPLER.at(draw.place, sampler)
         return Fault.RANKS_SPLIT.at(draw.place, origin)
-    if np.isin(draw_keys(draws), draw_keys(others)).mean() <= 0.5:
+    if np.isin(draw_keys(draws), draw_keys(others)).mean() <= 0.5 or work is _Work.ONE_MODEL:
         return None
-    if twins and not _is_dropout(draw) and usage.feeds_training(draws):
+    if work is _Work.THE_SAME and not _is_dropout(draw) and usage.feeds_training(draws):
         return Fault.RANKS_SAME_BATCHES.at(draw.place, origin)
     if _must_differ(draw, provenance) and usage.feeds_training(draws):
         is_shared_out = not draw.has(Flag.FETCHING) and is_sliced_by("rank", (draw, other))
@@ -48,13 +57,18 @@ def _judge(
     return None
 
 
-def _do_the_same_work(first: Process, second: Process) -> bool:
-    """Ranks that split one model have equal losses too, but other weights."""
-    for kind in (Kind.LOSS, Kind.INITIAL):
+def _work_of(first: Process, second: Process) -> _Work:
+    def agree(kind: Kind) -> bool:
         a, b = (process.events["value"][process.rows(kind)] for process in (first, second))
-        if len(a) < 2 or not a.all() or not np.array_equal(a, b):
-            return False
-    return True
+        return len(a) > 1 and bool(a.all()) and np.array_equal(a, b)
+
+    if "pipeline" in first.facts:
+        return _Work.ONE_MODEL
+    if not agree(Kind.LOSS):
+        return _Work.THEIR_OWN
+    if agree(Kind.INITIAL):
+        return _Work.THE_SAME
+    return _Work.ONE_MODEL if len(first.rows(Kind.INITIAL)) > 1 else _Work.THEIR_OWN
 
 
 def _must_agree(draws: Table, other: Event) -> bool:

@@ -30,7 +30,7 @@ def repeat_hazards(usage: Usage, provenance: Provenance) -> Iterator[Hazard]:
         loader = draws.event(0).site.loader
         # A sampler that repeats because its seed does is the same mistake.
         if hazard and (loader is None or loader not in explained):
-            explained.add(loader)
+            explained.add(draws.event(0).loader)  # a worker's too, whose sites name none
             yield hazard
     yield from whole_dataset_hazards(usage.processes, explained)
 

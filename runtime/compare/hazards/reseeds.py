@@ -1,5 +1,6 @@
 """A constant seed, in a library or a helper, that replaces the seed of the run."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ from detlint.runtime.compare.hazards.training_draws import Usage
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Hazard
 from detlint.runtime.store.layout import Flag, Kind, Place, Seeding
+from detlint.runtime.store.sources import source_text
 from detlint.runtime.store.trace import Event, Process
 
 
@@ -29,15 +31,21 @@ def reseed_hazards(usage: Usage, provenance: Provenance) -> Iterator[Hazard]:
         if not is_training and draws is not None and usage.trains(process):
             continue
         later, seed = seedings[seeding], seeding["value"]
+        name = generator_name(later.generator)
+        if later.default_of and is_training and _was_not_chosen(seeding, later, seedings):
+            first = next(e for e, fact in seedings.items() if fact.default_of == later.default_of)
+            blanks = {"generator": name, "seed": seed, "setting": later.default_of}
+            yield Fault.SEED_DEFAULTED.at(draw.place, first.place, **blanks)
+            continue
         fixed = source_questions().seed_written_at(process, later.stack, seed)
         if fixed is None or _is_own_draw(draw, fixed, later, is_training):
             continue
         if any(
-            _is_seed_of_run(event, fact, fixed)
+            _is_seed_of_run(event, fact, fixed, seed)
             for event, fact in seedings.items()
             if fact.generator == later.generator and fact.ordinal < later.ordinal
         ):
-            blanks = {"generator": generator_name(later.generator), "seed": seed, "fixed": fixed}
+            blanks = {"generator": name, "seed": seed, "fixed": fixed}
             yield Fault.SEED_REPLACED.at(draw.place, seeding.site.user or fixed, **blanks)
 
 
@@ -45,6 +53,25 @@ def _event(process: Process, fact: Seeding) -> Event | None:
     rows = process.rows(Kind.SEED, background=True)
     rows = rows[process.by_form(rows, lambda form: form.name == fact.generator)]
     return Event(process, int(rows[fact.ordinal])) if fact.ordinal < len(rows) else None
+
+
+def _was_not_chosen(seeding: Event, later: Seeding, seedings: dict[Event, Seeding]) -> bool:
+    """Whether the program seeded with other numbers alone, and nowhere mentions this one."""
+    process, seed = seeding.process, seeding["value"]
+    own = {
+        event["value"]
+        for event, fact in seedings.items()
+        if fact.generator == later.generator
+        and fact.ordinal < later.ordinal
+        and not fact.default_of
+    }
+    texts = [source_text(process, file) or "" for file in {place.file for place in later.stack}]
+    is_mentioned = _mentions(" ".join([*texts, *process.arguments]), seed)
+    return bool(own) and seed not in own and not is_mentioned
+
+
+def _mentions(text: str, number: int) -> bool:
+    return str(number) in re.findall(r"\b\d+\b", text)
 
 
 def _first_weight(process: Process, provenance: Provenance) -> list[Event]:
@@ -63,14 +90,17 @@ def _is_own_draw(draw: Event, fixed: Place, seeding: Seeding, is_training: bool)
     return in_script and any(_same_function(place, fixed) for place in places)
 
 
-def _is_seed_of_run(event: Event, seeding: Seeding, later: Place) -> bool:
-    """One that the user chooses: it is an option, or is written in the script while the later
-    seed is in another file. Two seeds in one function are both meant."""
+def _is_seed_of_run(event: Event, seeding: Seeding, later: Place, later_seed: int) -> bool:
+    """One that the user chooses: an option, a named constant against a bare number, or any in the
+    script against one in another file. Two seeds in one function are both meant."""
     own = [place for place in seeding.stack if place.text]
     if not own or any(_same_function(place, later) for place in own):
         return False
     written = source_questions().seed_written_at(event.process, own, event["value"])
     if written is None:
+        return True
+    is_named = not _mentions(written.text, event["value"]) and _mentions(later.text, later_seed)
+    if is_named and event["value"] != later_seed:
         return True
     return written.file == own[-1].file and all(place.file != later.file for place in own)
 

@@ -52,7 +52,10 @@ def _note_collective(name: str, args: Arguments, kwargs: Keywords) -> None:
         if tensor is None:
             return
         if not STEPS.backward:
-            _JOB.splits_the_model |= "broadcast" not in name
+            # Before there is an optimiser, ranks exchange statistics of their data.
+            _JOB.splits_the_model = STEPS.has_optimizer and "broadcast" not in name
+            if "send" in name or "recv" in name:
+                RECORDER.say_once("pipeline", True)
         elif STEPS.optimizer:
             if "gather" not in name:  # local SGD: the weights part, and are brought together
                 RECORDER.say_once("exchanges-between-steps", True)
