@@ -62,9 +62,20 @@ def repeats_in_workers(seeding: Seeding, context: Context) -> str | None:
             return "worker"
         own = context.tree.within(initialiser, cst.Param)[:1]
         restarted = not loaders.is_persistent(loader, context)
-        if inputs == own and restarted and any(loaders.epoch_loops(loader, context)):
+        if inputs == own and restarted and _serves_many_epochs(loader, context):
             return "epoch's worker"
     return None
+
+
+def _serves_many_epochs(loader: cst.Call, context: Context) -> bool:
+    """Where the loop is elsewhere, a loader that always shuffles is one for training."""
+    if any(loaders.epoch_loops(loader, context)):
+        return True
+    shuffles = context.flow.constant(argument(loader, "shuffle", 2)) is True
+    holders = context.flow.carriers(loader)
+    is_returned = any(context.tree.enclosing(each, cst.Return) for each in holders)
+    function = context.tree.function_of(loader)
+    return shuffles and is_returned and not (function and context.calls.callers(function))
 
 
 @once_per_file

@@ -14,6 +14,7 @@ _ITERABLE = "torch.utils.data.IterableDataset"
 _PLAIN_PACKAGES = (sys.stdlib_module_names - {"multiprocessing", "queue", "socket"}) | name_set(
     "PIL cv2 h5py numpy pandas pyarrow torch torchaudio torchvision"
 )
+_TELLS_WORKERS_APART = name_set("os.getpid torch.utils.data.get_worker_info")
 _IN_MEMORY = (ValueKind.ARRAY, ValueKind.FRAME, ValueKind.STRING, ValueKind.TENSOR)
 _DISPLAYS = (cst.List, cst.ListComp, cst.Tuple)
 _READERS = name_set(
@@ -87,6 +88,14 @@ class UnshardedStream(Rule):
         torch.utils.data.DataLoader(Noise(), num_workers=2)
         """,
         """
+        import torch
+        from .workers import is_mine
+        class Count(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield from (i for i in range(9) if is_mine(i))
+        torch.utils.data.DataLoader(Count(), num_workers=2)
+        """,
+        """
         import datasets, torch
         class Packed(torch.utils.data.IterableDataset):
             def __init__(self, rows):
@@ -127,8 +136,10 @@ def _yields_everything(iterate: cst.FunctionDef, context: Context) -> bool:
     calls = context.calls.reachable(iterate.body)
     if context.names.is_mentioned("get_worker_info") or context.draws.among(calls):
         return False
-    packages = {context.names.callee(call).partition(".")[0] for call in calls} - {""}
-    if not packages <= _PLAIN_PACKAGES or "os.getpid" in map(context.names.callee, calls):
+    callees = set(filter(None, map(context.names.callee, calls)))
+    if callees & _TELLS_WORKERS_APART or any(
+        each.partition(".")[0] not in _PLAIN_PACKAGES for each in callees
+    ):
         return False
     functions = {iterate, *filter(None, map(context.calls.target, calls))}
     read = [each for function in functions for each in _iterated(function, context)]

@@ -262,6 +262,17 @@ FORMS = {
                     generator.seed()
                 return torch.randperm(n, generator=generator)
             """,
+        "workers of a loader that another file trains on": """
+            import numpy as np
+            from torch.utils.data import DataLoader
+            def for_training(worker):
+                np.random.seed(7 + worker)  # DET505
+            def for_validation(worker):
+                np.random.seed(7 + worker)
+            def batches(data):
+                train = DataLoader(data, shuffle=True, num_workers=4, worker_init_fn=for_training)
+                return train, DataLoader(data, num_workers=4, worker_init_fn=for_validation)
+            """,
         "one endless stream": """
             import torch
             def indices(n, seed=None):
