@@ -202,6 +202,17 @@ FORMS = {
             for x in data:
                 net(x).backward()
             """,
+        "a copy of loaded weights": """
+            import torch
+            class Net(torch.nn.Module):
+                def __init__(self):
+                    self.layer = torch.nn.Linear(2, 2)
+            net = Net()
+            net.load_state_dict(torch.load("net.pt"))
+            average = Net()
+            average.load_state_dict(net.state_dict())
+            print(average(x))
+            """,
         "an export": """
             import torch
             model = torch.nn.Linear(2, 2)

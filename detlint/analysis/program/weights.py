@@ -7,7 +7,7 @@ x = x + torch.randn_like(x)                    # noise
 import libcst as cst
 
 from detlint.analysis import conventions
-from detlint.analysis.context import Context
+from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.libraries.random_apis import TORCH_INIT_DRAWS
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.syntax.nodes import (
@@ -39,8 +39,8 @@ def initialises_weights(draw: Draw, context: Context) -> bool:
 def overwrites_weights(call: cst.Call, context: Context) -> bool:
     """Whether the call replaces random initial weights with saved or constant ones."""
     name = last_name(call.func)
-    if name == "load_state_dict" and _is_state_of_own_model(first_argument(call), context):
-        return False  # a target network takes the random weights of its twin
+    if name == "load_state_dict" and _only_copies_weights(context):
+        return False
     if name in ("load_state_dict", "vector_to_parameters") or (
         conventions.looks_like_loading(name) and conventions.looks_like_saved_weights(name)
     ):
@@ -49,6 +49,16 @@ def overwrites_weights(call: cst.Call, context: Context) -> bool:
         return False
     filled = call.args[0].value if context.names.callee(call) else receiver(call)
     return _is_weight(filled, context) and last_name(strip_data(filled)) != "bias"
+
+
+@once_per_file
+def _only_copies_weights(context: Context) -> bool:
+    """Whether all that the file loads is one model's random weights into its twin."""
+    states = map(first_argument, context.calls.of_method("load_state_dict"))
+    labels = (last_name(call.func) for call in context.tree.all(cst.Call))
+    return all(_is_state_of_own_model(each, context) for each in states) and not any(
+        conventions.looks_like_loading(name) for name in labels if name != "load_state_dict"
+    )
 
 
 def _is_state_of_own_model(state: cst.BaseExpression | None, context: Context) -> bool:
