@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from detlint.lint.discovery import Discovery, TooManyFilesError, repository_root
@@ -38,6 +37,7 @@ class ProjectFinder:
     def __init__(self, settings: SettingsFinder, here: Path, given: dict[Path, list[Path]]) -> None:
         """`given` has the folders that the user named, each with its files."""
         self.settings, self._here, self._given = settings, here, given
+        self._shared = _shared_folders()
         self._by_folder: dict[Path, ProjectFolder] = {}
 
     def for_file(self, path: Path) -> ProjectFolder:
@@ -51,7 +51,7 @@ class ProjectFinder:
             return Listing(self._given[project.folder])
         discovery = Discovery(self.settings, most_files=MOST_FILES, most_entries=MOST_ENTRIES)
         try:
-            loose = _is_shared(project.folder)
+            loose = self._is_shared(project.folder)
             return Listing(discovery.project_files(project.folder, packages_only=loose))
         except TooManyFilesError as error:
             return Listing(
@@ -63,29 +63,26 @@ class ProjectFinder:
     def _find(self, folder: Path) -> ProjectFolder:
         settings = self.settings.for_folder(folder)
         for marked in (settings.root if settings.from_file else None, repository_root(folder)):
-            if marked and not _is_shared(marked):
+            if marked and not self._is_shared(marked):
                 return ProjectFolder(marked, marked, marked)
         # A lone file gets what `check .` would give it, if that would reach it.
-        candidates = [*sorted(self._given), *([] if _is_shared(self._here) else [self._here])]
+        candidates = [*sorted(self._given), *([] if self._is_shared(self._here) else [self._here])]
         given = next((each for each in candidates if folder.is_relative_to(each)), folder)
-        package = _top_package(given)
+        package = self._top_package(given)
         return ProjectFolder(package.parent if package else given, package or given, self._here)
 
+    def _top_package(self, folder: Path) -> Path | None:
+        top = None
+        while os.path.isfile(folder / "__init__.py") and not self._is_shared(folder):
+            top, folder = folder, folder.parent
+        return top
 
-def _top_package(folder: Path) -> Path | None:
-    top = None
-    while os.path.isfile(folder / "__init__.py") and not _is_shared(folder):
-        top, folder = folder, folder.parent
-    return top
-
-
-def _is_shared(folder: Path) -> bool:
-    """Whether it holds unrelated things: a home or temporary folder, or one above those."""
-    return folder.parent == folder or folder in _shared_folders()
+    def _is_shared(self, folder: Path) -> bool:
+        return folder.parent == folder or folder in self._shared
 
 
-@cache
 def _shared_folders() -> frozenset[Path]:
+    """Those that hold unrelated things: home and temporary folders, and those above them."""
     temporary = map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))
     named = filter(None, (os.path.expanduser("~"), *temporary, "/tmp", "/var/tmp"))
     paths = [Path(spell(each)) for each in named for spell in (os.path.abspath, os.path.realpath)]

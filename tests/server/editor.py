@@ -84,7 +84,7 @@ class Buffer:
     def after(self, action):
         """The text with the action's edits, placed as the protocol's specification says."""
         if action.edit.document_changes:
-            [change] = action.edit.document_changes
+            [change] = (c for c in action.edit.document_changes if c.text_document.uri == self.uri)
             assert change.text_document.version == self.version
         edits = change.edits if action.edit.document_changes else action.edit.changes[self.uri]
         text = self.text

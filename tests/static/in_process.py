@@ -22,6 +22,9 @@ class NoWorkers:
             if (job := job_for(name)) is not None:
                 yield name, on_deep_stack(partial(work, job, answer))
 
+    def close(self):
+        pass
+
 
 @dataclass
 class Fixed:
