@@ -5,10 +5,11 @@ import textwrap
 
 import pytest
 
-from tests.runtime.helpers import HERE, assert_identical
+from detlint.runtime.store.layout import Kind
+from detlint.runtime.store.reader import read_trace
+from tests.runtime.helpers import HERE, Project, assert_identical
 
 START = """\
-from torch.testing._internal.two_tensor import TwoTensor
 torch.manual_seed(0)
 torch.rand(1)
 x = torch.tensor([[1.0, 0.0], [0.0, 2.0 + SECOND]])
@@ -38,20 +39,30 @@ def verify(project, program, *options):
     return project.verify("--no-rerun", *options, "train.py")
 
 
+@pytest.fixture(scope="module")
+def batches(tmp_path_factory):
+    """Both runs' hashes of each batch, then of each again where the runs agree."""
+    project = Project(tmp_path_factory.mktemp("batches"))
+    every = loading(", ".join(BATCHES.values()))
+    own_folder = "import tempfile\nwith tempfile.TemporaryDirectory() as tmp:\n    "
+    steady = f"x[1, 1] = SECOND = 1\n{every}\n{own_folder}" + loading("tmp + '/cat/1.png'")
+    subclass = "from torch.testing._internal.two_tensor import TwoTensor"
+    report = verify(project, f"{subclass}\n{every}\n{steady}")
+    assert (report["outcome"], report["unobserved"]) == ("Batches differ from step 0.", [])
+    runs = (read_trace(project.folder / run["trace"]).processes[0] for run in report["runs"])
+    return [run.events[run.rows(Kind.BATCH)][["value", "before"]].tolist() for run in runs]
+
+
 @pytest.mark.parametrize("name", BATCHES)
-def test_every_kind_of_value_is_read(project, name):
-    report = verify(project, loading(BATCHES[name]))
-    assert (report["verdict"], report["outcome"]) == ("diverged", "Batches differ from step 0.")
+def test_every_kind_of_value_is_read(batches, name):
+    at = list(BATCHES).index(name)
+    assert batches[0][at] != batches[1][at]
+    assert batches[0][at + len(BATCHES)] == batches[1][at + len(BATCHES)]
 
 
-def test_every_kind_of_value_equals_itself(project):
-    steady = "import warnings; warnings.simplefilter('ignore'); x[1, 1] = SECOND = 1\n"
-    assert_identical(verify(project, steady + loading(", ".join(BATCHES.values()))))
-
-
-def test_a_path_in_the_runs_own_folder_is_no_difference(project):
-    program = "import tempfile\nwith tempfile.TemporaryDirectory() as tmp:\n    "
-    assert_identical(verify(project, program + loading("tmp + '/cat/1.png'")))
+def test_a_path_counts_by_its_folders_unless_they_are_the_runs_own(project, batches):
+    assert batches[0][-1] == batches[1][-1]
+    assert verify(project, loading(BATCHES["path"]))["verdict"] == "diverged"
 
 
 def test_a_value_that_cannot_be_read_is_inconclusive(project):

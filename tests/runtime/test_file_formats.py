@@ -1,5 +1,6 @@
 """Files are written by the real libraries, and must be told apart by content without them."""
 
+import base64
 import contextlib
 import datetime
 import gzip
@@ -150,6 +151,10 @@ DIFFERENT = {
     "JSON's zero": (written(lambda n: json.dumps([[0.0, -0.0][n]])), "is 0.0 in run 1 and -0.0"),
     "CSV": (written(lambda n: f"id,name\n1,{'ab'[n]}\n"), "`name` in row 1 is 'a' in run 1"),
     "CSV's columns": (written(lambda n: ["a,b\n1,2\n", "b,a\n1,2\n"][n]), "`a` in row 1 is 1"),
+    "pickle in JSON": (
+        written(lambda n: json.dumps({"k": base64.b64encode(pickle.dumps([n], 5)).decode()})),
+        "`k.0` is 0 in run 1 and 1 in run 2",
+    ),
     "SQLite": (database, "`trials.2.score` is 0 in run 1 and 1 in run 2"),
     "long text": (written(lambda n: "0\n" * 3000 + f"{n}\n"), "`out` differs"),
     "broken JSON": (written(lambda n: f'{{"a": {n}'), "`out` differs"),

@@ -1,5 +1,6 @@
 """Every file that a program leaves behind is a result, whoever wrote it and however."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,10 @@ from pathlib import Path
 import pytest
 
 import detlint
-from tests.runtime.helpers import assert_identical
+from detlint.runtime.compare.settings import Settings
+from detlint.runtime.compare.verdict import compare_runs
+from detlint.runtime.store.reader import read_trace
+from tests.runtime.helpers import Project, assert_identical
 
 # Each writes something else in the second run, and the report must hold the words beside it.
 DIFFERENT = {
@@ -73,7 +77,7 @@ DIFFERENT = {
     "by native code, outside the working folder": (
         """
         libc = ctypes.CDLL(None)
-        libc.write(libc.creat(os.fsencode("../elsewhere") + b"/x", 0o644), bytes([0, SECOND]), 2)
+        libc.write(libc.creat(os.fsencode("../../elsewhere") + b"/x", 0o644), bytes([0, SECOND]), 2)
         """,
         "elsewhere/x` differs in its bytes",
     ),
@@ -107,6 +111,13 @@ DIFFERENT = {
             open(f"{folder}/{name}.txt", "w").write(name)
         """,
         "Run 1 writes `train/a.txt` where run 2 writes `val/a.txt`",
+    ),
+    "as a link": (
+        """
+        os.symlink("dog.pt" if SECOND else "cat.pt", "new")
+        os.replace("new", "best")
+        """,
+        "`best` differs",
     ),
     "beside a time": (
         """
@@ -148,7 +159,7 @@ SAME = {
         for name in "ab":
             torch.save({name: torch.ones(2)}, f"{folder}/{name}.pt")
         """,
-        None,
+        "the name logs/version_0",
     ),
     "under a new version of its name, which another file mentions": (
         """
@@ -157,6 +168,13 @@ SAME = {
         json.dump({os.path.abspath(name): 0.5, "best": name}, open("state.json", "w"))
         """,
         "the name of one of its files",
+    ),
+    "in a folder with a random name, which it mentions": (
+        """
+        os.mkdir(folder := os.urandom(4).hex())
+        json.dump({"output": folder}, open(f"{folder}/config.json", "w"))
+        """,
+        "output in",
     ),
     "removed again": (
         """
@@ -206,8 +224,8 @@ SAME = {
         def write(number):
             time.sleep(0.05 * (number == SECOND))
             os.write(tempfile.mkstemp(dir=".")[0], bytes([0, number]))
-        for thread in [threading.Thread(target=write, args=[n]) for n in (0, 1)]:
-            thread.start()
+        threads = [threading.Thread(target=write, args=[n]) for n in (0, 1)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
         """,
         "paired by site and order",
     ),
@@ -220,12 +238,6 @@ random.Random(0).random()
 
 @pytest.fixture
 def verify(project):
-    if sys.platform != "linux":
-        pytest.skip("uses fork, sh and libc")
-    (project.folder / "elsewhere").mkdir()
-    project.folder /= "project"
-    project.folder.mkdir()
-
     def run(program, *options):
         project.torch(IMPORTS + textwrap.dedent(program))
         return project.verify("--no-rerun", *options, "train.py")
@@ -237,20 +249,53 @@ def said(report):
     return " ".join([report["outcome"], *report["notes"], *report["unobserved"]])
 
 
+def verify_together(programs, folder):
+    """One program that runs each in a folder of its own, named after it."""
+    if sys.platform != "linux":
+        pytest.skip("uses fork, sh and libc")
+    (folder / "elsewhere").mkdir()
+    (folder / "project").mkdir()
+    project = Project(folder / "project")
+    parts = [IMPORTS, "home = os.getcwd()"]
+    for name, (program, _) in programs.items():
+        (project.folder / slug(name)).mkdir()
+        parts += [f"os.chdir(home + '/{slug(name)}')", textwrap.dedent(program)]
+    project.torch("\n".join(parts).replace("../../elsewhere", str(folder / "elsewhere")))
+    return project, project.verify("--no-rerun", "train.py")
+
+
+def slug(name):
+    return re.sub(r"\W+", "-", name)
+
+
+@pytest.fixture(scope="module")
+def different(tmp_path_factory):
+    project, report = verify_together(DIFFERENT, tmp_path_factory.mktemp("different"))
+    return [read_trace(project.folder / run["trace"]) for run in report["runs"]]
+
+
+@pytest.fixture(scope="module")
+def same(tmp_path_factory):
+    return verify_together(SAME, tmp_path_factory.mktemp("same"))[1]
+
+
 @pytest.mark.parametrize("name", DIFFERENT)
-def test_a_file_that_differs_is_named(verify, name):
-    program, words = DIFFERENT[name]
-    report = verify(program)
-    assert report["verdict"] == "diverged", report
-    assert words in said(report)
+def test_a_file_that_differs_is_named(different, name):
+    words, own = DIFFERENT[name][1], f"{slug(name)}/"
+    wanted = next((place for place in ("elsewhere/", "RUN_DIR/") if place in words), own)
+    others = re.compile(rf"^(?!.*{wanted})(?=.*/)")
+    report = compare_runs(different, Settings(ignore_output=(others,)))
+    assert report.verdict == "diverged"
+    assert words in " ".join([report.outcome, *report.notes]).replace(own, "")
 
 
 @pytest.mark.parametrize("name", SAME)
-def test_an_ordinary_way_of_writing_is_no_alarm(verify, name):
-    program, words = SAME[name]
-    report = verify(program)
-    assert_identical(report)
-    assert words in str(report["set_aside"]) if words else report["compared"]["files"]
+def test_an_ordinary_way_of_writing_is_no_alarm(same, name):
+    assert_identical(same)
+    own = f"{slug(name)}/"
+    listed = [entry for entry in same["set_aside"] if own in entry["what"]]
+    words = SAME[name][1]
+    assert words in str(listed).replace(own, "") if words else not listed
 
 
 def test_the_site_is_the_line_that_wrote_the_file(verify, project):
@@ -310,6 +355,7 @@ def test_the_api_and_the_page_show_files(project, monkeypatch):
     assert "removed before the run ended" in page
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="asks /proc")
 def test_a_file_that_another_program_is_writing_is_not_the_runs(verify, project):
     chatter = "while :; do echo $((n += 1)); sleep 0.01; done"
     with (project.folder / "other-job.txt").open("w") as output:

@@ -41,6 +41,7 @@ def compared_runs(report: Report, traces: Sequence[Trace]) -> list[ShownRun]:
     return [
         ShownRun(traces[number - 1], side, f"run {number}", offsets[side])
         for side, number in enumerate(report.pair if traces else ())
+        if number <= len(traces)  # a program that crashes is not run again
     ]
 
 

@@ -107,7 +107,7 @@ class Contents:
         """If not, `slots` is left beginning with one that counts."""
         name, x, y = _field(slots[0].key), a[slots[0]], b[slots[0]]
         reason: str | None
-        if name and self._judge.ignores(name):
+        if name and self._format.is_text and self._judge.ignores(name):
             reason = IGNORED
         elif isinstance(x, str) and isinstance(y, str):
             y = self._names.as_in_first_run(y)

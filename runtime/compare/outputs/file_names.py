@@ -11,6 +11,8 @@ from detlint.runtime.compare.outputs.left_files import LeftFile
 
 _PART = re.compile(r"[^\W_]+")
 _RANDOM = re.compile(r"[\da-f]{6,}|(?=.*\d)(?=.*[a-zA-Z]).{8,}")
+_SHORTEST_MENTION = 6  # of a folder's name; `12` in a text is more likely a number
+_MOST_ALIASES = 1_000
 _VERSION = re.compile(r"v?\d+")
 
 
@@ -33,9 +35,14 @@ class FileNames:
         ]
         renamed = [(a, b) for a, b in paired.pairs if _name(a) != _name(b)]
         self._counts = Counter(a.place for a, _ in renamed)
-        # The second run's names for its files, which a checkpoint or a log may mention.
+        # The second run's names for its files and folders, which a checkpoint or a log may mention.
         self._aliases = {_name(b): _name(a) for a, b in renamed if self.of(a, b) is Naming.OWN}
-        longest_first = sorted(self._aliases, key=len, reverse=True)
+        for a, b in paired.pairs:
+            if a.path != b.path and self.of(a, b) is not Naming.OTHER_FOLDER:
+                folders = (os.path.dirname(file.path).split(os.sep)[::-1] for file in (b, a))
+                own = ((y, x) for y, x in zip(*folders, strict=False) if x != y)
+                self._aliases.update((y, x) for y, x in own if len(y) >= _SHORTEST_MENTION)
+        longest_first = sorted(self._aliases, key=len, reverse=True)[:_MOST_ALIASES]
         self._mention = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, longest_first))})\b")
 
     def of(self, a: LeftFile, b: LeftFile) -> Naming:

@@ -1,6 +1,8 @@
 """Hashing a written file, and keeping its content in the trace: the next run may overwrite it."""
 
 import contextlib
+import io
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -26,11 +28,15 @@ class Keeper:
         self._room = room
 
     def keep(self, source: Path, shown: str, start: int, modified: int) -> WrittenFile:
-        """What `source` holds from `start` on. It raises OSError if the file cannot be read."""
-        with source.open("rb") as stream:
+        """What `source` holds from `start` on. It raises OSError if the file cannot be read.
+
+        Of a link such as `best.pt`, the result is where it points.
+        """
+        link = io.BytesIO(b"-> %s\n" % os.readlink(bytes(source))) if source.is_symlink() else None
+        with link or source.open("rb") as stream:
             whole = Span.whole(stream)
             added = whole.part(min(start, whole.size))
-            found = formats.detect(whole.head(formats.HEAD), source.name)
+            found = formats.detect(whole.head(formats.HEAD), "" if link else source.name)
             heading = _heading(whole, added) if start and found.is_text else b""
 
             def chunks() -> Iterator[bytes]:

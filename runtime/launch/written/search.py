@@ -25,12 +25,12 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: str) -> Stamp | None:
-    """None for anything but a regular file."""
+    """None for anything but a regular file or a symbolic link."""
     try:
         status = os.lstat(path)
     except (OSError, ValueError):
         return None
-    regular = stat.S_ISREG(status.st_mode)
+    regular = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
     return Stamp(status.st_ino, status.st_size, status.st_mtime_ns) if regular else None
 
 

@@ -51,7 +51,8 @@ class Watch:
             self._look(self._before, self._arguments)
             files = self._before.files
             for path in heapq.nlargest(_MOST_FINGERPRINTS, files, lambda p: files[p].modified):
-                self._fingerprints[path] = _fingerprint(path, files[path].size)
+                if not os.path.islink(path):  # it may lead to a pipe
+                    self._fingerprints[path] = _fingerprint(path, files[path].size)
 
     def collect(self, interrupted: Callable[[], bool] = lambda: False) -> Outputs | None:
         """Reading may take minutes, so it stops between files once `interrupted`."""
@@ -169,7 +170,7 @@ def _paths_among(words: Sequence[str]) -> Iterator[str]:
 
 def _was_touched(path: str, since: int) -> bool:
     try:
-        return os.stat(path).st_ctime_ns >= since
+        return os.lstat(path).st_ctime_ns >= since
     except OSError:
         return False
 

@@ -65,18 +65,22 @@ def _wrap_writer(function: str, position: int, keyword: str, module: Any, fresh:
         patching.wrap(owner, name, enter)
 
 
-def absolute(path: Any) -> str | None:
+def absolute(path: Any, follow: bool = True) -> str | None:
     """None for a descriptor, an open file, or a path whose class the program defines."""
     if not isinstance(path, (str, bytes)) and not type(path).__module__.startswith("pathlib"):
         return None
     try:
-        return os.path.realpath(os.fsdecode(path))
+        if follow:
+            return os.path.realpath(os.fsdecode(path))
+        folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
+        return os.path.join(os.path.realpath(folder), name)
     except (OSError, TypeError, ValueError):
         return None
 
 
-def note(path: Any, how: Writing, moved_from: str | None = None) -> None:
-    name = absolute(path)
+def note(path: Any, how: Writing, moved_from: str | None = None, follow: bool = True) -> None:
+    """With `follow`, a link stands for the file that it leads to."""
+    name = absolute(path, follow)
     if name is None or is_beneath(name, RECORDER.options.folder) or _is_cache(name):
         return
     site = RECORDER.here()[0]
@@ -142,8 +146,12 @@ def opened(path: Any, mode: object, flags: int) -> None:
 
 
 def _renamed(source: Any, target: Any, *_: object) -> None:
-    if origin := absolute(source):
-        note(target, Writing.MOVE, origin)
+    if origin := absolute(source, follow=False):
+        note(target, Writing.MOVE, origin, follow=False)
+
+
+def _linked(source: Any, target: Any, *_: object) -> None:
+    note(target, Writing.REPLACE, follow=False)
 
 
 def _started(words: Any) -> None:
@@ -196,10 +204,11 @@ AUDITED: dict[str, Callable[..., None]] = {
     "exec": _executed,
     "os.chdir": _search,
     "os.exec": lambda path, words, *_: _started(words),
-    "os.link": lambda source, target, *_: note(target, Writing.REPLACE),
+    "os.link": _linked,
     "os.mkdir": _made_folder,
     "os.posix_spawn": lambda path, words, *_: _started(words),
     "os.rename": _renamed,
+    "os.symlink": _linked,
     "os.system": _started,
     "sqlite3.connect": lambda path: note(path, Writing.MENTION),
 }

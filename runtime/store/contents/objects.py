@@ -29,7 +29,7 @@ CLASS = "__class__"
 _MOST_VISITS = 20_000_000  # a small pickle can hold one list in itself many times over
 _PLAIN = (bool, int, float, str, type(None))
 _BYTES = ("_codecs.encode", "builtins.bytes", "builtins.bytearray")
-_PICKLE_IN_BASE64 = re.compile(r"gA[IMSU][A-Za-z0-9+/]{8,}={0,2}")  # as Stable-Baselines3 saves
+_PICKLE_IN_BASE64 = re.compile(r"gA[I-X][A-Za-z0-9+/]{8,}={0,2}")  # as Stable-Baselines3 saves
 _DISTRIBUTED_SAVE = "torch.distributed.checkpoint.metadata.StorageMeta"  # with two random ids
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 
