@@ -55,6 +55,10 @@ class StaticFacts:
     def deciders(self, process: Process, line: Place) -> list[Suspect]:
         return on_deep_stack(lambda: _suspects(process, line, _conditions))
 
+    def reloads(self, process: Process, save: Place) -> list[Place]:
+        file = file_at(process, save)
+        return on_deep_stack(lambda: [*map(file.place, _reloads(file, save.line))]) if file else []
+
     def schedules(self, process: Process) -> list[Place]:
         return [file.place(node) for file in files_of(process) for node in _schedules(file)]
 
@@ -154,6 +158,21 @@ def _is_jitted(file: SourceFile, function: cst.FunctionDef) -> bool:
     return any(
         (names.callee(d) or names.qualified(d) or "").startswith("numba.") for d in decorators
     )
+
+
+def _reloads(file: SourceFile, line: int) -> Iterator[cst.Call]:
+    context = file.context
+    saved = [
+        source
+        for call in context.tree.all(cst.Call)
+        if file.spans(call, line)
+        for arg in call.args
+        for source in context.flow.sources(arg.value)
+    ]
+    for load in context.calls.to("numpy.load", "torch.load", "safetensors.torch.load_file"):
+        paths = [source for arg in load.args[:1] for source in context.flow.sources(arg.value)]
+        if any(context.tree.same_code(path, other) for path in paths for other in saved):
+            yield load
 
 
 def _schedules(file: SourceFile) -> Iterator[cst.CSTNode]:

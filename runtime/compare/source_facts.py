@@ -26,6 +26,7 @@ class Varying(Enum):
     ADDRESS = "address"
     NUMBA = "numba"  # a draw from Numba's own generator
     THREAD = "thread"  # a container that threads or processes add to
+    RELOAD = "reload"  # a file that the run has saved is loaded again
     UNFILLED_ARRAY = "unfilled array"  # memory that is allocated and not cleared
     UNFILLED_TENSOR = "unfilled tensor"
 
@@ -49,6 +50,9 @@ class SourceFacts(Protocol):
 
     def deciders(self, process: Process, line: Place) -> list[Suspect]:
         """What varies among all that decides whether the line runs, and how often."""
+
+    def reloads(self, process: Process, save: Place) -> list[Place]:
+        """The lines that load the path which this one saves to."""
 
     def schedules(self, process: Process) -> list[Place]:
         """The lines that change an optimiser's settings, or build a scheduler that does."""

@@ -17,6 +17,7 @@ from detlint.runtime.store.trace import Trace
 _FROM_THE_START_BELOW = 20  # steps; the cause may be as old as the model
 _STEPS_BEYOND = 5  # what is timing's doing may come a little later the next time
 _PROBE_STEPS_BEYOND = 50  # another choice of when to stop may show much later
+_OPEN = (Reason.FROM_OUTSIDE.name.lower(), Reason.REORDERED.name.lower())
 _RACES = (Varying.COMPLETION, Varying.THREAD)
 
 # Makes one run, from its name, its label, whether it is the second program's, its options and any
@@ -47,6 +48,8 @@ class Investigation:
         if not found.settled and not is_hashed:  # its suspects have been cleared
             closer = self._hash_operators(found)
             return closer.known or closer
+        if self.scope.one_program and found.symptom and found.suspects and not found.known:
+            return suspecting(found, found.suspects[0])  # one program does not differ by itself
         return found
 
     def _hash_operators(self, found: Divergence) -> Divergence:
@@ -114,9 +117,8 @@ def _better(found: Divergence, closer: Divergence) -> Divergence:
     """The operators' answer, unless they have only borne out a guess or found nothing more."""
     if found.evidence is not Evidence.SUSPECTED:
         return closer
-    if (closer.known or closer).reason == Reason.FROM_OUTSIDE.name.lower():
-        return replace(found, settled=True)
+    is_open = (closer.known or closer).reason in _OPEN
     lines = (closer.origin, *(side.place for side in closer.sides if side))
-    if found.cause == "extra-draw" and found.origin in lines:
+    if found.origin and found.origin in lines and (is_open or found.cause == "extra-draw"):
         return replace(found, settled=True, evidence=Evidence.OBSERVED)
-    return closer
+    return replace(found, settled=True) if is_open else closer

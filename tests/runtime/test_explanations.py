@@ -196,6 +196,59 @@ def test_a_mean_of_means_is_no_rounding(forks):
     assert answer(found) == ("accumulated_gradient", "observed", "backward")
 
 
+BATCHES = """
+    loader = DataLoader(torch.randn(8, 8), {options})  # loader
+    for x in loader:
+        (model(x).pow(2).{reduction}).backward()  # backward
+    opt.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "reduction", "reason", "origin"),
+    [
+        ("3 if VARIANT else 8", "mean()", "accumulated_gradient", "backward"),
+        ("3 if VARIANT else 8", "sum()", "operators_round", "backward"),
+        ("8, shuffle=VARIANT", "cumsum(0).sum()", "extra_shuffle", "loader"),
+    ],
+)
+def test_other_batches_are_blamed_only_if_they_matter(forks, options, reduction, reason, origin):
+    text = BATCHES.format(options=options, reduction=reduction)
+    found = explain(forks, text, variant=True, dropout=0.0)
+    assert (found.reason, mark(found.origin)) == (reason, origin)
+
+
+def test_zeros_that_both_runs_have_are_no_sign_of_another_order(forks):
+    text = """
+        opt = torch.optim.Adam(model.parameters())
+        if VARIANT:
+            nn.init.zeros_(model[0].bias)  # cleared
+        learn(opt, model(torch.ones(8)).sum())
+    """
+    found = explain(forks, text, variant=True, dropout=0.0)
+    assert answer(found) == ("one_sided_write", "observed", "cleared")
+
+
+def test_a_sum_in_the_order_of_a_set_is_traced_to_the_set(forks):
+    text = """
+        scales = list({str(i) for i in range(1, 20)})  # set
+        parts = {k: model(torch.ones(8) / int(k)).sum() for k in sorted(scales)}
+        learn(opt, sum(parts[k] * 3**i for i, k in enumerate(scales)))
+    """
+    assert answer(explain(forks, text, dropout=0.0)) == ("set_order", "confirmed", "set")
+
+
+def test_a_saved_array_that_differs_is_followed_to_where_it_is_loaded(forks):
+    text = """
+        path = os.path.join(os.environ["DETLINT_RUN_DIR"], "features.npy")
+        np.save(path, np.full(8, 1 + VARIANT, "f"))
+        x = torch.from_numpy(np.load(path))  # loaded
+        learn(opt, model(x).sum())
+    """
+    found = explain(forks, text, variant=True, dropout=0.0)
+    assert answer(found) == ("read_back", "suspected", "loaded")
+
+
 def test_a_samplers_last_draw_may_fall_in_another_step(forks):
     text = """
         data = torch.arange(128.0).reshape(16, 8) / 100
@@ -246,10 +299,12 @@ def test_one_seed_for_two_kinds_of_generator_is_said_to_be_that(forks):
     assert answer(explain(forks, text, variant=True)) == ("other_algorithm", "observed", "built")
 
 
-def test_of_several_suspects_the_one_that_matters_is_confirmed(forks):
-    text = """
-        offset = time.time_ns() % 10**9  # clock
-        late = len(list({"a", "b", "c"})[0]) + (time.monotonic() < 0)
+@pytest.mark.parametrize("clock", ["time.time_ns() % 10**9", "datetime.now().microsecond"])
+def test_of_several_suspects_the_one_that_matters_is_confirmed(forks, clock):
+    text = f"""
+        from datetime import datetime
+        offset = {clock}  # clock
+        late = len(list(set("abc"))[0]) + (time.monotonic() < 0)
         torch.tensor([late, offset], dtype=torch.float64, requires_grad=True).sum().backward()
     """
     assert answer(explain(forks, text)) == ("clock", "confirmed", "clock")

@@ -160,6 +160,12 @@ class Reason(Enum):
         "ahead, so only in {run} does its sampler draw from {generator} at this point.",
         "give the sampler a generator that nothing else uses, and seed it anew for each epoch",
     )
+    EXTRA_SHUFFLE = Wording(
+        "extra-draw",
+        "only in {run} does this loader's sampler draw from {generator} at step {step}.",
+        "give both loaders the same `shuffle` or sampler, and iterate them equally often",
+        symptom=True,
+    )
     LONGER_LOOP = Wording(
         "extra-draw",
         "one run calls {draw} more times in a row here than the other.",
@@ -409,6 +415,12 @@ class Reason(Enum):
         "only {run} adds this gradient up over several backward passes{size}.",
         "weigh each pass by its share of the items: a mean of means is not the mean of them all",
     )
+    OTHER_BATCH = Wording(
+        "other",
+        "this loader yields a batch of shape {first} in one run, and {second} in the other.",
+        "compare batch_size, drop_last and the padding",
+        symptom=True,
+    )
     REORDERED = Wording(
         "order",
         "both runs compute the same values, but use them in another order here{size}.",
@@ -441,6 +453,11 @@ class Reason(Enum):
         "other",
         "only the later runs, which agree, find {file} as an earlier one left it.",
         "make what is loaded from that file equal to what the first run computes",
+    )
+    READ_BACK = Wording(
+        "other",
+        "it reaches the later results through this line, which loads the same path.",
+        "if the file is a cache, make its name depend on all that its content depends on",
     )
     SET_ORDER = Wording(
         "order",

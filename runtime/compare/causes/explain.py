@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from detlint.runtime.compare.align.draws import Alignment, Pair
+from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.causes import (
     extra_draws,
     optimizers,
@@ -20,6 +21,7 @@ from detlint.runtime.compare.causes.explanation import Explanation
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence, Evidence
 from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.trace import Array, Event
 
 
 @dataclass
@@ -76,12 +78,20 @@ def _lone_draw_in_the_step(case: _Case) -> Explanation | None:
         near = (table["time"] <= event["time"]) & (steps == event.step)
         if event.kind != Kind.READBACK:
             near &= ~table.flagged(Flag.NO_GRAD)
-        if ranks.settings.scope != "all":  # only a layer that both runs have
-            near &= table.by_site(lambda site: site.module and ranks.site_token(site), bool)
+        if ranks.settings.scope != "all":  # only a layer that both runs have, or a batch's sampler
+            shared = table.by_site(lambda site: site.module and ranks.site_token(site), bool)
+            own = _of_loader(table, event)
+            near &= shared | (own & ~table.flagged(Flag.FETCHING))
         if near.any():
             found = case.draws.one_sided(table.where(near).earliest()[0])
+            if found.reason is Reason.EXTRA_SHUFFLE:  # the batch is what that draw chose
+                return found
             return replace(found, evidence=Evidence.SUSPECTED, settled=False)
     return None
+
+
+def _of_loader(draws: Table, batch: Event) -> Array:
+    return draws.by_site(lambda site: batch.loader and site.loader == batch.loader, bool)
 
 
 _EXPLAINERS: tuple[Callable[[_Case], Explanation | None], ...] = (

@@ -23,6 +23,7 @@ _REASONS = {
     Varying.ADDRESS: Reason.ADDRESS,
     Varying.NUMBA: Reason.NUMBA_GENERATOR,
     Varying.THREAD: Reason.THREADS_COLLECT,
+    Varying.RELOAD: Reason.READ_BACK,
     Varying.UNFILLED_ARRAY: Reason.UNFILLED,
     Varying.UNFILLED_TENSOR: Reason.UNFILLED,
 }

@@ -35,10 +35,9 @@ def explain(draw: Event, shown: Shown, alignment: Alignment) -> Explanation:
         return Explanation(reason, shown, line, words, culprit=draw)
     if draw.site.loader and not draw.has(Flag.FETCHING):
         first, second = (_workers(lane, draw) for lane in ranks.both)
-        if first != second:
-            words |= {"first": first, "second": second}
-            line = draw.site.loader.place
-            return Explanation(Reason.SAMPLER_RUNS_AHEAD, shown, line, words, culprit=draw)
+        reason = Reason.EXTRA_SHUFFLE if first == second else Reason.SAMPLER_RUNS_AHEAD
+        words |= {"first": first, "second": second}
+        return Explanation(reason, shown, draw.site.loader.place, words, culprit=draw)
     draw, caller = _lone_call(draw, alignment)
     reason = Reason.EXTRA_DRAW
     if draw.site.module and "dropout" in getattr(draw.site.library, "function", ""):

@@ -1,5 +1,7 @@
 """Following a differing result back through two passes in which every operator was hashed."""
 
+from dataclasses import replace
+
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks
 from detlint.runtime.compare.all_results import judge_results
@@ -14,6 +16,8 @@ from detlint.runtime.store.layout import OUTSIDE, UNKNOWN, Flag, Kind, Place
 from detlint.runtime.store.trace import Event, Trace
 
 _MUCH_LARGER = 100
+# What these write turns up all over a program.
+_CONSTANTS = ("fill_", "full", "ones", "ones_like", "zero_", "zeros", "zeros_like")
 
 
 def explain(first: Trace, second: Trace, settings: Settings) -> Divergence | None:
@@ -29,16 +33,26 @@ def explain(first: Trace, second: Trace, settings: Settings) -> Divergence | Non
 
 
 def _explain_rank(ranks: RankPair, differences: list[Pair]) -> Explanation:
-    """Harmless rounding in a loss must not hide a fault in the same step's gradients."""
-    sketches = Sketches()
-    first = _Walk(ranks, differences[0], sketches).follow()
-    if first.reason.value.cause == "arithmetic":
-        for pair in differences[1:]:
-            if pair[0].step == differences[0][0].step:
-                other = _Walk(ranks, pair, sketches).follow()
-                if other.reason.value.cause != "arithmetic" and other.origin:
-                    return other
+    """The first difference is explained, unless a later one of its step tells more."""
+    sketches, (x, y) = Sketches(), differences[0]
+    first = _Walk(ranks, (x, y), sketches).follow()
+    same_step = (pair for pair in differences[1:] if pair[0].step == x.step)
+    later = (_Walk(ranks, pair, sketches).follow() for pair in same_step)
+    if x.kind == Kind.BATCH and x.form.shape != y.form.shape and not first.suspects:
+        # Smaller batches may be meant, if their gradients are added up.
+        added = (e for e in later if _is_arithmetic(e) or e.reason is Reason.ACCUMULATED_GRADIENT)
+        words = {"first": list(x.form.shape), "second": list(y.form.shape)}
+        origin = x.loader.place if x.loader else None
+        return next(added, Explanation(Reason.OTHER_BATCH, (x, y), origin, words))
+    if _is_arithmetic(first):  # harmless rounding in a loss must not hide a fault in the gradients
+        return next((other for other in later if other.origin and not _is_arithmetic(other)), first)
+    if x.kind == Kind.SAVED and first.reason is Reason.FROM_OUTSIDE and len(differences) > 1:
+        return replace(first, suspects=first.suspects or suspects.behind_reload(x))
     return first
+
+
+def _is_arithmetic(found: Explanation) -> bool:
+    return found.reason.value.cause == "arithmetic"
 
 
 def _operands(operator: Event) -> list[Event]:
@@ -122,7 +136,10 @@ class _Walk:
         a, b = _operands(x), _operands(y)
         if x.site.user:
             self._lines[x.site.user] = None
-        twins = x["value"] in self._outputs[1], y["value"] in self._outputs[0]
+        twins = [
+            writer["value"] in others and writer.form.operator not in _CONSTANTS
+            for writer, others in zip(writers, reversed(self._outputs), strict=True)
+        ]
         self._reordered |= all(twins)
         if OUTSIDE in (x.form.operator, y.form.operator):
             return self._outside(writers)
@@ -205,6 +222,8 @@ class _Walk:
     def _other_argument(self, writers: Pair) -> Explanation:
         if found := optimizers.within_step(writers):
             return found
+        if self._reordered:  # each run passes both values, in turn
+            return self._outside(writers)
         x, y = writers
         changes = catalogue.changes(_arguments(x), _arguments(y))
         words = {"operator": x.form.operator, "changes": changes, "size": self._size()}
@@ -246,7 +265,7 @@ class _Walk:
         words = {
             "run": self._ranks.run_name(culprit.process),
             "operator": operator,
-            "tensor": f"`{name}`" if name else "what it reads",
+            "tensor": f"`{name}`" if name else "the result",
             "size": self._size(),
         }
         reason = Reason.BATCH_NORM_UPDATE if "batch_norm" in operator else Reason.ONE_SIDED_WRITE

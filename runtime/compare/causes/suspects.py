@@ -51,6 +51,13 @@ def behind_choice(event: Event) -> tuple[Suspect, ...]:
     return tuple(suspect for suspect in dict.fromkeys(found) if suspect.kind in kinds)
 
 
+def behind_reload(saved: Event) -> tuple[Suspect, ...]:
+    """For a saved array that differs, and is followed by other results that do."""
+    line = saved.site.user
+    loads = source_facts().reloads(saved.process, line) if line else []
+    return tuple(Suspect(Varying.RELOAD, load) for load in loads)
+
+
 def only_orders(found: Iterable[Suspect]) -> tuple[Suspect, ...]:
     return tuple(suspect for suspect in found if suspect.kind in (*_ORDERS, Varying.ADDRESS))
 

@@ -16,6 +16,8 @@ from detlint.runtime.record.steps import STEPS
 from detlint.runtime.store.layout import MASK, OUTSIDE, UNKNOWN, Flag, Form, Kind
 
 _IGNORED = 1  # in place of the hash of an input whose values the operator does not read
+_REDUCTIONS = {"0": "none", "1": "mean", "2": "sum"}
+_WRITE_NOTHING = frozenset({"_local_scalar_dense", "_unsafe_view", "resize_", "set_"})
 _OVERWRITE = frozenset({"copy_", "fill_", "zero_"})
 
 _writers: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
@@ -111,7 +113,7 @@ def _before(call: Arguments, _: Keywords) -> Any:
                 _writers.pop(storage, None)
         return None
     name = _name(operator)
-    if (operator.is_view and name != OUTSIDE) or name in ("set_", "resize_", "_local_scalar_dense"):
+    if (operator.is_view and name != OUTSIDE) or name in _WRITE_NOTHING:
         return None
     schema = operator._schema.arguments
     given = {**{a.name: value for a, value in zip(schema, args, strict=False)}, **kwargs}
@@ -126,7 +128,9 @@ def _before(call: Arguments, _: Keywords) -> Any:
         passed = given.get(argument.name, argument.default_value)
         inputs = list(filter(tensors.is_tensor, _flatten(passed)))
         if not inputs and (text := settings.text_of(passed)) is not None:
-            plain[argument.name] = text
+            plain[argument.name] = (
+                _REDUCTIONS.get(text, text) if argument.name == "reduction" else text
+            )
         for value in inputs:
             if writes or (argument.name.startswith("running_") and given.get("training", True)):
                 written.append(value)

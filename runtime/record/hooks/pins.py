@@ -5,6 +5,7 @@
 other fixed values. Each line at which a pin takes effect becomes a fact.
 """
 
+import datetime
 import functools
 import hashlib
 import os
@@ -39,6 +40,7 @@ def install() -> None:
         for name in _CLOCKS:
             _pin(time, name, functools.partial(_seconds, name))
             _pin(time, f"{name}_ns", functools.partial(_nanoseconds, name))
+        _pin_datetime()
     if any(pin.startswith("process id") for pin in pins):
         _pin(os, "getpid", _process_id)
     if "entropy" in pins:
@@ -85,6 +87,18 @@ def _seconds(clock: str) -> float | None:
 def _nanoseconds(clock: str) -> int | None:
     seconds = _seconds(clock)
     return None if seconds is None else int(seconds * 1e9)
+
+
+def _pin_datetime() -> None:
+    original = vars(datetime.datetime)["now"]
+
+    def now(cls: Any, tz: Any = None) -> Any:
+        seconds = _seconds("time")
+        return (
+            original.__get__(None, cls)(tz) if seconds is None else cls.fromtimestamp(seconds, tz)
+        )
+
+    patching.replace(datetime.datetime, "now", classmethod(now))
 
 
 def _process_id() -> int | None:
