@@ -28,6 +28,7 @@ class Values:
     dtype: str
     shape: tuple[int, ...]
     pieces: Callable[[], Iterator[Array]]  # flat, in row-major order, and all but the last of PIECE
+    structure: str = ""  # if these are several tensors, all that is not among their values
 
 
 class NoValues(Exception):

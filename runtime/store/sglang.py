@@ -2,14 +2,16 @@
 
 import importlib
 import re
+import sys
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from detlint.errors import DetlintError
 from detlint.runtime.store.dump_layout import DTYPES, TEXT
@@ -49,7 +51,7 @@ class SglangDump:
             with warnings.catch_warnings(), torch.sparse.check_sparse_tensor_invariants():
                 warnings.simplefilter("ignore")
                 content = torch.load(self.file, map_location="cpu", weights_only=True)
-            if isinstance(content, dict) and "value" in content:
+            if isinstance(content, dict) and {"value"} <= content.keys() <= {"value", "meta"}:
                 content = content["value"]
             return _values(torch, content)
         except NoValues:
@@ -90,20 +92,81 @@ def _safe_torch(file: Path) -> Any:
 
 def _values(torch: Any, content: Any) -> Values:
     if isinstance(content, str):
-        text = np.frombuffer(content.encode(errors="surrogatepass"), np.uint8)
-        return Values(TEXT, text.shape, lambda: _pieces(text))
+        return _text(content)
     if isinstance(content, torch.Tensor):
-        tensor = content.detach()
+        return _tensor_values(_plain(torch, content))
+    leaves = dict(_leaves(content, ""))
+    tensors = {
+        path: _plain(torch, leaf) for path, leaf in leaves.items() if isinstance(leaf, torch.Tensor)
+    }
+    if not tensors:
+        return _without_tensors(torch, content, leaves)
+    flat = not isinstance(content, dict) and all(isinstance(i, torch.Tensor) for i in content)
+    if flat and len({(tensor.shape, tensor.dtype) for tensor in tensors.values()}) == 1:
+        return _tensor_values(torch.stack(list(tensors.values())))
+    # Floats are measured as one tensor. All else must be equal, so it is part of the structure.
+    floats = {path: tensor for path, tensor in tensors.items() if tensor.is_floating_point()}
+    described = {path: _describe(leaf) for path, leaf in leaves.items() if path not in tensors}
+    for path, tensor in tensors.items():
+        described[path] = f"{list(tensor.shape)} {'' if path in floats else _hash(tensor.long())}"
+    structure = repr(sorted(described.items()))
+    if not floats:
+        return _text(structure)
+    dtypes = {tensor.dtype for tensor in floats.values()}
+    wide = torch.float64 if torch.float64 in dtypes else torch.float32
+    dtype = wide if len(dtypes) > 1 else dtypes.pop()
+    joined = torch.cat([floats[path].reshape(-1).to(dtype) for path in sorted(floats)])
+    return replace(_tensor_values(joined), structure=structure)
+
+
+def _leaves(content: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(content, (dict, list, tuple)) and content:
+        for key, item in content.items() if isinstance(content, dict) else enumerate(content):
+            yield from _leaves(item, f"{path}[{key!r}]")
     else:
-        try:
-            tensor = torch.from_numpy(np.array(content))
-        except (TypeError, ValueError, RuntimeError):
-            raise NoValues(f"holds no tensor ({type(content).__name__})") from None
+        yield path, content
+
+
+def _without_tensors(torch: Any, content: Any, leaves: dict[str, Any]) -> Values:
+    try:
+        return _tensor_values(_plain(torch, torch.from_numpy(np.array(content))))
+    except (TypeError, ValueError, RuntimeError):  # not a block of numbers
+        return _text(repr(sorted((path, _describe(leaf)) for path, leaf in leaves.items())))
+
+
+def _describe(leaf: Any) -> str:
+    if isinstance(leaf, (set, frozenset)):
+        return repr(sorted(map(_describe, leaf)))
+    exact = (bool, bytearray, bytes, complex, dict, float, int, list, str, tuple, type(None))
+    if isinstance(leaf, exact) or type(leaf).__name__ in ("device", "dtype", "layout"):
+        return repr(leaf)
+    raise Unreadable(f"holds a {type(leaf).__name__}, which cannot be compared")
+
+
+def _hash(tensor: Any) -> str:
+    hasher = xxhash.xxh3_128()
+    for piece in _tensor_values(tensor).pieces():
+        hasher.update(piece.tobytes())
+    return hasher.hexdigest()
+
+
+def _text(content: str) -> Values:
+    text = np.frombuffer(content.encode(errors="surrogatepass"), np.uint8)
+    return Values(TEXT, text.shape, lambda: _pieces(text))
+
+
+def _plain(torch: Any, tensor: Any) -> Any:
+    """Dense, real, and of a dtype that a dump can have."""
+    tensor = tensor.detach()
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
     tensor = tensor.resolve_conj().resolve_neg()
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    tensor = tensor if str(tensor.dtype).removeprefix("torch.") in DTYPES else tensor.float()
+    return tensor if str(tensor.dtype).removeprefix("torch.") in DTYPES else tensor.float()
+
+
+def _tensor_values(tensor: Any) -> Values:
     dtype = str(tensor.dtype).removeprefix("torch.")
+    torch = sys.modules["torch"]
     integers = getattr(torch, f"int{8 * tensor.element_size()}")  # which NumPy has in every size
     array = tensor.view(integers).numpy().view(numpy_dtype(dtype))
     return Values(dtype, array.shape, lambda: _pieces(array))

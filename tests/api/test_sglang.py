@@ -132,10 +132,37 @@ def test_wrong_folders_and_names():
     assert f"{file}: its step" in refusal(command("diff", "a", "a"))
 
 
-def test_a_file_that_holds_no_tensor_is_listed():
-    save("a", "x", X), save("a", "config", {"layers": 2}), save("a", "nothing", None)
-    report = detlint.diff("a", "a")
-    assert report.verdict == "identical" and "holds no tensor (dict): config" in str(report)
+HALF, IDS = torch.ones(2, 3, dtype=torch.bfloat16), torch.tensor([2**62, 1])
+CONTAINERS = {
+    "tuple of bfloat16": ((HALF, HALF), (HALF, HALF * 2)),
+    "ragged": ([HALF, HALF[0]], [HALF, HALF[0] * 2]),
+    "mixed dtypes": ((HALF, HALF.double()), (HALF, HALF.double() + 1e-12)),
+    "with None": ((HALF, None), (HALF * 2, None)),
+    "nested": ({"k": [(HALF,)], "n": 1}, {"k": [(HALF * 2,)], "n": 1}),
+    "integers beside floats": ((HALF, IDS), (HALF, IDS + 1)),
+    "integers alone": ({"ids": IDS}, {"ids": IDS + 1}),
+    "a number beside them": ((HALF, 1), (HALF, 2)),
+    "shapes": ((HALF, HALF[0]), (HALF.t(), HALF[0])),
+    "keys": ({"k": HALF}, {"v": HALF}),
+    "no tensor": ({"layers": 2}, {"layers": 3}),
+    "nothing": (None, HALF),
+}
+
+
+@pytest.mark.parametrize(("first", "second"), CONTAINERS.values(), ids=CONTAINERS)
+def test_a_container_is_compared_whole(first, second):
+    for folder, content in {"a": first, "same": first, "other": second}.items():
+        save(folder, "fine", X), save(folder, "x", content)
+    same = detlint.diff("a", "same")
+    assert (same.verdict, statuses(same)["x"]) == ("identical", "identical")
+    assert detlint.diff("a", "other", atol=1e-15).verdict == "diverged"
+
+
+def test_a_tolerance_applies_to_the_floats_of_a_container_and_keys_have_no_order():
+    save("a", "x", {"k": HALF.float(), "v": HALF[0], "ids": IDS})
+    save("b", "x", {"ids": IDS, "v": HALF[0], "k": HALF.float() + 1e-4})
+    assert detlint.diff("a", "b").verdict == "diverged"
+    assert statuses(detlint.diff("a", "b", atol=1e-3)) == {"x": "close"}
 
 
 def test_a_truncated_file_is_never_identical():

@@ -43,6 +43,8 @@ def measure(row: TensorRow, settings: Settings) -> TensorRow:
         shapes=(a.shape if a else None, b.shape if b else None),
         dtypes=(a.dtype if a else None, b.dtype if b else None),
     )
+    if a and b and a.structure != b.structure:
+        return replace(row, status="different")
     is_text = TEXT in row.dtypes
     if a and b and is_text and a.shape == b.shape and a.dtype == b.dtype and _same_bytes(a, b):
         return _identical(row)

@@ -35,6 +35,8 @@ def describe(row: TensorRow) -> str:
     if row.status == "shape-mismatch":
         first, second = (list(shape or ()) for shape in row.shapes)
         return f"`{row.name}` has the shape {first} in one run, and {second} in the other."
+    if row.max_abs_diff is None:
+        return f"`{row.name}` has other keys, shapes, integers or text in each run."
     if row.max_abs_diff == 0:
         return f"`{row.name}` holds 0.0 in one run where the other has -0.0."
     if row.values and not all(map(math.isfinite, row.values)):
