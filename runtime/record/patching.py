@@ -7,8 +7,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from detlint.runtime.record import frames
+from detlint.runtime.record import frames, stand_ins
 from detlint.runtime.record.recorder import RECORDER, THREAD
+from detlint.runtime.record.stand_ins import LikeBuiltin as LikeBuiltin
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -32,15 +33,16 @@ def observe(
     enter: Enter | None = None,
     leave: Leave | None = None,
     *,
-    whole: bool = False,
+    whole: bool | Callable[[Any], bool] = False,
     always: Callable[[Any], None] | None = None,
 ) -> Any:
     """`original`, with `enter(args, kwargs)` before it and `leave(token, args, result)` after.
 
     The token is what `enter` returned; None skips the rest. `always(token)` runs even if the call
-    raises. With `whole`, nothing inside the call is recorded. A failure in `enter` or `leave`
-    stops the recording and never reaches the program.
+    raises. With `whole`, or `whole(token)`, nothing inside the call is recorded. A failure in
+    `enter` or `leave` stops the recording and never reaches the program.
     """
+    is_whole = whole if callable(whole) else None
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
@@ -55,7 +57,7 @@ def observe(
                     token = enter(args, kwargs) if enter else True
                 except Exception as error:
                     RECORDER.fail(error)
-                thread.busy = whole
+                thread.busy = is_whole(token) if is_whole and token is not None else bool(whole)
             result = original(*args, **kwargs)
             if token is not None and leave and RECORDER.on:
                 thread.busy = True
@@ -114,33 +116,12 @@ def guarded(function: Callable[..., None], *args: Any) -> None:
         THREAD.busy = was_busy
 
 
-class LikeBuiltin:
-    """Stands in for a built-in: it does not bind in a class, and deepcopy shares it."""
-
-    def __init__(self, function: Any, original: Any, owner: Any) -> None:
-        functools.update_wrapper(self, original)
-        self.__self__ = getattr(original, "__self__", None)
-        self._function = function
-        self._reduced = (getattr, (owner, original.__name__)) if owner else original.__name__
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
-            return self._function(*args, **kwargs)
-        try:
-            return self._function(*args, **kwargs)
-        except BaseException as error:
-            drop_our_frames(error)
-            raise
-
-    def __deepcopy__(self, memo: object) -> "LikeBuiltin":
-        return self
-
-    def __reduce__(self) -> Any:
-        return self._reduced
-
-
 def replace(owner: Any, name: str, new: Any) -> None:
-    """Set an attribute of a module or class until `undo_all`. Immutable C types are allowed."""
+    """Set an attribute of a module or class until `undo_all`. Immutable C types are allowed.
+
+    A function in place of a built-in is made to pass for it.
+    """
+    new = stand_ins.disguised(new, owner, name)
     old = vars(owner).get(name, _ABSENT)
     _assign(owner, name, new)
 
@@ -156,13 +137,7 @@ def wrap(owner: Any, name: str, enter: Enter | None = None, leave: Leave | None 
 
 
 def replace_in_os(name: str, function: Any) -> None:
-    original = getattr(os, name)
-    stand_in = LikeBuiltin(function, original, None)
-    stand_in.__module__ = "os"
-    replace(os, name, stand_in)
-    if original in os.supports_fd:
-        os.supports_fd.add(stand_in)
-        on_undo(lambda: os.supports_fd.discard(stand_in))
+    replace(os, name, function)
 
 
 def _assign(owner: Any, name: str, new: Any) -> None:

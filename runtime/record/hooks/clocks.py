@@ -51,7 +51,7 @@ def install(at_boot: bool) -> None:
     for clock in _CLOCKS:
         for name, unit in ((clock, 1.0), (f"{clock}_ns", 1e-9)):
             if original := getattr(time, name, None):
-                stand_in = patching.LikeBuiltin(_watched(original, clock, unit), original, None)
+                stand_in = patching.LikeBuiltin(_watched(original, clock, unit), original)
                 patching.replace(time, name, stand_in)
                 stand_ins[id(original)] = stand_in
     if not at_boot:

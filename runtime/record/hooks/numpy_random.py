@@ -10,6 +10,7 @@ from detlint.runtime.record import frames, generators, patching, values
 from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.generators import TRACKED, TrackedGenerator, seed_value
 from detlint.runtime.record.hashing import hash_bytes, hash_memory
+from detlint.runtime.record.hooks import populations
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import (
@@ -22,7 +23,6 @@ from detlint.runtime.store.layout import (
 )
 
 _TWISTER_BYTES = 625 * 4
-_LONGEST_HASHED = 1000
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 Token = tuple[TrackedGenerator, int, Keywords]
@@ -92,6 +92,10 @@ def install(module: Any, fresh: bool) -> None:
     source = generators.register(id(bits), bits, "numpy global", _reader(bits))
     source.created(FROM_ENTROPY if fresh else FROM_ELSEWHERE)
     _watch_construction(module.bit_generator)
+    raw = patching.observe(
+        module.BitGenerator.random_raw, _enter_bits, _drew("random_raw"), whole=True
+    )
+    patching.replace(module.BitGenerator, "random_raw", raw)
     for name in _BIT_GENERATORS:
         _watch_bit_generator(getattr(module, name))
     for cls in (module.RandomState, module.Generator):
@@ -99,7 +103,11 @@ def install(module: Any, fresh: bool) -> None:
             if name.startswith("_") or name in ("get_state", "spawn") or not callable(method):
                 continue
             leave = _seeded if name == "seed" else _restored if name == "set_state" else _drew(name)
-            patching.replace(cls, name, patching.observe(method, _enter, leave, whole=True))
+            if _chooses(name):
+                watched = populations.observe(method, f"numpy.{name}", _enter, leave)
+            else:
+                watched = patching.observe(method, _enter, leave, whole=True)
+            patching.replace(cls, name, watched)
             if cls is module.RandomState:
                 _rebind(module, shared, name)
 
@@ -133,36 +141,39 @@ def _calling(function: Any) -> Callable[..., Any]:
 
 
 def _watch_bit_generator(cls: Any) -> None:
-    def enter(args: Arguments, kwargs: Keywords) -> Token:
-        return (*_source(args[0]).begin(), kwargs)
-
     def enter_unless_unpickled(args: Arguments, kwargs: Keywords) -> Token | None:
         built = _built_at.get(args[0].lock)
         fresh = id(args[0]) not in TRACKED and built and _is_unpickling(built.library)
-        return None if fresh else enter(args, kwargs)
+        return None if fresh else _enter_bits(args, kwargs)
 
     state = vars(cls)["state"]
     _state_getters[cls] = state.__get__
     # Reading is watched so that a copy can be traced to an original that never drew.
-    getter = patching.observe(state.__get__, enter, whole=True)
+    getter = patching.observe(state.__get__, _enter_bits, whole=True)
     setter = patching.observe(state.__set__, enter_unless_unpickled, _restored, whole=True)
     patching.replace(cls, "state", property(getter, setter, doc=state.__doc__))
     if hasattr(cls, "jumped"):  # it builds a generator from entropy, and then replaces its state
-        patching.replace(cls, "jumped", patching.observe(cls.jumped, enter, whole=True))
-    raw = patching.observe(cls.random_raw, enter, _drew("random_raw"), whole=True)
-    patching.replace(cls, "random_raw", raw)
+        patching.replace(cls, "jumped", patching.observe(cls.jumped, _enter_bits, whole=True))
     if hasattr(cls, "advance"):
-        skip = patching.observe(cls.advance, enter, _drew("advance"), whole=True)
+        skip = patching.observe(cls.advance, _enter_bits, _drew("advance"), whole=True)
         patching.replace(cls, "advance", skip)
+
+
+def _enter_bits(args: Arguments, kwargs: Keywords) -> Token | None:
+    return populations.begin(_source(args[0]), kwargs)
+
+
+def _chooses(name: str) -> bool:
+    return name in populations.NAMES and name != "sample"  # NumPy's is `random` by another name
 
 
 def _enter(args: Arguments, kwargs: Keywords) -> Token | None:
     bits = getattr(args[0], "_bit_generator", None) if args else None
-    return None if bits is None else (*_source(bits).begin(), kwargs)
+    return None if bits is None else populations.begin(_source(bits), kwargs)
 
 
 def _drew(name: str) -> patching.Leave:
-    operator = f"numpy.{name}"
+    operator, chooses = f"numpy.{name}", _chooses(name)
 
     def leave(token: Token, args: Arguments, result: Any) -> None:
         source, before, kwargs = token
@@ -173,7 +184,7 @@ def _drew(name: str) -> patching.Leave:
         if values.is_array(result) and result.shape:
             shape = result.shape
             dtype = "" if result.dtype.kind in "OSTU" else result.dtype.name
-        value = values.digest(result, _LONGEST_HASHED)
+        value = populations.digest(name, args, kwargs, result) if chooses else values.digest(result)
         form = Form(operator, shape, dtype, "", source.label)
         source.drew(form, before, source.state(), value, result, RECORDER.here())
 

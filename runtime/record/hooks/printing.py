@@ -45,7 +45,7 @@ def install(at_boot: bool) -> None:
     }
     for stream, name in streams.values():
         # On the stream itself, which keeps its type, its buffer and its descriptor.
-        stand_in = patching.LikeBuiltin(_watched(stream.write, name), stream.write, stream)
+        stand_in = patching.LikeBuiltin(_watched(stream.write, name), stream.write)
         patching.replace(stream, "write", stand_in)
 
 

@@ -4,20 +4,19 @@ import _random
 import functools
 import os
 import struct
-import types
 from collections.abc import Callable
 from typing import Any
 
 from detlint.runtime.record import frames, generators, patching, uses, values
 from detlint.runtime.record.generators import TRACKED, TrackedGenerator
 from detlint.runtime.record.hashing import hash_bytes, hash_memory
-from detlint.runtime.record.patching import Arguments, Keywords, LikeBuiltin
+from detlint.runtime.record.hooks import populations
+from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import FROM_ELSEWHERE, FROM_ENTROPY, Flag, Form, Kind
 
 GLOBAL = "random global"
 _STATE = struct.Struct("i624I")
-_LONGEST_HASHED = 1000  # items of a shuffled list; the generator's state vouches for the rest
 
 Token = tuple[TrackedGenerator, int, Keywords]
 
@@ -57,7 +56,7 @@ def install(random: Any, fresh: bool) -> None:
             source = generators.register(id(generator), generator, "random.Random", _reader())
             if name != "seed":
                 source.created(FROM_ELSEWHERE)
-        return (*source.begin(), kwargs)
+        return populations.begin(source, kwargs)
 
     for name in random.__all__:
         function = getattr(random, name)
@@ -65,12 +64,14 @@ def install(random: Any, fresh: bool) -> None:
             continue
         leave = _seeded if name == "seed" else _restored if name == "setstate" else _drew(name)
         on_enter = functools.partial(enter, name=name)
-        method = patching.observe(getattr(random.Random, name), on_enter, leave, whole=True)
-        patching.replace(random.Random, name, method)
-        bound = getattr(shared, name)
-        if isinstance(function, types.BuiltinFunctionType):
-            bound = LikeBuiltin(bound, function, shared)
-        patching.replace(random, name, bound)
+        original = getattr(random.Random, name)
+        if name in populations.NAMES:
+            method = populations.observe(original, f"random.{name}", on_enter, leave)
+        else:
+            method = patching.observe(original, on_enter, leave, whole=True)
+        # In the class that defines it, which is where pickle will look for it.
+        patching.replace(getattr(original, "__objclass__", random.Random), name, method)
+        patching.replace(random, name, getattr(shared, name))
     urandom = patching.observe(os.urandom, lambda *_: _note_entropy("os.urandom", "bytes"))
     patching.replace_in_os("urandom", urandom)
     # SystemRandom's own methods, and so `secrets`, go through a name that was bound before we came.
@@ -80,7 +81,7 @@ def install(random: Any, fresh: bool) -> None:
 
 
 def _drew(name: str) -> patching.Leave:
-    operator = f"random.{name}"
+    operator, chooses = f"random.{name}", name in populations.NAMES
 
     def leave(token: Token, args: Arguments, result: Any) -> None:
         source, before, kwargs = token
@@ -91,7 +92,7 @@ def _drew(name: str) -> patching.Leave:
         if user is None and not THREAD.flags & Flag.FETCHING:
             flags = Flag.BACKGROUND  # a tool that wraps the program, such as coverage
         at = RECORDER.site(user, library), flags | THREAD.flags | RECORDER.autograd_flags()
-        value = values.digest(result, _LONGEST_HASHED)
+        value = populations.digest(name, args, kwargs, result) if chooses else values.digest(result)
         form = Form(operator, shape, "", "", source.label)
         source.drew(form, before, source.state(), value, result, at)
 
