@@ -169,7 +169,7 @@ def _compare_two(judge: Judge, provenance: Provenance) -> Report:
     limits = [int(limit) for trace in traces for limit in trace.facts("limit")]
     inexact = hashes_differ or files.inexact or any(results.close for results in judged)
     outcome = dump_verdict.agreement(settings, inexact and settings.tolerance is not None)
-    outcome += f" through step {min(limits)}." if limits else "."
+    outcome += f" through step {min(limits) - 1}." if limits else "."  # the first is step 0
     return replace(report, verdict="identical", outcome=outcome)
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from detlint.errors import DetlintError
 from detlint.runtime.launch import program
@@ -17,6 +17,11 @@ from detlint.runtime.launch.written.watch import Watch
 from detlint.runtime.record.options import Options
 from detlint.runtime.store import folder
 from detlint.runtime.store.layout import EVENTS_SUFFIX, OUTPUT_LOG
+
+if TYPE_CHECKING:
+    from detlint.runtime.launch.step_limit import LimitWatch
+
+_TICK = 0.5  # seconds
 
 OnTick = Callable[[float, int], None]  # seconds so far, and bytes recorded
 
@@ -72,6 +77,7 @@ def run_traced(
             else copying.enter_context(copied_output(launch / OUTPUT_LOG, options.max_bytes))
         )
         relay = stack.enter_context(Relay())
+        limit = stack.enter_context(_limit_watch(launch, options))
         try:
             child = spawn(
                 command,
@@ -85,17 +91,39 @@ def run_traced(
             _seal(launch, 127, watch)
             raise DetlintError(f"{command[0]}: cannot be run: {error.strerror}") from None
         relay.adopt(child)
-        status = _wait(child, launch, on_tick)
+        if limit:
+            limit.adopt(child)
+        status = _wait(child, launch, on_tick, limit)
+        if limit:
+            status = 0 if limit.ended_the_job else status
+            limit.outlast_orphans(relay.received)
         copying.close()
         return Outcome(status, tuple(relay.received), log, _seal(launch, status, watch))
 
 
-def _wait(child: "subprocess.Popen[bytes]", launch: Path, on_tick: OnTick | None) -> int:
+def _limit_watch(
+    launch: Path, options: Options
+) -> "contextlib.AbstractContextManager[LimitWatch | None]":
+    if options.max_steps is None:
+        return contextlib.nullcontext()
+    from detlint.runtime.launch.step_limit import LimitWatch  # other runs need no psutil
+
+    return contextlib.closing(LimitWatch(launch))
+
+
+def _wait(
+    child: "subprocess.Popen[bytes]",
+    launch: Path,
+    on_tick: OnTick | None,
+    limit: "LimitWatch | None",
+) -> int:
     started = time.monotonic()
-    while on_tick:
-        try:
-            return child.wait(timeout=1)
-        except subprocess.TimeoutExpired:
+    while on_tick or limit:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.wait(timeout=_TICK)
+        if limit:
+            limit.check()
+        if on_tick:
             with contextlib.suppress(OSError):
                 size = sum(file.stat().st_size for file in launch.glob(f"*{EVENTS_SUFFIX}"))
                 on_tick(time.monotonic() - started, size)

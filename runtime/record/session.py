@@ -19,6 +19,8 @@ from detlint.runtime.record import (
     patching,
     results,
     shutdown,
+    stand_ins,
+    step_limit,
     tensors,
 )
 from detlint.runtime.record.hooks import (
@@ -75,6 +77,7 @@ def _install(at_boot: bool) -> None:
         RECORDER.log.fact("every", RECORDER.options.every)
     files.install()
     processes.install_os()
+    step_limit.install()
     clocks.install(at_boot)
     printing.install(at_boot)
     new_paths.install()
@@ -82,6 +85,7 @@ def _install(at_boot: bool) -> None:
         "datetime": clocks.install_datetime,
         "tempfile": new_paths.install_tempfile,
         "ipykernel.iostream": printing.install_kernel,
+        "inspect": lambda module, _: stand_ins.add_signatures(module),
         "random": stdlib_random.install,
         "numpy.random": numpy_random.install,
         "torch": _install_torch,

@@ -1,9 +1,8 @@
 """Counting steps as they happen, for --every, --max-steps and the passes that hash operators."""
 
-import os
 from collections.abc import Callable
 
-from detlint.runtime.record import generators, last_step, patching, results
+from detlint.runtime.record import patching, results, step_limit
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Form, Kind
 
@@ -24,30 +23,10 @@ class Steps:
         results.flush()
         if self.on_step:
             self.on_step(self.count)
-        limit = RECORDER.options.max_steps
-        if limit is not None and self.count >= limit:
-            _end_program(limit)
+        step_limit.note_step(self.count)
 
 
 STEPS = Steps()
-
-
-def _end_program(limit: int) -> None:
-    generators.audit()
-    last_step.record()
-    RECORDER.log.fact("limit", limit)
-    RECORDER.on = False
-    _ending.append(os.getpid())
-    raise SystemExit(0)
-
-
-_ending: list[int] = []
-
-
-def insist_on_ending() -> None:
-    """A program that swallowed our SystemExit and trains on is ended without ceremony."""
-    if os.getpid() in _ending:
-        os._exit(0)
 
 
 def _explicit_step() -> None:
@@ -62,7 +41,6 @@ _end_step = patching.callback(_explicit_step)
 def step() -> None:
     """End a step. Once a program calls this, only these calls count. Outside a trace it does
     nothing."""
-    if _ending:
-        insist_on_ending()
+    step_limit.insist_on_ending()
     if RECORDER.on:
         _end_step()

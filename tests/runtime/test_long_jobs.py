@@ -22,7 +22,7 @@ def test_max_steps_ends_an_endless_job(project):
     project.torch(ENDLESS)
     report = project.verify("--max-steps", "5", "train.py")
     assert_identical(report)
-    assert report["outcome"] == "Identical through step 5."
+    assert report["outcome"] == "Identical through step 4."
     assert [(run["steps"], run["draws"]) for run in report["runs"]] == [(5, 12)] * 2
 
 

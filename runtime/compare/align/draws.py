@@ -90,9 +90,10 @@ class Alignment:
 
     def _without_excuses(self, left: Tables) -> Tables:
         left = _without_equal_folds(left)
+        limited = all(any("limit" in p.facts for p in run) for run in self.ranks.both)
         kept = []
         for side, table in enumerate(left):
-            excused = ~self.counts(table) | _runs_ahead(table, left[1 - side])
+            excused = ~self.counts(table) | _runs_ahead(table, left[1 - side], limited)
             gaps = table["kind"] == Kind.GAP
             if gaps.any():  # both crossed it, and came out in the same state
                 other = self.tables[1 - side]
@@ -202,13 +203,24 @@ def _last_shared_fetch(worker: Process, other: Process) -> int:
     return int(own[shared - 1]) if shared else -1
 
 
-def _runs_ahead(table: Table, other: Table) -> Array:
-    """A daemon thread's last draws, where the other run's was merely cut off sooner."""
-    ahead = table.flagged(Flag.DAEMON)
+def _is_cut_off(table: Table, limited: bool) -> Array:
+    """Daemon threads end anywhere. Under --max-steps, so does all that does not count the steps."""
+
+    def counts_steps(process: Process, rows: Array) -> Array:
+        counting: Array = process.on_lead_thread(rows) & ("limit" in process.facts)
+        return counting
+
+    cut_off = table.flagged(Flag.DAEMON)
+    return cut_off | ~table.column(counts_steps).astype(bool) if limited else cut_off
+
+
+def _runs_ahead(table: Table, other: Table, limited: bool) -> Array:
+    """A thread's last draws, where the other run's was merely cut off sooner."""
+    ahead = _is_cut_off(table, limited)
     if not ahead.any():
         return ahead
     threads = [t.by_site(lambda site: token(site.thread)) for t in (table, other)]
-    ahead &= ~np.isin(threads[0], threads[1][other.flagged(Flag.DAEMON)])
+    ahead &= ~np.isin(threads[0], threads[1][_is_cut_off(other, limited)])
     tail: Array = ahead & table.column(_is_tail_of_thread).astype(bool)
     return tail
 

@@ -14,7 +14,7 @@ from detlint.runtime.record import (
     results,
     rewrites,
     settings,
-    steps,
+    step_limit,
     tensors,
     uses,
 )
@@ -129,7 +129,7 @@ def _watch_backward(torch: Any) -> None:
 
 def _unless_ending(function: Any) -> Any:
     def checked(*args: Any, **kwargs: Any) -> Any:
-        steps.insist_on_ending()
+        step_limit.insist_on_ending()
         return function(*args, **kwargs)
 
     return checked
