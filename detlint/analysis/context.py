@@ -1,4 +1,8 @@
-"""All that is known about one file. Each part does its work when a rule first asks."""
+"""All that is known about one file. Each part does its work when a rule first asks.
+
+for call in context.calls.to("torch.randn"):
+    if context.hot_paths.of(call): ...
+"""
 
 from collections.abc import Callable
 from copy import copy

@@ -1,4 +1,7 @@
-"""Builds edits that touch only the characters concerned."""
+"""Builds edits that touch only the characters concerned.
+
+editor.set_keyword(call, "generator", "g")   # randn(3) becomes randn(3, generator=g)
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +29,8 @@ class Edit:
 
 
 class Editor:
+    """The text and place of a node, and edits to it."""
+
     def __init__(self, parsed: Parsed, tree: Tree, names: Names) -> None:
         self.source = parsed.text
         self.layout = Layout(parsed, tree)

@@ -30,6 +30,8 @@ _DESCRIPTIONS = NUMBER_ATTRIBUTES | (NUMBER_METHODS - {"item"}) | name_set("devi
 
 
 class Access(Enum):
+    """What one use does with the memory."""
+
     NEUTRAL = auto()
     READ = auto()
     MAY_FILL = auto()

@@ -23,6 +23,8 @@ _Parts = tuple[Expression, Expression, Expression | None, Expression]
 
 @dataclass(frozen=True)
 class Blend:
+    """The parts of one moving average."""
+
     average: str  # the two variables; empty where the operand is no plain name
     current: str
     decay: Expression | None

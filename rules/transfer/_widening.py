@@ -36,6 +36,8 @@ _DATA_KINDS = (
 
 @dataclass(frozen=True)
 class Narrow:
+    """The dtype that a cast widens."""
+
     dtype: str | None  # None if it is only known not to be wider
 
 

@@ -14,6 +14,8 @@ from detlint.runtime.store.layout import Kind
 
 @dataclass
 class Judged(Results):
+    """How the results of one pair of ranks compare."""
+
     tensors: list[TensorRow] = field(default_factory=list)
     close: int = 0  # how many numbers and dumps needed the tolerance
     set_aside: int = 0  # how many results it left out, for being only hashed

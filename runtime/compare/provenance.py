@@ -25,6 +25,8 @@ How = Literal["seed", "constant", "entropy", "never", "restored", "unknown"]
 
 @dataclass(frozen=True)
 class Origin:
+    """Where one generator got its state."""
+
     how: How
     event: Event | None
 

@@ -87,6 +87,8 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Hazard:
+    """A fault in the randomness that one run shows by itself."""
+
     kind: str
     message: str
     help: str
@@ -97,6 +99,8 @@ class Hazard:
 
 @dataclass(frozen=True)
 class Run:
+    """One of the runs that were compared."""
+
     trace: str
     exit_code: int | None
     draws: int
@@ -160,6 +164,8 @@ class TensorRow:
 
 @dataclass(frozen=True)
 class Report:
+    """The verdict on two or more runs, with all that supports it."""
+
     verdict: Verdict
     outcome: str  # one sentence
     runs: tuple[Run, ...]

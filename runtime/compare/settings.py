@@ -59,6 +59,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class Settings:
+    """What to compare, and how closely."""
+
     scope: Scope = "all"
     step_offset: int = 0  # the second run's first step is this step of the first run
     numbers: tuple[int, int] = (1, 2)  # what messages call the two runs

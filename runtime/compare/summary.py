@@ -19,6 +19,8 @@ Beneath = tuple[Place | None, str]  # a library's line, and a module's path
 
 @dataclass
 class SiteSummary:
+    """The draws of one call site."""
+
     place: Place | None
     generator: str
     how: str  # the `how` of an Origin
@@ -31,6 +33,8 @@ class SiteSummary:
 
 @dataclass
 class Seeding:
+    """A line that gave a generator its state."""
+
     place: Place | None
     generator: str
     kind: str
@@ -39,6 +43,8 @@ class Seeding:
 
 @dataclass(frozen=True)
 class Summary:
+    """What `show` says of a run."""
+
     trace: Trace
     sites: list[SiteSummary]
     seedings: list[Seeding]

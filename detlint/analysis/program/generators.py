@@ -1,4 +1,8 @@
-"""The generators that a line of code can reach."""
+"""The generators that a line of code can reach.
+
+def sample(shape, generator=None):
+    return torch.randn(shape)   # `generator` is in scope here
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""What a `DataLoader(...)` call is given, and the loops that iterate it."""
+"""What a `DataLoader(...)` call is given, and the loops that iterate it.
+
+loader = DataLoader(Pairs(), num_workers=4)   # `Pairs.__getitem__` runs in the workers
+for epoch in range(9): train(loader)          # an epoch loop of `loader`
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,8 @@
-"""Summarises the calls of a function: where each may lead, and what it does itself."""
+"""Summarises the calls of a function: where each may lead, and what it does itself.
+
+utils.start(args.seed)   # may lead into the project
+torch.manual_seed(0)     # seeds
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Boils a file down to what the other files of its project need to know."""
+"""Boils a file down to what the other files of its project need to know.
+
+json.dumps(summarise(Context(parsed, options)))
+"""
 
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,4 +1,8 @@
-"""Finds the calls that draw random numbers, and the generator that each one uses."""
+"""Finds the calls that draw random numbers, and the generator that each one uses.
+
+torch.randn(3)             # from torch's global generator
+x.uniform_(generator=g)    # from `g`
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -29,6 +33,8 @@ _GENERATOR_METHODS = random_apis.NUMPY_METHODS | random_apis.STDLIB_METHODS
 
 
 class Form(Enum):
+    """How a draw is written, which decides how it could take a generator."""
+
     FUNCTION = auto()  # torch.randn(...), np.random.rand(...)
     METHOD = auto()  # x.uniform_(), rng.normal()
     RANDOM_STATE = auto()  # train_test_split(..., random_state=...)
@@ -43,6 +49,8 @@ _FORMS = {Act.DRAW: Form.FUNCTION, Act.WEIGHTS: Form.WEIGHTS, Act.DROPOUT: Form.
 
 @dataclass(frozen=True)
 class Draw:
+    """A call that takes random numbers."""
+
     call: cst.Call
     library: Library
     form: Form
@@ -73,6 +81,8 @@ class Draw:
 
 
 class Draws:
+    """The draws of one file."""
+
     def __init__(self, values: Values, flow: Flow, loaders: LoaderCalls) -> None:
         self._loaders = loaders
         self._values = values

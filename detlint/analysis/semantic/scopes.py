@@ -1,4 +1,8 @@
-"""Every place where a file gives a name a value, sorted into scopes."""
+"""Every place where a file gives a name a value, sorted into scopes.
+
+for i, x in enumerate(rows):   # two bindings
+    self.last = x              # and one of "self.last"
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -28,6 +32,8 @@ _REGISTERING = ("register_buffer", "register_parameter")
 
 
 class Origin(Enum):
+    """The kind of statement that binds a name."""
+
     IMPORT = auto()
     PARAMETER = auto()
     ASSIGNMENT = auto()
@@ -40,6 +46,8 @@ class Origin(Enum):
 
 @dataclass(eq=False)
 class Binding:
+    """One place where a name gets a value."""
+
     name: str  # dotted for an attribute, as in "self.rng"
     origin: Origin
     site: cst.CSTNode  # the statement, parameter or clause that binds
@@ -63,11 +71,15 @@ class Binding:
 
 @dataclass
 class Scope:
+    """The variables of a module, class, function, lambda or comprehension."""
+
     bindings: defaultdict[str, list[Binding]] = field(default_factory=lambda: defaultdict(list))
     borrowed: set[str] = field(default_factory=set)  # declared global or nonlocal
 
 
 class Bindings:
+    """All the bindings of one file."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._scopes: defaultdict[int, Scope] = defaultdict(Scope)

@@ -1,4 +1,8 @@
-"""Questions that a node answers by its own shape."""
+"""Questions that a node answers by its own shape.
+
+dotted(node)      # "self.rng" for `self.rng`
+last_name(node)   # "rng"
+"""
 
 import ast
 import warnings

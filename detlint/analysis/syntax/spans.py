@@ -7,6 +7,8 @@ from libcst._nodes.internal import CodegenState
 
 
 class Span(NamedTuple):
+    """A range of offsets in a file's text."""
+
     start: int
     end: int
 
@@ -68,6 +70,8 @@ def _find_tokens(tokens: list[str], text: str) -> list[Span]:
 
 
 class Positions:
+    """The spans of the nodes of one parse."""
+
     def __init__(self, module: cst.Module, text: str, shift: int = 0) -> None:
         """`shift` is where `text` starts in its file."""
         follower = _Follower(module)

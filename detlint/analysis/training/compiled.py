@@ -1,4 +1,8 @@
-"""Code that torch compiles, scripts or runs a second time, where `generator=` does harm."""
+"""Code that torch compiles, scripts or runs a second time, where `generator=` does harm.
+
+@torch.compile
+def step(x): return x + torch.randn_like(x)   # a draw in compiled code
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -19,6 +23,8 @@ _CAPTURES = {
 
 
 class CompiledCode:
+    """Knows which calls of a file run in such code."""
+
     def __init__(self, tree: Tree, names: Names, calls: Calls) -> None:
         self._tree = tree
         self._names = names

@@ -10,6 +10,8 @@ from detlint.runtime.store.trace import Array, Event, Process
 
 
 class Table:
+    """One row for each event."""
+
     def __init__(self, parts: Iterable[tuple[Process, Array]]) -> None:
         self.parts = [(process, rows) for process, rows in parts if len(rows)]
         self._starts = np.cumsum([0, *(len(rows) for _, rows in self.parts)])
