@@ -108,6 +108,25 @@ def test_a_prefetching_thread_may_get_further_in_one_run(project):
     assert report["set_aside"]
 
 
+def test_a_worker_may_write_and_save_further_ahead_in_one_run(project):
+    program = """
+        class Caching(Dataset):
+            def __len__(self):
+                return 9
+            def __getitem__(self, index):
+                torch.save(torch.tensor(index), f"{os.environ['DETLINT_RUN_DIR']}/{index}.pt")
+                return index
+        batches = iter(DataLoader(Caching(), num_workers=1, prefetch_factor=1 + SECOND))
+        next(batches)
+        while len(os.listdir(os.environ["DETLINT_RUN_DIR"])) < 2 + SECOND:
+            time.sleep(0.01)
+        del batches
+        """
+    report = verify(project, program)
+    assert_identical(report)
+    assert "fetched further ahead" in str(report["set_aside"])
+
+
 @pytest.mark.parametrize("options", [(), ("--max-steps", "3")])
 def test_the_last_step_counts_under_every(project, options):
     program = """

@@ -15,6 +15,7 @@ from detlint.runtime.compare.outputs.file_names import FileNames, Naming
 from detlint.runtime.compare.outputs.file_pairs import pair_files
 from detlint.runtime.compare.outputs.judge import Judge
 from detlint.runtime.compare.outputs.left_files import Authors, LeftFile, left_files
+from detlint.runtime.compare.outputs.unpaired import FETCHED_AHEAD, fetches
 from detlint.runtime.compare.report import Divergence, SetAside
 from detlint.runtime.store.contents.formats import Format
 from detlint.runtime.store.contents.spans import Unparsable
@@ -215,10 +216,13 @@ class _Files:
         number, other = self._settings.numbers[side], self._settings.numbers[1 - side]
         read = {fact["file"] for fact in self._traces[1 - side].facts("leftover")}
         caching = {file.place for file in lone if file.path in read} - {None}
+        own, others = (fetches(self._traces[run].processes) for run in (side, 1 - side))
         unexplained = []
         for file in lone:
             if file.path in read or file.place in caching:
                 self._put_aside(file.path, f"run {other} read what run {number} left", file.place)
+            elif own > others and file.author and file.author.process.role == "worker":
+                self._put_aside(file.path, FETCHED_AHEAD, file.place)
             else:
                 unexplained.append(file)
         if not unexplained:

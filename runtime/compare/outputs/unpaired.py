@@ -15,6 +15,7 @@ from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.outputs import Writer
 from detlint.runtime.store.trace import Event, Process
 
+FETCHED_AHEAD = "one run's worker had fetched further ahead"
 _MOST_NAMED = 8
 _NOUNS = {
     Kind.BATCH: "batch field",
@@ -96,8 +97,12 @@ def _excuse(ranks: RankPair, lone: _Lone) -> str | None:
         return "a thread that the program does not wait for got further in one run"
     if beside and any("limit" in process.facts for process in own):
         return "--max-steps ended the run while other threads or processes were at work"
-    if process.role == "pool" and event.kind in (Kind.INITIAL, Kind.LOADED, Kind.FINAL):
+    if process.role == "worker" and fetches(own) > fetches(other):
+        return FETCHED_AHEAD
+    if process.role == "pool" and event.kind in (Kind.INITIAL, Kind.LOADED):
         return "a pool shares out its tasks by chance"
+    if event.kind == Kind.FINAL and not ordered:
+        return "it is recorded at exit, and a helper process may be ended before that"
     if event.kind == Kind.WEIGHT and _interval(own) != _interval(other):
         return "the runs were traced with different values of --every"
     if event["time"] <= _last_cached(own, other):
@@ -105,6 +110,10 @@ def _excuse(ranks: RankPair, lone: _Lone) -> str | None:
     if event.kind == Kind.LOADED and any("leftover" in process.facts for process in own):
         return "loaded from what the other run left"
     return None
+
+
+def fetches(processes: list[Process]) -> int:
+    return sum(len(process.rows(Kind.FETCH)) for process in processes)
 
 
 def _interval(processes: list[Process]) -> set[str]:
