@@ -88,7 +88,7 @@ def run_traced(
                 close_fds=False,  # the program inherits what it would have without us
             )
         except OSError as error:
-            _seal(launch, 127, watch)
+            _seal(launch, 127, watch, relay)
             raise DetlintError(f"{command[0]}: cannot be run: {error.strerror}") from None
         relay.adopt(child)
         if limit:
@@ -98,7 +98,8 @@ def run_traced(
             status = 0 if limit.ended_the_job else status
             limit.outlast_orphans(relay.received)
         copying.close()
-        return Outcome(status, tuple(relay.received), log, _seal(launch, status, watch))
+        unsealed = _seal(launch, status, watch, relay)
+        return Outcome(status, tuple(relay.received), log, unsealed)
 
 
 def _limit_watch(
@@ -130,9 +131,10 @@ def _wait(
     return child.wait()
 
 
-def _seal(launch: Path, status: int, watch: Watch) -> str | None:
+def _seal(launch: Path, status: int, watch: Watch, relay: Relay) -> str | None:
+    earlier = len(relay.received)
     try:
-        folder.seal(launch, status, watch.collect())
+        folder.seal(launch, status, watch.collect(lambda: len(relay.received) > earlier))
     except (OSError, ValueError) as error:
         return getattr(error, "strerror", None) or str(error)
     return None

@@ -57,7 +57,7 @@ def _content(held: Any) -> Any:
     """Plain values that stand for an object, or None."""
     kind = type(held)
     name = f"{kind.__module__}.{kind.__name__}"
-    if name in _SPELLED_OUT:
+    if name in _SPELLED_OUT or name.startswith("numpy.dtypes."):
         return repr(held)
     if issubclass(kind, (type, FunctionType, ModuleType)):
         return held.__name__

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import datetime
+import functools
 import gzip
 import json
 import os
@@ -249,6 +250,19 @@ def test_a_large_file_is_outlined_without_being_held_in_memory(compare, monkeypa
     assert found.differences == ["`out` differs: `w` (float32[8000000]) holds other values."]
     assert peak < weight.nbytes / 3
     assert sum(file.stat().st_size for file in tmp_path.glob("trace*/*/*")) < 10_000
+
+
+def test_an_outline_keeps_plain_values_and_a_tensors_first(compare, monkeypatch):
+    monkeypatch.setattr(keeping, "_LARGEST_COPY", 0)
+    (sentence,) = compare(saved(lambda n: {"w": torch.arange(900.0) * (1 + n)})).differences
+    assert sentence == "`out` differs: `w` at [1] is 1.0 in run 1 and 2.0 in run 2."
+    assert "is 0.25 in run 1 and 0.5 in run 2" in compare(saved(optimiser)).differences[0]
+
+
+def test_files_that_an_interruption_leaves_unread_are_a_doubt(compare, monkeypatch):
+    monkeypatch.setattr(Watch, "collect", functools.partialmethod(Watch.collect, lambda: True))
+    found = compare(written(lambda n: "same"))
+    assert (found.compared, len(found.doubts)) == (0, 2)
 
 
 def test_nothing_in_a_pickle_is_run(compare, tmp_path):

@@ -21,7 +21,7 @@ class ArrayDifference(NamedTuple):
 
     at: tuple[int, ...] | None = None
     values: tuple[Any, Any] | None = None
-    unequal: int = 0
+    unequal: int = 0  # how many differ; 0 if that is not known
 
 
 def describe(array: Values | Hashed) -> str:
@@ -37,7 +37,7 @@ def shape_text(dtype: str, shape: tuple[int, ...]) -> str:
 def difference(a: Values | Hashed, b: Values | Hashed) -> ArrayDifference | None:
     """Of two arrays with one shape and dtype, bit for bit."""
     if isinstance(a, Hashed) or isinstance(b, Hashed):
-        return None if digest(a) == digest(b) else ArrayDifference()
+        return None if digest(a) == digest(b) else _among_first_values(a, b)
     first, values, count, start = 0, None, 0, 0
     for x, y in zip(a.pieces(), b.pieces(), strict=True):
         unequal = (_bits(x) != _bits(y)).any(axis=1)
@@ -48,6 +48,16 @@ def difference(a: Values | Hashed, b: Values | Hashed) -> ArrayDifference | None
     if values is None:
         return None
     return ArrayDifference(tuple(map(int, np.unravel_index(first, a.shape))), values, count)
+
+
+def _among_first_values(a: Values | Hashed, b: Values | Hashed) -> ArrayDifference:
+    x, y = (array.first if isinstance(array, Hashed) else next(array.pieces()) for array in (a, b))
+    if x is None or y is None:
+        return ArrayDifference()
+    shared = min(len(x), len(y))
+    for at in np.flatnonzero((_bits(x[:shared]) != _bits(y[:shared])).any(axis=1))[:1]:
+        return ArrayDifference(tuple(map(int, np.unravel_index(at, a.shape))), (x[at], y[at]))
+    return ArrayDifference()
 
 
 def _bits(piece: Array) -> Array:

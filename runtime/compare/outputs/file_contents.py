@@ -182,7 +182,9 @@ class Contents:
                 shown = str(found.values[0]), str(found.values[1])
                 if (size := math.prod(x.shape)) > 1:
                     where += f" at {list(found.at)}"
-                    more = f"; {found.unequal:,} of its {size:,} values differ"
+                    more = f"; {found.unequal:,} of its {size:,} values differ" * bool(
+                        found.unequal
+                    )
         if shown[0] == shown[1]:
             return f"{where} ({shown[0]}) holds other values"
         return f"{where} is {shown[0]} in run {first} and {shown[1]} in run {second}{more}"

@@ -81,7 +81,7 @@ def absolute(path: Any, follow: bool = True) -> str | None:
 def note(path: Any, how: Writing, moved_from: str | None = None, follow: bool = True) -> None:
     """With `follow`, a link stands for the file that it leads to."""
     name = absolute(path, follow)
-    if name is None or is_beneath(name, RECORDER.options.folder) or _is_cache(name):
+    if name is None or is_beneath(name, RECORDER.options.folder) or _is_cache(name, how):
         return
     site = RECORDER.here()[0]
     if _noted.get((name, site)) == STEPS.count and not moved_from:
@@ -97,11 +97,11 @@ def note(path: Any, how: Writing, moved_from: str | None = None, follow: bool = 
     RECORDER.log.fact("wrote", fact)
 
 
-def _is_cache(path: str) -> bool:
+def _is_cache(path: str, how: Writing) -> bool:
     """By its place, or by who writes it. The launcher is told, since its search will find it."""
     roots = (RECORDER.options.root, os.environ.get(RUN_FOLDER_VARIABLE))
     if excluded := Caches(*filter(None, roots)).excluded(path):
-        if excluded.reason:
+        if excluded.reason and how is not Writing.MENTION:
             _exclude(*excluded)
     elif _is_machinery_at_work():
         _exclude(path, CACHE)

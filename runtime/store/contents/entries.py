@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ class Hashed:
     dtype: str
     shape: tuple[int, ...]
     digest: str
+    first: Array | None = field(default=None, compare=False)  # a few values, in row-major order
 
 
 @dataclass(frozen=True)

@@ -167,7 +167,11 @@ class _Walk:
         for held in (recipe.keywords, recipe.items, recipe.pairs):
             if held:
                 yield from self._parts(held, key)
-        yield from self._state(recipe.state, key)
+        state = recipe.state
+        if recipe.name.startswith("torch.") and isinstance(state, dict):
+            # A device mesh remembers its hash(), which Python changes on every run.
+            state = {name: held for name, held in state.items() if name != "_hash"}
+        yield from self._state(state, key)
 
     def _state(self, state: Any, key: Key) -> Iterator[Entry]:
         if isinstance(state, dict) and all(part in state for part in _MODULE_PARTS):

@@ -19,7 +19,8 @@ from detlint.runtime.store.contents.entries import (
 from detlint.runtime.store.contents.spans import Unparsable
 from detlint.runtime.store.dumps import Values, numpy_dtype
 
-_LARGEST_KEPT = 16  # elements; a step's count or a best score is often a tensor
+_LARGEST_KEPT = 256  # elements; a step's count, or each epoch's time, is often a tensor
+_FIRST_KEPT = 8  # of a larger one, so that a report can show two values
 _MOST_ENTRIES = 1_000_000
 
 
@@ -36,10 +37,12 @@ def _stored(value: Value) -> Any:
         return {"generator": value.digest}
     if not isinstance(value, (Values, Hashed)):
         return value
-    described = {"dtype": value.dtype, "shape": value.shape}
+    described: dict[str, Any] = {"dtype": value.dtype, "shape": value.shape}
     is_number = value.dtype.startswith(("float", "bfloat", "int", "uint", "bool"))
     if isinstance(value, Values) and is_number and math.prod(value.shape) <= _LARGEST_KEPT:
         return {**described, "data": b"".join(piece.tobytes() for piece in value.pieces()).hex()}
+    if isinstance(value, Values) and is_number:
+        described["data"] = next(value.pieces())[:_FIRST_KEPT].tobytes().hex()
     return {**described, "hash": digest(value)}
 
 
@@ -53,7 +56,10 @@ def read(path: Path) -> Iterator[Entry]:
 def _value(stored: dict[str, Any]) -> Value:
     if "generator" in stored:
         return GeneratorState(stored["generator"])
+    dtype, shape = stored["dtype"], tuple(stored["shape"])
+    if "data" not in stored:
+        return Hashed(dtype, shape, stored["hash"])
+    flat = np.frombuffer(bytes.fromhex(stored["data"]), numpy_dtype(dtype))
     if "hash" in stored:
-        return Hashed(stored["dtype"], tuple(stored["shape"]), stored["hash"])
-    flat = np.frombuffer(bytes.fromhex(stored["data"]), numpy_dtype(stored["dtype"]))
-    return from_array(flat.reshape(stored["shape"]))
+        return Hashed(dtype, shape, stored["hash"], flat)
+    return from_array(flat.reshape(shape))
