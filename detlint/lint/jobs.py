@@ -16,7 +16,7 @@ from detlint.lint.settings import Profile
 from detlint.lint.source import Source, UnreadableError
 from detlint.lint.workers import Ask
 
-_MOST_BYTES_KEPT = 4_000_000  # of code, whose analysis takes up to 80 times as much
+_MOST_BYTES_KEPT = 3_500_000  # of code, whose analysis takes up to 90 times as much
 _MOST_BYTES_DROPPED = 500_000
 
 

@@ -107,8 +107,9 @@ class Workspace:
             else:
                 found[name] = outcome.encoded
                 self._store_summary(name, outcome.encoded)
-        for name in self._cache.summaries.keys() - self.files.keys():
-            del self._cache.summaries[name]
+        if len(self._guests) < len(self.files):  # else the project was too large to list
+            for name in self._cache.summaries.keys() - self.files.keys():
+                del self._cache.summaries[name]
         return {name: encoded or b"null" for name, encoded in found.items()}
 
     def _stored_summary(self, name: str) -> bytes | None:

@@ -60,7 +60,7 @@ class Referencer:
         return _limited(each for node in nodes for each in self.of(node))
 
     def bound(self, bindings: Iterable[Binding]) -> References:
-        return _limited(each for binding in bindings for each in self._bound(binding))
+        return _limited([each for binding in bindings for each in self._bound(binding)])
 
     def _find(self, node: cst.CSTNode) -> References:
         match node:
@@ -166,7 +166,7 @@ def is_data_method(call: cst.Call, context: Context) -> bool:
 
 
 def _then(references: References, step: str) -> References:
-    return _limited(
+    return references and _limited(
         f"{each} {step}" if each != UNKNOWN and each.count(" ") < _MOST_STEPS else UNKNOWN
         for each in references
     )

@@ -114,9 +114,7 @@ class Seedings:
             return False
         if not callee and conventions.looks_like_seeding_only_itself(dotted(call.func) or ""):
             return False
-        if conventions.looks_like_seeding(label) or any(
-            conventions.looks_like_seed(*self._labels(arg)) for arg in call.args
-        ):
+        if conventions.looks_like_seeding(label) or self._is_given_a_seed(call):
             return True
         if callee.startswith(("transformers.", "trl.")) and conventions.looks_like_trainer(label):
             return True
@@ -131,6 +129,15 @@ class Seedings:
         """Whether `node` only runs when the user has given no seed or generator."""
         tested = [name for test, _ in self._tree.conditions_of(node) for name in self._labels(test)]
         return conventions.looks_like_seeding(*tested) or conventions.looks_like_randomness(*tested)
+
+    def _is_given_a_seed(self, call: cst.Call) -> bool:
+        return self._mentions_a_seed and any(
+            conventions.looks_like_seed(*self._labels(arg)) for arg in call.args
+        )
+
+    @cached_property
+    def _mentions_a_seed(self) -> bool:
+        return conventions.looks_like_seed(*set(self._labels(self._tree.module)))
 
     def _labels(self, node: cst.CSTNode) -> list[str]:
         keywords = [last_name(arg.keyword) for arg in self._tree.within(node, cst.Arg)]

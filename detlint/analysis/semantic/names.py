@@ -134,13 +134,17 @@ class Names:
         if type(node) is not cst.Name:
             return None
         method = self.bindings.owner(node.value, node)
-        if not isinstance(method, cst.FunctionDef):
-            return None
-        if [param.name.value for param in parameters(method)[:1]] != [node.value]:
-            return None
-        if is_decorated(method, "staticmethod"):
-            return None
-        return self._tree.class_of(method)
+        return self._instances.get((id(method), node.value))
+
+    @cached_property
+    def _instances(self) -> dict[tuple[int, str], cst.ClassDef]:
+        """By a method and the name of its first parameter."""
+        return {
+            (id(method), first.name.value): owner
+            for method in self._tree.all(cst.FunctionDef)
+            if (owner := self._tree.class_of(method)) and not is_decorated(method, "staticmethod")
+            for first in parameters(method)[:1]
+        }
 
     def ancestry(self, definition: cst.ClassDef) -> list[cst.ClassDef]:
         """The class and those of its bases that the file defines, nearest first."""

@@ -124,7 +124,7 @@ class Bindings:
         scope = innermost = self.scope_of(at)
         while True:
             hidden = type(scope) is cst.ClassDef and scope is not innermost
-            if not hidden and self.in_scope(scope, name):
+            if not hidden and self._scopes[id(scope)].bindings.get(name):
                 return scope
             if scope is self._tree.module:
                 return None

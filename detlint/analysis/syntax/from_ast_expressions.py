@@ -12,6 +12,19 @@ Node = TypeVar("Node", bound=cst.CSTNode)
 Place = tuple[int, int, Any, Any]  # a row and its byte for the start, then the same for the end
 
 _new, _set = object.__new__, object.__setattr__
+
+
+def _setter(node_type: type, field: str) -> Callable[[object, object], None]:
+    """Fills one field of a frozen node, in half the time that `_set` takes."""
+    setter: Callable[[object, object], None] = getattr(node_type, field).__set__
+    return setter
+
+
+# Names, attributes, calls and arguments are most nodes.
+_name_value = _setter(cst.Name, "value")
+_attribute_value, _attribute_attr = (_setter(cst.Attribute, each) for each in ("value", "attr"))
+_call_func, _call_args = (_setter(cst.Call, each) for each in ("func", "args"))
+_arg_value, _arg_keyword, _arg_star = (_setter(cst.Arg, f) for f in ("value", "keyword", "star"))
 _ASYNC = cst.Asynchronous()
 ARITHMETIC = {
     ast.Add: "Add",
@@ -75,7 +88,7 @@ def bare(node_type: type[Node], /, **fields: object) -> Node:
 
 
 def leaf(node_type: type[Node], value: object) -> Node:
-    """`bare(node_type, value=value)`, which is most nodes, at half the cost."""
+    """`bare(node_type, value=value)`, at half the cost."""
     node = _new(node_type)
     _set(node, "value", value)
     return node
@@ -112,7 +125,9 @@ class Expressions:
 
     def of(self, node: ast.expr) -> cst.BaseExpression:
         if type(node) is ast.Name:
-            return leaf(cst.Name, node.id)
+            name = _new(cst.Name)
+            _name_value(name, node.id)
+            return name
         return self._converters.get(type(node), self._other)(node)
 
     def optional(self, node: ast.expr | None) -> cst.BaseExpression | None:
@@ -128,7 +143,11 @@ class Expressions:
             value = node.value
         elif type(node) is ast.Starred:
             star, value = "*", node.value
-        return bare(cst.Arg, value=self.of(value), keyword=keyword, star=star)  # type: ignore[arg-type]
+        argument = _new(cst.Arg)
+        _arg_value(argument, self.of(value))  # type: ignore[arg-type]
+        _arg_keyword(argument, keyword)
+        _arg_star(argument, star)
+        return argument
 
     def parameters(self, node: ast.arguments) -> cst.Parameters:
         ordered = [*node.posonlyargs, *node.args]
@@ -158,15 +177,18 @@ class Expressions:
         return bare(cst.Param, name=name, annotation=annotation, default=value, star=star)
 
     def _attribute(self, node: ast.Attribute) -> cst.Attribute:
-        attribute = leaf(cst.Attribute, self.of(node.value))
-        _set(attribute, "attr", label(node.attr))
+        attribute = _new(cst.Attribute)
+        _attribute_value(attribute, self.of(node.value))
+        _attribute_attr(attribute, label(node.attr))
         return attribute
 
     def _call(self, node: ast.Call) -> cst.Call:
         given: list[ast.expr | ast.keyword] = [*node.args, *node.keywords]
         if node.keywords and node.args and type(node.args[-1]) is ast.Starred:
             given.sort(key=lambda each: (each.lineno, each.col_offset))  # as in `f(a=1, *b)`
-        call = bare(cst.Call, func=self.of(node.func), args=list(map(self.argument, given)))
+        call = _new(cst.Call)
+        _call_func(call, self.of(node.func))
+        _call_args(call, list(map(self.argument, given)))
         self.places[id(call)] = node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
         return call
 

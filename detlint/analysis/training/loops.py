@@ -6,6 +6,7 @@ for epoch in range(9):      # Unit.EPOCH
 
 from collections.abc import Iterable, Iterator
 from enum import Enum
+from functools import cached_property
 
 import libcst as cst
 
@@ -97,13 +98,15 @@ class Loops:
 
     def trains(self, root: cst.CSTNode) -> bool:
         """Whether training happens in this code, or in the functions that it calls."""
+        if not self._has_training:
+            return False
         if id(root) not in self._training:
             self._training[id(root)] = any(map(self.leads_to_training, self._calls.reachable(root)))
         return self._training[id(root)]
 
     def takes_one_step(self, function: cst.FunctionDef) -> bool:
         """Whether each call of the function trains once, outside any loop of its own."""
-        return self._stepping(function)
+        return self._has_training and self._stepping(function)
 
     def denoises(self, function: cst.FunctionDef) -> bool:
         """Whether one call runs a whole schedule, so that the lines around the loop are set-up."""
@@ -112,6 +115,11 @@ class Loops:
             conventions.looks_like_timesteps(*self._hints(self.iterated(each.iter)))
             for each in loops
         )
+
+    @cached_property
+    def _has_training(self) -> bool:
+        """Most files have none, which spares following each of their calls."""
+        return any(map(self.leads_to_training, self._tree.all(cst.Call)))
 
     def _steps_once(self, function: cst.FunctionDef) -> bool:
         return any(map(self._trains_once, self._own_calls(function)))
@@ -146,7 +154,7 @@ class Loops:
         if self.is_over_parameters(loop):
             return Unit.PARAMETER
         own = [] if isinstance(loop, cst.CompFor) else self._own_calls(loop)
-        if any(map(self._trains_once, own)):
+        if self._has_training and any(map(self._trains_once, own)):
             return Unit.STEP
         if conventions.looks_like_epoch(*targets) or (
             conventions.looks_like_epoch(*hints) and not conventions.looks_like_steps(*hints)
