@@ -2,10 +2,9 @@
 
 import gc
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
-from detlint.analysis.context import Context, RuleOptions
+from detlint.analysis.context import RuleOptions
 from detlint.analysis.semantic.outside import Outside
 from detlint.lint.checker import Checked, OtherFile, bug, check_parsed, guarded
 from detlint.lint.documents import Script, document_for
@@ -18,6 +17,7 @@ from detlint.lint.workers import Ask
 
 _MOST_BYTES_KEPT = 3_500_000  # of code, whose analysis takes up to 90 times as much
 _MOST_BYTES_DROPPED = 500_000
+_MOST_BYTES_OPENED = 500_000
 
 
 class Version(NamedTuple):
@@ -92,7 +92,36 @@ class _KeptFiles:
             self._kept, self._dropped = self._kept - size, self._dropped + size
 
 
-_kept = _KeptFiles()
+class _OpenedFiles:
+    """The other files that fixes have asked for. Those of many draws go through the same few."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, tuple[CheckJob, OtherFile | None]] = {}
+        self._size = 0
+
+    def file(self, job: CheckJob) -> OtherFile | None:
+        name = job.version.name
+        if name not in self._files or self._files[name][0] != job:
+            self._files[name] = job, self._open(job)
+            self._size += len(job.version.content)
+        return self._files[name][1]
+
+    def make_room(self) -> None:
+        if self._size > _MOST_BYTES_OPENED:
+            self._files, self._size = {}, 0
+            gc.collect()  # after a job, a worker collects only what that job made
+
+    def _open(self, job: CheckJob) -> OtherFile | None:
+        try:
+            file = _kept.parsed(job.version, leave=True)
+        except UnreadableError:
+            return None
+        if file.problems or not isinstance(file.document, Script):
+            return None
+        return OtherFile(file.analyse(job.outside, lambda context: context), file.document)
+
+
+_kept, _opened = _KeptFiles(), _OpenedFiles()
 
 
 def summarise(job: SummaryJob, ask: Ask) -> Summarised:
@@ -113,12 +142,13 @@ def check(job: CheckJob, ask: Ask) -> Checked:
 
     def open_other(name: str) -> OtherFile | None:
         other: CheckJob | None = ask(name)
-        return _opened(_ByValue(other)) if other else None
+        return _opened.file(other) if other else None
 
     def work() -> Checked:
         file = _kept.parsed(job.version)
         return check_parsed(file, job.version.name, job.profile, job.outside, open_other)
 
+    _opened.make_room()
     return guarded(work, job.version.name, job.profile, lambda: job.version.text)
 
 
@@ -127,28 +157,3 @@ def is_still_valid(job: tuple[Version, str], ask: Ask) -> bool:
     version, fixed = job
     before, after = (document_for(each, version.name).python for each in (version.text, fixed))
     return compiles(after) or not compiles(before)
-
-
-class _ByValue:
-    """A job as a key: an `Outside` can be compared, but not hashed."""
-
-    def __init__(self, job: CheckJob) -> None:
-        self.job = job
-
-    def __hash__(self) -> int:
-        return hash(self.job.version.name)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByValue) and self.job == other.job
-
-
-@lru_cache(maxsize=32)  # the fixes of many draws go through the same few files
-def _opened(key: _ByValue) -> OtherFile | None:
-    try:
-        file = _kept.parsed(key.job.version, leave=True)
-    except UnreadableError:
-        return None
-    if file.problems or not isinstance(file.document, Script):
-        return None
-    context: Context = file.analyse(key.job.outside, lambda context: context)
-    return OtherFile(context, file.document)
