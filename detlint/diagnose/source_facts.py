@@ -55,6 +55,9 @@ class StaticFacts:
     def deciders(self, process: Process, line: Place) -> list[Suspect]:
         return on_deep_stack(lambda: _suspects(process, line, _conditions))
 
+    def reaches(self, process: Process, source: Place, line: Place) -> bool:
+        return on_deep_stack(lambda: _reaches(process, source, line))
+
     def reloads(self, process: Process, save: Place) -> list[Place]:
         file = file_at(process, save)
         return on_deep_stack(lambda: [*map(file.place, _reloads(file, save.line))]) if file else []
@@ -91,6 +94,15 @@ def _suspects(process: Process, line: Place, starts: _Starts) -> list[Suspect]:
         if kind not in _ORDERS or id(node) in ordered
     ]
     return list(dict.fromkeys(found))
+
+
+def _reaches(process: Process, source: Place, line: Place) -> bool:
+    start = file_at(process, line)
+    nodes = within(start, _inputs(start, line.line)) if start else []
+    return any(
+        isinstance(node, cst.Call) and file.name == source.file and file.spans(node, source.line)
+        for file, node in dependencies(process, nodes, in_order=False)
+    )
 
 
 def _inputs(file: SourceFile, line: int) -> Iterator[cst.CSTNode]:

@@ -64,6 +64,7 @@ class Divergence:
     reason: str = ""  # its name in the catalogue, which is finer than `cause`
     symptom: bool = False  # between two runs of one program, something else lies behind it
     suspects: tuple[Suspect, ...] = ()  # what that may be, the likeliest first
+    doubted: str = ""  # a global generator that it blames, but that may never reach the results
     known: "Divergence | None" = None  # if it blames a suspect: what remains without that
 
     @classmethod

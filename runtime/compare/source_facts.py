@@ -51,6 +51,9 @@ class SourceFacts(Protocol):
     def deciders(self, process: Process, line: Place) -> list[Suspect]:
         """What varies among all that decides whether the line runs, and how often."""
 
+    def reaches(self, process: Process, source: Place, line: Place) -> bool:
+        """Whether `line` is seen to be computed from a call at `source`."""
+
     def reloads(self, process: Process, save: Place) -> list[Place]:
         """The lines that load the path which this one saves to."""
 

@@ -70,6 +70,7 @@ class _Experiment:
         pins = {_name(s) for s in found.suspects if s.kind in _BY_LINE}
         pins |= {s.kind.value for s in found.suspects if s.kind in _EVERYWHERE}
         pins |= {Varying.ENTROPY.value} if scope.anything else set()
+        pins |= set(options.pins)
         start = secrets.randbits(128), time.time(), time.monotonic()
         self._options = options._replace(pins=tuple(sorted(pins)), pin_start=start)
 

@@ -38,6 +38,8 @@ class Investigation:
     _probes: int = 0
 
     def cause(self, found: Divergence) -> Divergence:
+        if found.doubted:
+            found = self._despite_seeding(found)
         is_hashed = not found.settled
         if is_hashed:
             found = self._hash_operators(found)
@@ -51,6 +53,19 @@ class Investigation:
         if self.scope.one_program and found.symptom and found.suspects and not found.known:
             return suspecting(found, found.suspects[0])  # one program does not differ by itself
         return found
+
+    def _despite_seeding(self, found: Divergence) -> Divergence:
+        """If results part all the same, that has another cause. The generator stays a hazard."""
+        self.say("Seeding that generator from outside, to see whether it matters.")
+        options = self._bounded(found, _PROBE_STEPS_BEYOND)._replace(pins=(found.doubted,))
+        traces = [self._probe(second, options, None) for second in (False, True)]
+        other = verdict.compare_runs(traces, replace(self.settings, scope="results")).divergence
+        if not other or other.doubted == found.doubted or any(map(observation.failure, traces)):
+            return found
+        if other.cause in ("unseeded", "seeded-late"):  # the first of several is as good an answer
+            return found
+        self.options = self.options._replace(pins=options.pins)
+        return other
 
     def _hash_operators(self, found: Divergence) -> Divergence:
         step = found.step or 0

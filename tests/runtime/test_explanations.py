@@ -310,6 +310,19 @@ def test_of_several_suspects_the_one_that_matters_is_confirmed(forks, clock):
     assert answer(explain(forks, text)) == ("clock", "confirmed", "clock")
 
 
+@pytest.mark.parametrize("library", ["random", "np.random"])
+@pytest.mark.parametrize("matters", [False, True])
+def test_an_unseeded_draw_is_blamed_only_if_it_reaches_the_results(forks, library, matters):
+    text = f"""
+        os.environ["NAME"] = str({library}.random())
+        words = list(set("abcdefgh"))  # set
+        x = [float(os.environ["NAME"])] * 8 if {matters} else [ord(w) / 99 for w in words]
+        learn(opt, model(torch.tensor(x)).sum())
+    """
+    expected = ("never_seeded", "observed", None) if matters else ("set_order", "confirmed", "set")
+    assert answer(explain(forks, text, dropout=0.0)) == expected
+
+
 def test_a_suspect_that_reruns_clear_is_not_blamed(forks):
     text = """
         scale = time.time() > 0

@@ -20,8 +20,11 @@ from detlint.runtime.compare.causes.draws import DrawCauses, other_values
 from detlint.runtime.compare.causes.explanation import Explanation
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Divergence, Evidence
+from detlint.runtime.compare.source_facts import source_facts
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Array, Event
+
+_SIDE_GENERATORS = ("numpy global", "random global")
 
 
 @dataclass
@@ -49,8 +52,16 @@ class _Case:
 
 
 def _randomly_seeded(case: _Case) -> Explanation | None:
+    """An unseeded draw may only name the run, or pick a sample to print."""
     found = case.shifted
-    return found if found and found.reason.value.cause in ("unseeded", "seeded-late") else None
+    if found is None or found.reason.value.cause not in ("unseeded", "seeded-late"):
+        return None
+    draw, result = found.shown[0], case.first[0]
+    if not draw or not draw.site.user or draw.loader or draw.form.name not in _SIDE_GENERATORS:
+        return found
+    line = result.site.user
+    is_used = line and source_facts().reaches(result.process, draw.site.user, line)
+    return found if is_used else replace(found, doubted=draw.form.name)
 
 
 def _new_head(case: _Case) -> Explanation | None:

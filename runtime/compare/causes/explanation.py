@@ -45,6 +45,7 @@ class Explanation:
     suspects: tuple[Suspect, ...] = ()
     blames_suspect: bool = False  # whether the first suspect is good enough to lead the report
     settled: bool = True
+    doubted: str = ""
 
     @property
     def message(self) -> str:
@@ -73,6 +74,7 @@ class Explanation:
             reason=self.reason.name.lower(),
             symptom=wording.symptom,
             suspects=self.suspects,
+            doubted=self.doubted,
         )
         return (
             suspecting(found, self.suspects[0]) if self.blames_suspect and self.suspects else found

@@ -2,12 +2,15 @@
 
 `Options.pins` names what to hold: "listing" and "entropy" beneath every line of the user's, or
 "clock FILE:LINE" and "process id FILE:LINE". `Options.varied` names one, with its line, that gets
-other fixed values. Each line at which a pin takes effect becomes a fact.
+other fixed values. Each line at which a pin takes effect becomes a fact. "random global" and
+"numpy global" seed that generator as the process starts.
 """
 
+import contextlib
 import datetime
 import functools
 import hashlib
+import importlib
 import os
 import random
 import time
@@ -21,6 +24,7 @@ from detlint.runtime.record.hooks.files import Entries
 from detlint.runtime.record.recorder import RECORDER, THREAD
 
 _CLOCKS = ("monotonic", "perf_counter", "process_time", "time")
+_GLOBALS = {"numpy global": "numpy.random", "random global": "random"}
 _READ_ENTROPY = ("random.py", "secrets.py", "uuid.py")
 
 _reads: Counter[str] = Counter()
@@ -46,8 +50,21 @@ def install() -> None:
     if "entropy" in pins:
         _pin(os, "urandom", _entropy)
         _pin(random, "_urandom", _entropy)
+    for pin, module in _GLOBALS.items():
+        if pin in pins:
+            _seed(module)
     if "listing" in pins:
         _pin_listings()
+
+
+def _seed(module: str) -> None:
+    """Recorded as if the program had done it, or its generator would seem to have jumped."""
+    was_busy, THREAD.busy = THREAD.busy, False
+    try:
+        with contextlib.suppress(ImportError):  # a launcher's interpreter may lack NumPy
+            importlib.import_module(module).seed(0)
+    finally:
+        THREAD.busy = was_busy
 
 
 def _pin(module: Any, name: str, fixed: Callable[..., Any]) -> None:
