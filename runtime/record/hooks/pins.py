@@ -75,7 +75,7 @@ def _pin(module: Any, name: str, fixed: Callable[..., Any]) -> None:
         value = fixed(*args)
         return original(*args) if value is None else value
 
-    patching.replace(module, name, patching.LikeBuiltin(pinned, original, module))
+    patching.replace(module, name, pinned)
 
 
 def _read(kind: str, frame: FrameType | None) -> _Read | None:
@@ -154,8 +154,8 @@ def _pin_listings() -> None:
         # Entries yields from the end.
         return Entries(sorted(found, key=lambda entry: entry.name, reverse=not read.is_varied))
 
-    patching.replace_in_os("listdir", pinned_listdir)
-    patching.replace_in_os("scandir", pinned_scandir)
+    patching.replace(os, "listdir", pinned_listdir)
+    patching.replace(os, "scandir", pinned_scandir)
 
 
 def _read_listing() -> _Read | None:
