@@ -39,7 +39,7 @@ def diff(
         rtol,
         atol,
         threshold,
-        shared.ignored_output(ignore_output),
+        ignore_output or (),
         strict,
     )
     shared.check_page_is_writable(html)

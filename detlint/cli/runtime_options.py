@@ -135,13 +135,6 @@ def recording_options(
     )
 
 
-def ignored_output(given: list[str] | None) -> list[str]:
-    """The option adds to the setting that applies in the current folder."""
-    from detlint.lint.settings import SettingsFinder
-
-    return [*SettingsFinder().for_folder(Path.cwd()).ignore_output, *(given or ())]
-
-
 def program_words(program: list[str] | None, as_module: bool) -> list[str]:
     return ["-m"] * as_module + (program or [])
 

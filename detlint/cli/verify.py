@@ -79,7 +79,7 @@ def verify(
         rtol,
         atol,
         threshold,
-        shared.ignored_output(ignore_output),
+        ignore_output or (),
         strict,
     )
     shared.check_page_is_writable(html, made_later=output)

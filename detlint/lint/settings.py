@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -15,15 +14,11 @@ from xxhash import xxh3_64_hexdigest
 from detlint.analysis.context import RuleOptions
 from detlint.errors import DetlintError
 from detlint.lint import selection
+from detlint.settings_file import NAMES, PATTERNS, Table, are_patterns, read_table
+from detlint.settings_file import display_name as display_name
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
-
-Table = dict[str, Any]
 
 DEFAULT_EXCLUDE = (
     *(".detlint", ".detlint_cache", ".eggs", ".git", ".hg", ".ipynb_checkpoints", ".nox", ".svn"),
@@ -35,13 +30,6 @@ _VERSION = re.compile(r"(\d{1,4})\.(\d{1,4})(\.\d+)?")
 
 def _is_strings(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(each, str) for each in value)
-
-
-def _is_patterns(value: Any) -> bool:
-    try:
-        return _is_strings(value) and all(map(re.compile, value))
-    except (re.error, OverflowError, RecursionError):
-        return False
 
 
 _STRINGS = (_is_strings, "a list of strings")
@@ -65,7 +53,7 @@ _KEYS: dict[str, tuple[Callable[[Any], object], str]] = {
     "hot-functions": _STRINGS,
     "seed-functions": _STRINGS,
     "flag-weight-init": _FLAG,
-    "ignore-output": (_is_patterns, "a list of regular expressions"),
+    "ignore-output": (are_patterns, PATTERNS),
 }
 
 
@@ -107,7 +95,6 @@ class Settings:
     per_file_ignores: "list[tuple[GitIgnoreSpec, list[str]]]"
     force_exclude: bool
     respect_gitignore: bool
-    ignore_output: tuple[str, ...]  # for `verify` and `diff`
 
     def profile_for(self, path: Path) -> Profile:
         if not self.per_file_ignores:
@@ -176,32 +163,10 @@ class SettingsFinder:
     def _find(self, folder: Path) -> Settings:
         if self._overrides.isolated:
             return self._defaults
-        for path in (folder / "detlint.toml", folder / "pyproject.toml"):
-            if os.path.isfile(path) and (table := _read(path)) is not None:
+        for path in (folder / name for name in NAMES):
+            if os.path.isfile(path) and (table := read_table(path)) is not None:
                 return _build(table, path, self._overrides)
         return self._defaults if folder.parent == folder else self.for_folder(folder.parent)
-
-
-def display_name(path: Path) -> str:
-    """The path as a user in the current folder would type it."""
-    absolute, here = Path(os.path.abspath(path)), Path.cwd()
-    return str(absolute.relative_to(here) if absolute.is_relative_to(here) else absolute)
-
-
-def _read(path: Path) -> Table | None:
-    try:
-        document = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
-    except OSError as error:
-        raise DetlintError(f"{display_name(path)}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise DetlintError(f"{display_name(path)}: TOML must be saved as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise DetlintError(f"{display_name(path)}: invalid TOML: {error}") from None
-    tools = document.get("tool")
-    table = tools.get("detlint") if isinstance(tools, dict) else None
-    if table is not None and not isinstance(table, dict):
-        raise DetlintError(f"{display_name(path)}: `tool.detlint` must be a table")
-    return document if table is None and path.name == "detlint.toml" else table
 
 
 def _validate(table: Table, where: str) -> None:
@@ -229,7 +194,6 @@ def _build(table: Table, path: Path, overrides: Overrides) -> Settings:
         ],
         force_exclude=overrides.force_exclude or table.get("force-exclude", False),
         respect_gitignore=table.get("respect-gitignore", True),
-        ignore_output=tuple(table.get("ignore-output", ())),
     )
 
 

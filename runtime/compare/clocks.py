@@ -290,12 +290,14 @@ def _fit(
     fits, chance = _among(ratios, ratio, error, 1.0)
     if fits and not any_constant:
         constants = a.value / x[np.abs(ratios - ratio) <= error] ** relation.power
-        fits = _is_count(constants, error)
+        fits = _is_count(constants, relation.power, error)
     return fits, chance
 
 
-def _is_count(constants: Array, error: float) -> bool:
-    counts = np.outer(np.concatenate([constants, 1 / constants]), (1, 1e3))
+def _is_count(constants: Array, power: int, error: float) -> bool:
+    """Items, or thousands, a second; seconds for so many items; seconds or milliseconds an item."""
+    others = [constants * 1e3] if power < 0 else [1 / constants, 1e3 / constants]
+    counts = np.concatenate([constants, *others])
     return bool(np.any(np.abs(counts - counts.round()) <= counts * error))
 
 

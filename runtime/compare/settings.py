@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from detlint.errors import DetlintError
+from detlint.settings_file import configured_ignore_output
 
 Scope = Literal["all", "draws", "results"]
 
@@ -82,7 +83,7 @@ def checked_settings(
     ignore_output: str | Sequence[str] = (),
     strict: bool = False,
 ) -> Settings:
-    """From the options of the command, or the keywords of the same names."""
+    """From the options of the command, or the keywords of the same names, and the settings."""
     if compare not in get_args(Scope):
         raise DetlintError(f"compare {compare!r}: choose from {', '.join(get_args(Scope))}")
     steps = {"step_offset": step_offset, "start_step": start_step, "end_step": end_step or 0}
@@ -93,7 +94,7 @@ def checked_settings(
         raise DetlintError(f"the end step, {end_step}, is before the start step, {start_step}")
     names = None if filter is None else _compiled("filter", filter)
     several = isinstance(ignore_output, (list, tuple))
-    patterns = ignore_output if several else [ignore_output]
+    patterns = [*configured_ignore_output(), *(ignore_output if several else [ignore_output])]
     ignored = tuple(_compiled("ignore-output", pattern) for pattern in patterns)
     selection, tolerance = Selection(names, start_step, end_step), _tolerance(rtol, atol, threshold)
     if compare == "draws" and (selection.narrows or tolerance):

@@ -26,6 +26,7 @@ from detlint.runtime.record import (
 from detlint.runtime.record.hooks import (
     clocks,
     files,
+    memory,
     new_paths,
     numpy_random,
     operators,
@@ -82,6 +83,7 @@ def _install(at_boot: bool) -> None:
     printing.install(at_boot)
     new_paths.install()
     hooks: dict[str, imports.Hook] = {
+        **memory.hooks(),
         "datetime": clocks.install_datetime,
         "tempfile": new_paths.install_tempfile,
         "ipykernel.iostream": printing.install_kernel,

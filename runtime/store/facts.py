@@ -151,6 +151,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "clock": _clock,
     "readings": _readings,
     "numbers": lambda raw: (_number(raw[0], most=2**64 - 1), tuple(map(float, raw[1]))),
+    "memory": lambda raw: list(map(float, raw)),
     "temporary": str,
     "folder": str,
     **dict.fromkeys(ROW_FACTS, lambda raw: [_number(row) for row in raw]),

@@ -1,8 +1,12 @@
 """Printed text is a result, apart from the times, ids and paths in it."""
 
+import re
 import textwrap
 
 import pytest
+
+import detlint
+from tests.runtime.helpers import Project
 
 # SECOND stands in for a fault that leaves no record: it is true in the second run of `verify`.
 PRELUDE = """\
@@ -63,6 +67,17 @@ SAME = {
         print(f"peak memory: {peak / 1024:.1f} MB, rss_kb={peak}, max mem: {peak // 1024}")
         print(f"worker {os.getpid()} of {os.getppid()}", work, id(work), threading.current_thread())
     """,
+    "memory with no label": """
+        import tracemalloc
+        tracemalloc.start(); ballast = b"x" * (1_000_000 + SECOND * 300_000)
+        now, most = tracemalloc.get_traced_memory()
+        print(now, f"{most / 1024:.1f}", f"grew by {(now - 1000) / 1e6:.2f} MB")
+    """,
+    "a count within the label, and a bare number of milliseconds": """
+        start = time.time(); work(); took = time.time() - start
+        print(f"Elapsed time for epoch 3: {took:.2f}\\nTime for 100 steps: {took:.2f}")
+        print("time", int(took * 1000), f"speedup {0.1 / took:.1f}x")
+    """,
     "paths of the run": """
         import pathlib, tempfile, uuid
         with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as file:
@@ -71,6 +86,7 @@ SAME = {
         numbered.mkdir(parents=True)
         named = pathlib.Path("runs", "%08x" % os.getpid() + "f")
         named.mkdir()
+        print("study", uuid.uuid4())
         print(f"Results saved to {numbered} and {named}/last.pt")
     """,
     "nested bars among prints and logs": """
@@ -134,21 +150,30 @@ SAME = {
     """,
 }
 
-# Each prints the value that is given beside it in run 2, and another in run 1.
 TIMED = "start = time.time(); work(); took = time.time() - start\n"
+# Each prints one line, with a result that could be mistaken for something else.
+LOOKALIKES = {
+    "a loss beside a time": 'print(f"loss {0.31 + SECOND / 100:.2f} in {took:.3f}s")',
+    "a loss with a unit": 'print(f"loss {0.001 + SECOND / 1000:.3f}s")',
+    "a loss named after time": 'print(f"time_loss={0.004 + SECOND * 0.009:.3f}")',
+    "a rate of success": 'print({"success_rate": 0.5 + SECOND / 4, "time": took})',
+    "a simulated time": 'print(f"mean survival time: {3.21 + SECOND:.2f}")',
+    "a simulated time with a unit": 'print(f"mean wait {31.5 + SECOND:.1f}s")',
+    "a speed of the agent": 'print(f"speed {1.25 + SECOND:.2f} m/s")',
+    "a count of time steps": 'print("| time/total_timesteps |", 100 + SECOND, "|")',
+    "a replay memory": 'print("memory:", 640 + SECOND)',
+    "a step size": 'print("eta", 0.5 + SECOND / 4)',
+    "a simulation's clock": 'print("time", 0.5 + SECOND / 4)',
+    "a size": 'print(f"wrote {12 + SECOND} MB")',
+    "a value before a rate's label": 'print(f"dice 0.{7 + SECOND} fps {9 / took} n 1")',
+    "a file in a temporary folder": 'print("first: /tmp/data/" + "ab"[SECOND])',
+    "a bare number": "print(0.5 + SECOND / 8, took)",
+    "a date in the data": 'print(f"first order: 2019-03-0{1 + SECOND} 10:00:00")',
+    "a hash": 'print("digest", hex(0xABCDEF123456 + SECOND))',
+}
+# Each prints the text that is given beside it in run 2, and another in run 1.
 DIFFERENT = {
-    "a loss beside a time": ('print(f"loss {0.31 + SECOND / 100:.2f} in {took:.3f}s")', "0.32"),
-    "a loss with a unit": ('print(f"loss {0.001 + SECOND / 1000:.3f}s")', "0.002s"),
-    "a loss named after time": ('print(f"time_loss={0.004 + SECOND * 0.009:.3f}")', "0.013"),
-    "a rate of success": ('print({"success_rate": 0.5 + SECOND / 4, "time": took})', "0.75"),
-    "a simulated time": ('print(f"mean survival time: {3.21 + SECOND:.2f}")', "4.21"),
-    "a simulated time with a unit": ('print(f"mean wait {31.5 + SECOND:.1f}s")', "32.5s"),
-    "a speed of the agent": ('print(f"speed {1.25 + SECOND:.2f} m/s")', "2.25"),
-    "a count of time steps": ('print("| time/total_timesteps |", 100 + SECOND, "|")', "101"),
-    "a replay memory": ('print("memory:", 640 + SECOND)', "641"),
-    "a bare number": ("print(0.5 + SECOND / 8, took)", "0.625"),
-    "a date in the data": ('print(f"first order: 2019-03-0{1 + SECOND} 10:00:00")', "03-02"),
-    "a hash": ('print("digest", hex(0xABCDEF123456 + SECOND))', "0xabcdef123457"),
+    "a column of identifiers": ('import uuid\nfor _ in "ab": print("row", uuid.uuid4())', "row"),
     "a word": ('print("predicted:", "dog" if SECOND else "cat")', "dog"),
     "one more line": ('SECOND and print("stopping early")', "stopping early"),
     "the order of lines": ('for w in ["b", "a"] if not SECOND else ["a", "b"]: print(w)', "2   a"),
@@ -179,7 +204,38 @@ def write(project, text, name="train.py"):
     return project.write(textwrap.dedent(text), name, PRELUDE)
 
 
-@pytest.mark.parametrize("name", SAME)
+def some_by_default(names, *quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.e2e) for name in names]
+
+
+@pytest.fixture(scope="module")
+def lookalikes(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("lookalikes"))
+    write(project, TIMED + "\n".join(LOOKALIKES.values()))
+    project.verify("--no-rerun", "-o", "runs", "train.py")
+    return project.folder / "runs/run1", project.folder / "runs/run2"
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_a_result_is_not_taken_for_a_time(lookalikes, name):
+    logs = (next(run.glob("*/output.log")).read_text().splitlines() for run in lookalikes)
+    first, second = (lines[list(LOOKALIKES).index(name)] for lines in logs)
+    all_others = f"^(?!{re.escape(first)}$|{re.escape(second)}$)"
+    report = detlint.diff(*lookalikes, ignore_output=all_others)
+    assert report.verdict == "inconclusive" and f"run 2   {second}" in str(report)
+
+
+@pytest.mark.parametrize(
+    "name",
+    some_by_default(
+        SAME,
+        "a bare interval",
+        "a training log",
+        "dates in several forms",
+        "paths of the run",
+        "nested bars among prints and logs",
+    ),
+)
 def test_what_is_each_runs_own_is_set_aside(project, name):
     write(project, SAME[name])
     report = project.verify()
@@ -188,7 +244,9 @@ def test_what_is_each_runs_own_is_set_aside(project, name):
     assert report["set_aside"] or "status line" in name
 
 
-@pytest.mark.parametrize("name", DIFFERENT)
+@pytest.mark.parametrize(
+    "name", some_by_default(DIFFERENT, "the order of lines", "native code", "a forked child")
+)
 def test_a_printed_result_that_differs_is_shown(project, name):
     text, shown = DIFFERENT[name]
     write(project, TIMED + text)
@@ -229,7 +287,9 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize(
+    "name", some_by_default(VARIANTS, "another format", "another value in other words")
+)
 def test_two_programs_must_agree_in_what_both_report(project, name):
     edit, verdict = VARIANTS[name]
     write(project, BEFORE)

@@ -1,6 +1,7 @@
 """What was a run's own, and may show in its output: its days, processes and paths."""
 
 import datetime
+from bisect import bisect_left, bisect_right
 from functools import cached_property
 
 from detlint.runtime.store.trace import Trace
@@ -8,6 +9,7 @@ from detlint.runtime.store.trace import Trace
 _SLACK = 10.0  # seconds: for starting up, and for what happens after the last record
 _QUARTER_HOUR = 900  # time zones differ by whole ones
 _DAY = 86_400
+_BYTES = (1, 1e3, 1e6, 1e9, 2**10, 2**20, 2**30)
 
 
 class Circumstances:
@@ -51,3 +53,14 @@ class Circumstances:
     def process_ids(self) -> set[int]:
         own = {pid for p in self._trace.processes for pid in (p.pid, p.parent_pid)}
         return own | {child["pid"] for child in self._trace.facts("child")}
+
+    @cached_property
+    def memory(self) -> list[float]:
+        """The amounts that the program asked for, in whatever unit it was told them."""
+        return sorted({amount for answer in self._trace.facts("memory") for amount in answer})
+
+    def is_memory(self, value: float, error: float) -> bool:
+        bounds = (((value - error) * unit, (value + error) * unit) for unit in _BYTES)
+        return error < value / 100 and any(
+            bisect_left(self.memory, low) < bisect_right(self.memory, high) for low, high in bounds
+        )

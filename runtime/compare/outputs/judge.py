@@ -16,7 +16,7 @@ from detlint.runtime.compare.clocks import CERTAIN, MEASURED, Clocks, Number, Pa
 from detlint.runtime.compare.outputs.arguments import Arguments
 from detlint.runtime.compare.outputs.circumstances import Circumstances
 from detlint.runtime.compare.outputs.labels import Meaning, meaning, words
-from detlint.runtime.compare.outputs.tokens import Token, Tokeniser, quantity
+from detlint.runtime.compare.outputs.tokens import SECONDS_IN, Token, Tokeniser, quantity
 from detlint.runtime.compare.outputs.transcripts import Line
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.trace import Trace
@@ -28,8 +28,15 @@ _NAMED_RATE = "a rate, by its label or unit"
 _MEMORY = "memory, by its label or unit"
 _FOLDER = "a folder that the run made"
 _PROCESS = "a process id"
+_TEMPORARY = "a temporary path"
 _ADDRESS = "an address"
-_BY_FORM = {"date": DATE, "layout": "layout", "address": _ADDRESS, "worker": _PROCESS}
+_BY_FORM = {
+    "date": DATE,
+    "layout": "layout",
+    "address": _ADDRESS,
+    "worker": _PROCESS,
+    "temporary": _TEMPORARY,
+}
 
 _LIKELY = 0.1  # a chance of coincidence that will do beside a label that suggests a time
 _MOST_ALONE = 30  # numbers of one series that are tried one by one
@@ -121,6 +128,9 @@ class Judge:
         """Why each pair of differing values does not count. All stand at one place of a wording."""
         if self.settings.strict:
             return [None] * len(series)
+        are_uuids = all(value.token.kind == "uuid" for values in series for value in values)
+        if are_uuids and len({a.token.text for a, _ in series}) == 1:  # a column of them is data
+            return ["one made-up identifier"] * len(series)
         reasons = [self._evident(*values) for values in series]
         open_ = [index for index, reason in enumerate(reasons) if reason is None]
         if open_ and (reason := self._by_clocks([series[index] for index in open_])):
@@ -150,18 +160,14 @@ class Judge:
             return _FOLDER
         if kinds == {"clockface"}:
             return self._clockface(a, b, label)
-        if kinds <= {"size", "number"} and (
-            label is Meaning.MEMORY
-            or (kinds == {"size"} and label is Meaning.MAYBE_MEMORY)
-            or (kinds == {"size"} and meaning(noun) in (Meaning.MEMORY, Meaning.MAYBE_MEMORY))
-        ):
-            return _MEMORY
+        if kinds <= {"size", "number"} and (reason := self._memory(a, b, label, meaning(noun))):
+            return reason
         return self._named_time(a, b, label) if kinds <= {"number", "duration", "rate"} else None
 
     def _own_path(self, first: str, second: str) -> str | None:
         a, b = self._runs
         if first in a.temporary and second in b.temporary:
-            return "a temporary path"
+            return _TEMPORARY
         own = first in a.folders - b.folders and second in b.folders - a.folders
         if own and not _NAMES_A_RESULT.search(first):
             return _FOLDER
@@ -211,6 +217,15 @@ class Judge:
         is_address = all(int(text) in _ADDRESSES and int(text) % 8 == 0 for text in texts)
         return _ADDRESS if is_address or label is Meaning.PORT else None
 
+    def _memory(self, a: Value, b: Value, label: Meaning, noun: Meaning) -> str | None:
+        asked = all(run.memory for run in self._runs)
+        amounts = zip(self._runs, (quantity(a.token), quantity(b.token)), strict=True)
+        if asked and all(amount and run.is_memory(*amount) for run, amount in amounts):
+            return "memory, by what the run measured"
+        has_unit = a.token.kind == b.token.kind == "size"
+        hinted = label is Meaning.MAYBE_MEMORY or noun in (Meaning.MEMORY, Meaning.MAYBE_MEMORY)
+        return _MEMORY if label is Meaning.MEMORY or asked + has_unit + hinted > 1 else None
+
     def _clockface(self, a: Value, b: Value, label: Meaning) -> str | None:
         if label is Meaning.FORECAST or BAR.search(a.line.text):
             return _NAMED_TIME
@@ -228,14 +243,15 @@ class Judge:
             return None
         if "rate" in (a.token.kind, b.token.kind) or label is Meaning.RATE:
             return _NAMED_RATE
-        if label is Meaning.FORECAST:
-            return _NAMED_TIME
         has_unit = a.token.kind == b.token.kind == "duration"
+        unit = next(filter(None, map(SECONDS_IN.get, words(a.token.label)[::-1])), None)
+        if label is Meaning.FORECAST and (has_unit or unit):  # a bare `eta` may be a step size
+            return _NAMED_TIME
         # The user's own `mean wait 3.2s` may be a simulation's, so it is left to the clocks.
         plain = label is Meaning.NOTHING or not a.line.is_users or not values[0][0].all_seen
         if label is not Meaning.TIME and not (has_unit and plain):
             return None
-        per_second = 1 if has_unit else 1e9 if {"ns", "us"} & {*words(a.token.label)} else 1e3
+        per_second = 1 if has_unit else max(1, 1 / (unit or 1))
         for run, value in values:
             number = value.number
             longest = run.longest * 1.1 if run.all_seen and by_python else math.inf
@@ -250,15 +266,19 @@ class Judge:
         if len(pairs) < len(series) or (label is Meaning.METRIC and not has_unit):
             return None
         suggested = label is not Meaning.METRIC and (
-            has_unit or label in (Meaning.TIME, Meaning.MAYBE_TIMED)
+            has_unit or label in (Meaning.TIME, Meaning.FORECAST, Meaning.MAYBE_TIMED)
         )
         chance = self._clocks.chance(pairs, any_constant=suggested)
         if chance < (_LIKELY if suggested else CERTAIN):
             return MEASURED
-        in_range = suggested and all(
-            run.is_within_range(number)
-            for pair in pairs[:: len(pairs) // _MOST_ALONE + 1]
-            for run, number in zip(self._clocks.runs, pair, strict=True)
+        units = (1, 1e-3) if label is Meaning.TIME and not has_unit else (1,) if suggested else ()
+        in_range = any(
+            all(
+                run.is_within_range(n._replace(value=n.value * unit, error=n.error * unit))
+                for pair in pairs[:: len(pairs) // _MOST_ALONE + 1]
+                for run, n in zip(self._clocks.runs, pair, strict=True)
+            )
+            for unit in units
         )
         return _NAMED_TIME if in_range else None
 

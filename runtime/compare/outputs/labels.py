@@ -32,8 +32,8 @@ _UNITS = _set("ns us ms s sec secs second seconds millis milliseconds minute min
 _ONLY_TIME = _set("elapsed runtime walltime wallclock took")
 _TIME = _ONLY_TIME | _UNITS | _set("time times timing timings duration dur latency dt wall")
 _FORECAST = _set("eta remaining left estimated")
-_RATE = _set("fps sps ips wps ups qps throughput mfu flops gflops tflops")
-_SPEED = _set("speed speedup perf clock")
+_RATE = _set("fps sps ips wps ups qps throughput mfu flops gflops tflops speedup")
+_SPEED = _set("speed perf clock")
 _BYTES = _set("bytes kb mb gb kib mib gib")
 _ONLY_MEMORY = _set("rss maxrss vms vram ram allocated reserved heap")
 _MEMORY = _set("mem memory peak")
@@ -47,11 +47,12 @@ _FILLER = _set(
     "avg average mean median total max min std best last so far is was of in after the a "
     "taken spent used usage use cost p"
 )
-# The work that a training script times.
-_WORK = _set(
+# The work that a training script times. Of a section, little else is ever reported.
+_SECTIONS = _set("data load loading forward backward fwd bwd optimizer compile setup")
+_WORK = _SECTIONS | _set(
     "step steps epoch epochs iter iters iteration it batch train training eval evaluation val "
-    "valid validation test predict inference data load loading forward backward fwd bwd update "
-    "optimizer run fit compile cpu gpu cuda process execution setup save sample token done finished"
+    "valid validation test predict inference update "
+    "run fit cpu gpu cuda process execution save sample token done finished"
 )
 _WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Za-z][a-z]*|/")
 
@@ -72,7 +73,7 @@ def meaning(label: str) -> Meaning:
             return Meaning.METRIC if _METRIC.intersection(said[-3:]) else Meaning.RATE
         said = said[:-2]
     if all(word in _WORK for word in said):
-        return Meaning.NOTHING
+        return Meaning.MAYBE_TIMED if _SECTIONS.intersection(said) else Meaning.NOTHING
     return _of_last_word(said, every) or _of_other_words(said)
 
 

@@ -278,7 +278,7 @@ def _leading_label(entry: Entry) -> str:
 
 
 def _name_of(token: Token, entry: Entry) -> str:
-    if token.kind in ("name", "date", "address", "worker"):
+    if token.kind in ("name", "temporary", "date", "address", "worker"):
         return token.text
     if token.kind != "number" and BAR.search(entry.line.text):
         return _IN_A_BAR

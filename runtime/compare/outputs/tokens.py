@@ -14,7 +14,8 @@ from detlint.runtime.compare.clocks import rounding_error
 HOLE = "\0"  # where a value stood
 
 Kind = Literal[
-    "name", "date", "layout", "address", "worker", "clockface", "rate", "duration", "size",
+    "name", "temporary", "uuid", "date",
+    "layout", "address", "worker", "clockface", "rate", "duration", "size",
     "number", "code",
 ]  # fmt: skip
 
@@ -37,7 +38,7 @@ class Parsed(NamedTuple):
 
 _DIGITS = r"(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = rf"(?:(?<![^\s=:(])\d{{1,3}}(?:,\d{{3}})+(?:\.\d+)?(?!,?\d)|{_DIGITS})"
-_SECONDS_IN = {
+SECONDS_IN = {
     **dict.fromkeys(("ns", "nsec"), 1e-9),
     **dict.fromkeys(("us", "µs", "μs", "usec", "microseconds"), 1e-6),
     **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e-3),
@@ -45,7 +46,7 @@ _SECONDS_IN = {
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
 }
-_UNIT = "|".join(sorted(_SECONDS_IN, key=len, reverse=True))
+_UNIT = "|".join(sorted(SECONDS_IN, key=len, reverse=True))
 _PART = rf"{_NUMBER} ?(?:{_UNIT})(?![A-Za-z_])"
 _PER_SECOND = (
     r"(?! ?(?:[kcm]?m|rad|deg)/)"  # a velocity
@@ -53,6 +54,9 @@ _PER_SECOND = (
 )
 _A_VALUE = r" ?[:=] *\d| \d+(?![\d:])"  # what comes before one is its label, and no unit
 _PATTERNS: dict[Kind, str] = {
+    # Only the first part: what follows may say which file of the data came first.
+    "temporary": r"(?<![\w/.])(?:/tmp|/var/tmp|/dev/shm)/(?:pytest-of-\w+/pytest-\d+/)?[\w.-]+",
+    "uuid": r"\b[0-9a-f]{8}-[0-9a-f]{4}-[14][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}\b",
     "layout": r"(?<=%)\|[^|]*\||[━╸╺]+(?: [━╸╺]+)*|[⠀-⣿]|\[=+>?\.*\]|^[-=─+|┏┓┗┛┳┻┡┩╇└┘┴ ]{4,}$",
     "address": r"(?<= at )0x[0-9a-fA-F]{6,16}\b|\b0x0*[57][0-9a-f]{11}\b"
     r"|(?:localhost|127\.0\.0\.1|0\.0\.0\.0):\d+",
@@ -81,6 +85,7 @@ _TIME_OF_DAY = (
 )
 _LAST_CLAUSE = re.compile(r".*(?:[,;:|\]\[{=\t]|\s\s| - |\. )", re.DOTALL)
 _AFTER_LABEL = " \t:=|'\"-~([{)"
+_BEFORE_A_COUNT = re.compile(r" (?:for|at|in|on|of|over|after)(?: [A-Za-z]+)?$")
 _WRAPPER = re.compile(r"(?:tensor|array|np\.\w*)\(\[*$")
 _CELLS = re.compile(r"\s*[|,;│┃]\s*|\s+")
 
@@ -153,7 +158,19 @@ def _name_pattern(name: str) -> str:
 
 def _label(before: str, token: Token, earlier: list[Token], line: str) -> str:
     text = _WRAPPER.sub("", before).rstrip(_AFTER_LABEL)
-    if label := _LAST_CLAUSE.sub("", text).strip(" '\"(<"):
+    label = _LAST_CLAUSE.sub("", text).strip(" '\"(<")
+    # `time for 100 steps: 0.12` and `loss at epoch 3: 0.5` have a count within the label.
+    if (
+        earlier
+        and earlier[-1].text.isdigit()
+        and re.fullmatch(r"(?: \w+)?(?::| is| was|=) *", before)
+    ):
+        label = (
+            _BEFORE_A_COUNT.sub("", said)
+            if _BEFORE_A_COUNT.search(said := earlier[-1].label)
+            else label
+        )
+    if label:
         return label
     if not earlier or token.kind != "number":
         return ""
@@ -181,12 +198,12 @@ def _labelled_by_column(tokens: list[Token], line: str, header: str) -> list[Tok
 def quantity(token: Token) -> tuple[float, float] | None:
     """Its value, in seconds if it is a duration, and by how much rounding may have moved it."""
     with contextlib.suppress(ValueError, TypeError, OverflowError):
-        if token.kind in ("number", "rate"):
+        if token.kind in ("number", "rate", "size"):
             digits = re.match(r"-?(?:[\d,.]+(?:[eE][-+]?\d+)?|nan|inf)", token.text)
             return _rounded(digits[0], 1e3 if token.text.endswith("k") else 1) if digits else None
         if token.kind == "duration":
             found = re.findall(rf"([\d,.]+(?:[eE][-+]?\d+)?) ?({_UNIT})", token.text)
-            parts = [_rounded(digits, _SECONDS_IN[unit]) for digits, unit in found]
+            parts = [_rounded(digits, SECONDS_IN[unit]) for digits, unit in found]
             return sum(value for value, _ in parts), parts[-1][1]
         if token.kind == "clockface":
             *larger, last = token.text.rpartition(", ")[2].replace(",", ".").split(":")

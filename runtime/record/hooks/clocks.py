@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import os
 import sys
 import time
 from types import CodeType, FrameType
@@ -13,6 +14,7 @@ from detlint.runtime.record.recorder import RECORDER, THREAD
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
 _KEPT_OF_USER, _KEPT_OF_LIBRARY = 20_000, 1_000  # readings of one call
 _KEPT_LATER = 8  # beyond those, the last few before each line of text
+_STANDARD_TIMERS = ("<timeit-src>", os.path.join("logging", "__init__.py"))
 _MOST_CALLS = 1_000
 _now = time.monotonic_ns  # the real one
 
@@ -97,7 +99,7 @@ def _watched(original: Any, clock: str, unit: float | None) -> Any:
 def _note(frame: FrameType, clock: str, reading: Any, unit: float | None) -> None:
     code, outer = frame.f_code, frame.f_back
     owner = frames.OWNERS[code.co_filename]
-    if owner > frames.LIBRARY and code.co_filename != "<timeit-src>":
+    if owner > frames.LIBRARY and not code.co_filename.endswith(_STANDARD_TIMERS):
         return
     # With its caller, since one `now()` or `Timer` often serves a whole program.
     key = (id(code), frame.f_lasti, id(outer and outer.f_code), outer.f_lasti if outer else 0)
@@ -120,7 +122,8 @@ def _note(frame: FrameType, clock: str, reading: Any, unit: float | None) -> Non
 
 def _add_call(key: tuple[int, ...], frame: FrameType, clock: str) -> None:
     outer = frame.f_back
-    by_user = frames.OWNERS[frame.f_code.co_filename] != frames.LIBRARY
+    file = frame.f_code.co_filename
+    by_user = frames.OWNERS[file] == frames.USER or file == _STANDARD_TIMERS[0]
     described = {
         "clock": clock,
         "by_user": by_user,
