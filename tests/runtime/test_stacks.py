@@ -117,6 +117,14 @@ def test_an_unseeded_evaluation_environment_is_found_and_said_to_be_harmless(pro
     assert report["outcome"] == "Draws differ, yet all 32 steps agree."
 
 
+def test_a_trainer_that_replaces_the_seed_with_its_default_is_a_hazard(project):
+    write(project, "hf_trainer", "        seed=42,\n", "")
+    project.write((project.folder / "train.py").read_text().replace("set_seed(42)", "set_seed(1)"))
+    (hazard,) = project.show()["hazards"]
+    assert hazard["help"] == "set `TrainingArguments.seed` to the seed of the run"
+    assert "Trainer(" in line(project, hazard["origin"])
+
+
 def test_a_preview_that_reseeds_the_global_generator_is_a_hazard(project):
     write(project, "diffusers_ddpm", "torch.Generator().manual_seed(0)", "torch.manual_seed(0)")
     (hazard,) = project.show()["hazards"]
