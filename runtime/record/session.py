@@ -35,6 +35,7 @@ from detlint.runtime.record.hooks import (
     stdlib_random,
     torch_setup,
     training,
+    warning_sites,
     writes,
 )
 from detlint.runtime.record.options import Options
@@ -88,6 +89,7 @@ def _install(at_boot: bool) -> None:
         "tempfile": new_paths.install_tempfile,
         "ipykernel.iostream": printing.install_kernel,
         "inspect": lambda module, _: stand_ins.add_signatures(module),
+        "warnings": warning_sites.install,
         "random": stdlib_random.install,
         "numpy.random": numpy_random.install,
         "torch": _install_torch,

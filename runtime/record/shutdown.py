@@ -13,7 +13,7 @@ from detlint.runtime.record import tensors
 from detlint.runtime.record.hooks import torch_random
 
 _RECORDER_FOLDER = os.path.dirname(__file__) + os.sep
-_ONLY_PASSING_ON = frozenset({"__call__", "<lambda>", "call", "checked", "execute", "wrapper"})
+_ONLY_PASSING_ON = frozenset({"__get__", "<lambda>", "call", "checked", "execute", "wrapper"})
 _LONGEST_WAIT = 10.0  # seconds; one may be writing a large dump
 
 _held_kernels: deque[list[Any]] = deque(maxlen=4)

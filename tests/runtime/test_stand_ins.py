@@ -102,6 +102,16 @@ def test_draws_through_a_method_that_was_sent_to_a_pool_are_recorded(project):
     assert_identical(project.verify())
 
 
+def test_a_warning_names_the_programs_line(project):
+    project.torch("""
+        float(torch.ones(1, requires_grad=True))
+        np.random.shuffle(torch.zeros(2))
+    """)
+    warned = project.python("train.py").stderr
+    assert warned.count("train.py:") == 2
+    assert project.trace().stderr.startswith(warned)
+
+
 CALLS = [
     "torch.Tensor.item(x[0])",
     "torch.Tensor.tolist(x)[0]",

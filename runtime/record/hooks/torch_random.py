@@ -38,10 +38,12 @@ Token = tuple[TrackedGenerator, int]
 
 
 def seeded_operators(torch: Any) -> list[str]:
+    look_up, seeded = torch._C._get_operation_overload, torch.Tag.nondeterministic_seeded
+
     def is_seeded(name: str) -> bool:
         base, _, overload = name.partition(".")
-        found = torch._C._get_operation_overload(base, overload)
-        return bool(found) and torch.Tag.nondeterministic_seeded in found[2]
+        found = look_up(base, overload)
+        return bool(found) and seeded in found[2]
 
     names = torch._C._dispatch_get_all_op_names()
     return sorted(name for name in names if name.startswith("aten::") and is_seeded(name))

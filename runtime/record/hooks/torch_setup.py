@@ -79,10 +79,11 @@ def keep_graph_break(user_defined: Any, fresh: bool) -> None:
 def _hide_from_dynamo(eval_frame: Any) -> None:
     """Otherwise Dynamo compiles our frames when they run beneath a compiled call."""
     skip, default = eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT
+    # What a wrapper calls is the program's, and is compiled or not as it would have been.
+    alone, with_callees = (eval_frame._FrameExecStrategy(skip, inner) for inner in (default, skip))
     for code in _our_code():
-        # What a wrapper calls is the program's, and is compiled or not as it would have been.
-        beneath = default if code.co_name in ("wrapper", "checked") else skip
-        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, beneath))
+        is_wrapper = code.co_name in ("wrapper", "checked")
+        eval_frame.set_code_exec_strategy(code, alone if is_wrapper else with_callees)
 
 
 def _our_code() -> Iterator[types.CodeType]:
@@ -91,10 +92,11 @@ def _our_code() -> Iterator[types.CodeType]:
         if not name.startswith(package):
             continue
         for value in vars(module).values():
-            members = vars(value).values() if isinstance(value, type) else [value]
-            for member in members:
-                if isinstance(member, types.FunctionType) and member.__module__ == name:
-                    yield from _nested(member.__code__)
+            is_our_class = isinstance(value, type) and value.__module__ == name
+            for member in vars(value).values() if is_our_class else [value]:
+                function = member.fget if type(member) is property else member
+                if type(function) is types.FunctionType and function.__module__ == name:
+                    yield from _nested(function.__code__)
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
