@@ -176,6 +176,13 @@ SAME = {
         """,
         "output in",
     ),
+    "overwritten": (
+        """
+        for status in (os.getpid(), "done"):
+            open("status", "w").write(str(status))
+        """,
+        "earlier versions were overwritten",
+    ),
     "removed again": (
         """
         open("lock", "w").write(str(os.getpid()))

@@ -22,6 +22,7 @@ class Claim:
     how: Writing
     size_before: int = 0  # of a file that was only appended to
     is_log: bool = False
+    overwritten: bool = False
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Claims:
             self.files[path] = claim
         elif claim.how is Writing.REPLACE:
             writer = replace(claim.writer, first=earlier.writer.first)
-            self.files[path] = replace(claim, writer=writer)
+            self.files[path] = replace(claim, writer=writer, overwritten=True)
 
     def _move(self, source: str, target: str, writer: Writer) -> None:
         if source in self.files:

@@ -128,6 +128,10 @@ class Watch:
         for path, claim in claims.files.items():
             if claim.how is not Writing.MENTION and not os.path.lexists(path):
                 yield Skipped(self._shown(path), "removed before the run ended", claim.writer)
+            elif claim.overwritten:
+                yield Skipped(
+                    self._shown(path), "its earlier versions were overwritten", claim.writer
+                )
         too_large = [folder for folder in after.too_large if folder not in after.searched]
         if len(too_large) > _MOST_TOO_LARGE:
             too_large = [f"{too_large[0]} and {len(too_large) - 1:,} more folders"]

@@ -36,7 +36,8 @@ _SHELL_WORD = re.compile(r"(>>\s*)?([^\s'\"<>|;&=()]+)")
 _MOST_WORDS = 200  # of one command
 _LONGEST_PATH = 1024
 
-_noted: dict[tuple[str, int], int] = {}  # a path and a site, and the step of its last fact
+# By path and site: the step of its last fact, and how many there have been.
+_noted: dict[tuple[str, int], tuple[int, int]] = {}
 _excluded: set[str] = set()
 
 
@@ -84,11 +85,12 @@ def note(path: Any, how: Writing, moved_from: str | None = None, follow: bool = 
     if name is None or is_beneath(name, RECORDER.options.folder) or _is_cache(name, how):
         return
     site = RECORDER.here()[0]
-    if _noted.get((name, site)) == STEPS.count and not moved_from:
+    step, times = _noted.get((name, site), (-1, 0))
+    if times and how in (Writing.APPEND, Writing.MENTION):
         return
-    if (name, site) in _noted and how in (Writing.APPEND, Writing.MENTION):
+    if step == STEPS.count and times > 1 and not moved_from:  # two show that it is overwritten
         return
-    _noted[name, site] = STEPS.count
+    _noted[name, site] = STEPS.count, times + 1
     fact = {"path": name, "how": how.value, "site": site, "time": time.monotonic_ns()}
     if how is Writing.APPEND:
         fact["size"] = os.path.getsize(name) if os.path.isfile(name) else 0
