@@ -6,15 +6,23 @@ import subprocess
 import sys
 
 import pytest
+import pytest_asyncio
 from lsprotocol import types
 
 from tests.engine.helpers import DETLINT, PARSER_KILLER, SHUFFLE, children, findings_in, is_running
 from tests.server.editor import open_editor, until
 from tests.static.helpers import CAST, CAST_FIXED, DRAW, check, write
 
-pytestmark = pytest.mark.asyncio
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 MIXED = CAST + DRAW.removeprefix("import torch\n")
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def editor(tmp_path_factory):
+    """One server for the tests that need no settings. Each opens files of other names."""
+    async with open_editor(tmp_path_factory.mktemp("shared")) as opened:
+        yield opened
 
 
 async def test_unsaved_text_gets_the_findings_of_check(tmp_path):
@@ -35,25 +43,24 @@ async def test_unsaved_text_gets_the_findings_of_check(tmp_path):
     ]
 
 
-async def test_findings_follow_typing_and_go_when_the_buffer_closes(tmp_path):
-    async with open_editor(tmp_path) as editor:
-        buffer = await editor.open("untitled:Untitled-1", "")
-        assert buffer.codes == []
+async def test_findings_follow_typing_and_go_when_the_buffer_closes(editor):
+    buffer = await editor.open("untitled:Untitled-1", "")
+    assert buffer.codes == []
 
-        buffer.type("import torch\ndef noise(")
-        assert await buffer.next_findings() == ["DET001"]
-        assert await buffer.actions(1) == []
+    buffer.type("import torch\ndef noise(")
+    assert await buffer.next_findings() == ["DET001"]
+    assert await buffer.actions(1) == []
 
-        for length in range(len(DRAW) + 1):
-            buffer.type(DRAW[:length])
-        while await buffer.next_findings() != ["DET101"]:
-            pass
+    for length in range(len(DRAW) + 1):
+        buffer.type(DRAW[:length])
+    while await buffer.next_findings() != ["DET101"]:
+        pass
 
-        editor.client.text_document_did_close(types.DidCloseTextDocumentParams(buffer.identifier))
-        while await buffer.next_findings():
-            pass
-        assert await buffer.actions(2) == []
-        assert editor.client.messages == []
+    editor.client.text_document_did_close(types.DidCloseTextDocumentParams(buffer.identifier))
+    while await buffer.next_findings():
+        pass
+    assert await buffer.actions(2) == []
+    assert editor.client.messages == []
 
 
 @pytest.mark.parametrize("like", ["neovim", "visual-studio-code"])
@@ -80,17 +87,16 @@ async def test_quick_fixes_and_fix_all(tmp_path, like):
     assert buffer.after(unsafe) == CAST + by_command
 
 
-async def test_a_fix_is_for_the_latest_text_even_before_it_is_published(tmp_path):
-    async with open_editor(tmp_path) as editor:
-        buffer = await editor.open("a.py", CAST)
-        buffer.type("\n\n" + CAST)
+async def test_a_fix_is_for_the_latest_text_even_before_it_is_published(editor):
+    buffer = await editor.open("latest.py", CAST)
+    buffer.type("\n\n" + CAST)
 
-        fix, _ = await buffer.actions(6, ["quickfix"])
+    fix, _ = await buffer.actions(6, ["quickfix"])
 
     assert buffer.after(fix) == "\n\n" + CAST_FIXED
 
 
-async def test_ignore_on_this_line_finds_a_place_for_its_comment(tmp_path):
+async def test_ignore_on_this_line_finds_a_place_for_its_comment(editor):
     comment = "  # detlint: ignore[DET101]"
     statements = {
         "torch.rand(1)  ": f"torch.rand(1){comment}",
@@ -102,13 +108,12 @@ async def test_ignore_on_this_line_finds_a_place_for_its_comment(tmp_path):
         "torch.rand(1) #detlint:ignore[DET406]": "torch.rand(1) #detlint:ignore[DET406, DET101]",
     }
     opening = "import torch\ndef f():\n    return "
-    async with open_editor(tmp_path) as editor:
-        for number, (before, after) in enumerate(statements.items()):
-            buffer = await editor.open(f"a{number}.py", opening + before)
-            *_, ignore = await buffer.actions(2, ["quickfix"])
+    for number, (before, after) in enumerate(statements.items()):
+        buffer = await editor.open(f"a{number}.py", opening + before)
+        *_, ignore = await buffer.actions(2, ["quickfix"])
 
-            assert buffer.after(ignore) == opening + after
-            assert (await editor.open(f"b{number}.py", opening + after)).codes == []
+        assert buffer.after(ignore) == opening + after
+        assert (await editor.open(f"b{number}.py", opening + after)).codes == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
@@ -152,12 +157,11 @@ async def test_it_follows_the_settings_without_being_told(tmp_path):
     assert complaint.message.endswith("unknown setting `ignor`; did you mean `ignore`?")
 
 
-async def test_no_text_takes_it_down(tmp_path):
-    async with open_editor(tmp_path) as editor:
-        for number, text in enumerate([PARSER_KILLER, "(" * 100_000, "x = '\ud800'", "\0"]):
-            assert (await editor.open(f"{number}.py", text)).codes == ["DET001"]
+async def test_no_text_takes_it_down(editor):
+    for number, text in enumerate([PARSER_KILLER, "(" * 100_000, "x = '\ud800'", "\0"]):
+        assert (await editor.open(f"{number}.py", text)).codes == ["DET001"]
 
-        assert (await editor.open("a.py", DRAW)).codes == ["DET101"]
+    assert (await editor.open("a.py", DRAW)).codes == ["DET101"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
