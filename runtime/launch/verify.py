@@ -17,7 +17,7 @@ from detlint.runtime.compare.report import Report
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.launch import crashes, program
 from detlint.runtime.launch.probes import Scope
-from detlint.runtime.launch.reruns import Investigation
+from detlint.runtime.launch.reruns import Investigation, Run
 from detlint.runtime.launch.run import Outcome, Runner
 from detlint.runtime.launch.stdin import Replay
 from detlint.runtime.record.options import Options
@@ -51,10 +51,10 @@ class Plan:
 
 
 def verify(plan: Plan, progress: Progress, runner: Runner) -> Report:
-    return _Verification(plan, progress, runner).report()
+    return Verification(plan, progress, runner).report()
 
 
-class _Verification:
+class Verification:
     """The runs of one plan, which share their input and know when the first began."""
 
     def __init__(self, plan: Plan, progress: Progress, runner: Runner) -> None:
@@ -71,7 +71,7 @@ class _Verification:
         traces: list[Trace] = []
         for n in range(plan.runs):
             label = f"run {n + 1} of {plan.runs}"
-            traces.append(self._run(f"run{n + 1}", label, n > 0, plan.options, {}))
+            traces.append(self.run(f"run{n + 1}", label, n > 0, plan.options, {}))
             if observation.failure(traces[-1]):
                 return crashes.report(traces, plan.settings, plan.runs)
         report = verdict.compare_runs(traces, plan.settings)
@@ -79,23 +79,22 @@ class _Verification:
             note = f"The working tree has uncommitted edits to commit {commit.split()[0]}."
             report = replace(report, notes=(*report.notes, note))
         if report.divergence and plan.rerun and report.verdict == "diverged":
-            report = replace(
-                report, divergence=self._investigation(report).cause(report.divergence)
-            )
+            one_program = not plan.against or list(plan.against) == list(plan.command)
+            search = self.investigation(report, self.run, one_program)
+            report = replace(report, divergence=search.cause(report.divergence))
         return report
 
-    def _investigation(self, report: Report) -> Investigation:
+    def investigation(self, report: Report, run: Run, one_program: bool) -> Investigation:
         plan = self._plan
-        one_program = not plan.against or list(plan.against) == list(plan.command)
         scope = Scope(
             hash_seed=_hash_seed() is None or "hash" in plan.perturb,
             anything=one_program and not report.leftovers,
             one_program=one_program,
         )
         say = self._progress.say
-        return Investigation(plan.options, plan.settings, scope, report.leftovers, self._run, say)
+        return Investigation(plan.options, plan.settings, scope, report.leftovers, run, say)
 
-    def _run(
+    def run(
         self, name: str, label: str, second: bool, options: Options, extra: dict[str, str]
     ) -> Trace:
         plan, trace = self._plan, self._plan.folder / name
