@@ -12,6 +12,10 @@ from detlint.runtime.store.trace import Event
 Verdict = Literal["identical", "diverged", "inconclusive"]
 Status = Literal["identical", "close", "different", "shape-mismatch", "skipped"]
 Shape = tuple[int, ...]
+StateStatus = Literal["restored", "lost", "shifted"]
+StateKind = Literal[
+    "weights", "optimizer", "settings", "scheduler", "scaler", "generator", "data", "attribute"
+]
 
 
 class Evidence(Enum):
@@ -164,6 +168,25 @@ class TensorRow:
 
 
 @dataclass(frozen=True)
+class StateRow:
+    """One piece of training state, and whether a resumed run has it as the unbroken one does."""
+
+    kind: StateKind
+    name: str  # "AdamW state", "LambdaLR.last_epoch", or a generator's label
+    status: StateStatus = "restored"
+    detail: str = ""
+    help: str = ""
+    origin: Place | None = None  # the line to change
+    process: str = ""  # the rank, if there are several
+    variable: str = ""  # the object, as the user's code names it where it takes a step
+    built_at: Place | None = None
+    saved_at: Place | None = None  # the user's line that writes the checkpoint
+    loaded_at: Place | None = None  # and the one that reads it
+    in_checkpoint: bool | None = None  # None if that cannot be told
+    evidence: Evidence = Evidence.OBSERVED
+
+
+@dataclass(frozen=True)
 class Report:
     """The verdict on two or more runs, with all that supports it."""
 
@@ -181,3 +204,4 @@ class Report:
     tensors: tuple[TensorRow, ...] = ()
     step_offset: int = 0  # the one that was used, whether given or inferred
     set_aside: tuple[SetAside, ...] = ()
+    state: tuple[StateRow, ...] = ()  # if one run resumes the other
