@@ -51,13 +51,13 @@ def test_the_kernel_rule_follows_the_torch_version():
     assert codes(source, "DET406", torch_version=(2, 13)) == []
 
 
-@pytest.mark.parametrize("ignored", ["DET101", "DET503"])
-def test_one_mistake_gives_one_finding_and_either_code_hides_it(ignored):
+def test_one_mistake_gives_one_finding_which_only_its_own_code_hides():
     source = "import torch\nprint(torch.rand(1))"
 
     assert codes(source) == ["DET503"]
     assert codes(source, "DET101") == ["DET101"]
-    assert codes(f"{source}  # detlint: ignore[{ignored}]") == []
+    assert codes(f"{source}  # detlint: ignore[DET503]") == []
+    assert codes(f"{source}  # detlint: ignore[DET101]") == ["DET503"]
 
 
 @pytest.mark.parametrize(
