@@ -66,7 +66,7 @@ class SourceFile:
 
 def file_at(process: Process, place: Place | None) -> SourceFile | None:
     """None unless the file's text is at hand, and says at `place` what it said when it ran."""
-    return place and _parsed(place.file, source_around(process, place))
+    return place and parsed_file(place.file, source_around(process, place))
 
 
 def files_of(process: Process) -> list[SourceFile]:
@@ -88,7 +88,7 @@ def imported_file(process: Process, importer: SourceFile, module: str) -> Source
     for root in roots:
         stem = root.joinpath(*module.split("."))
         for name in (f"{stem}.py", str(stem / "__init__.py")):
-            if file := _parsed(name, source_text(process, name)):
+            if file := parsed_file(name, source_text(process, name)):
                 return file
     return None
 
@@ -100,7 +100,7 @@ def _lineage(process: Process | None) -> Iterator[Process]:
 
 
 @functools.lru_cache(maxsize=64)
-def _parsed(name: str, text: str | None) -> SourceFile | None:
+def parsed_file(name: str, text: str | None) -> SourceFile | None:
     if text is None:
         return None
     try:

@@ -133,7 +133,7 @@ class ListingOrder(Rule):
                     listing,
                     f"`{name}()` lists files in the disk's own order, which decides {consequence}",
                     help="sort the folders and the files" if name == "walk" else "sort the listing",
-                    fix=_fix(listing, context),
+                    fix=sorting_fix(listing, context),
                 )
 
 
@@ -154,7 +154,7 @@ def _walks_in_order(listing: cst.Call, context: Context) -> bool:
     return False
 
 
-def _fix(listing: cst.Call, context: Context) -> Fix | None:
+def sorting_fix(listing: cst.Call, context: Context) -> Fix | None:
     name = last_name(listing.func)
     if name == "walk" or context.names.bindings.owner("sorted", listing):
         return None

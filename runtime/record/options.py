@@ -25,6 +25,8 @@ class Options(NamedTuple):
     pins: tuple[str, ...] = ()  # in a probe, what is held fixed; see hooks/pins.py
     varied: str = ""  # the pin that gets other fixed values
     pin_start: tuple[int, float, float] = (0, 0.0, 0.0)  # a secret, the time and the monotonic time
+    # Under `verify --fix`, the files to run from scratch copies; see hooks/patched_source.py.
+    patched: tuple[tuple[str, str], ...] | None = None
 
     def encode(self) -> str:
         return json.dumps(self._asdict())

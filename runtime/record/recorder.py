@@ -46,6 +46,7 @@ class Recorder:
         self.options = Options()
         self.autograd_flags: Callable[[], int] = _no_flags
         self.writer_of: Callable[[Any], int] | None = None  # set while operators are hashed
+        self.on_new_site: Callable[[int], None] | None = None
         self._sites: dict[RawSite, int] = {}
         self._raw_sites: dict[int, RawSite] = {}
         self._positions: dict[tuple[Any, ...], tuple[int, object, object]] = {}
@@ -108,6 +109,8 @@ class Recorder:
             site = Site(self.place(user), self.place(library), *key[2:5], self.places(callers))
             number = self._define(self._sites, key, "site", site)
             self._raw_sites[number] = key
+            if self.on_new_site:
+                self.on_new_site(number)
         return number
 
     def with_callers(self, site: int) -> int:

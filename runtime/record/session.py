@@ -103,6 +103,10 @@ def _install(at_boot: bool) -> None:
         from detlint.runtime.record.hooks import pins  # other runs are spared its imports
 
         pins.install()
+    if RECORDER.options.patched is not None:
+        from detlint.runtime.record.hooks import patched_source
+
+        patched_source.install()
 
 
 def _install_torch(torch: Any, fresh: bool) -> None:

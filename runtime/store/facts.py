@@ -159,5 +159,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "optimizer": _optimizer,
     "arguments": lambda raw: (_number(raw[0], most=MASK), _texts(raw[1])),
     "pinned": lambda raw: (str(raw[0]), _place(raw[1])),
+    "module": lambda raw: (str(raw[0]), str(raw[1])),
+    "stack": lambda raw: (_number(raw[0]), _places(raw[1]), tuple(map(str, raw[2]))),
     "leftover": lambda raw: {"file": str(raw["file"]), "site": _number(raw["site"])},
 }
