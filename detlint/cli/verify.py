@@ -18,6 +18,9 @@ BeforeEach = Annotated[
     str | None, typer.Option(metavar="CMD", help="A shell command that resets what a run leaves.")
 ]
 NoRerun = Annotated[bool, typer.Option("--no-rerun", help="Make no extra runs to find a cause.")]
+NoEarlyStop = Annotated[
+    bool, typer.Option("--no-early-stop", help="Let every run go to its end, whatever differs.")
+]
 Perturb = Annotated[
     str | None,
     typer.Option(
@@ -38,6 +41,7 @@ def verify(
     perturb: Perturb = None,
     before_each: BeforeEach = None,
     no_rerun: NoRerun = False,
+    no_early_stop: NoEarlyStop = False,
     max_steps: shared.MaxSteps = None,
     record: shared.Record = shared.Recorded.all,
     every: shared.Every = 1,
@@ -91,6 +95,7 @@ def verify(
         runs=runs,
         before_each=before_each,
         rerun=not no_rerun,
+        stop_early=not no_early_stop,
         perturb=_perturbations(perturb, verification.PERTURBATIONS),
         folder=output or new_default_folder("verify"),
     )

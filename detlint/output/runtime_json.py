@@ -32,6 +32,7 @@ def report_json(report: Report) -> Json:
         "environment": {name: list(values) for name, values in report.environment.items()},
         "runs": [
             {"trace": run.trace, "exit_code": run.exit_code, "draws": run.draws, "steps": run.steps}
+            | {"stopped": run.stopped}
             for run in report.runs
         ],
     }

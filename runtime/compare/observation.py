@@ -8,6 +8,8 @@ from detlint.runtime.store.trace import Trace
 def failure(trace: Trace) -> str | None:
     """How the run ended, as the end of a sentence about it, unless it ended well."""
     code = trace.exit_code
+    if trace.cut_short_at is not None:  # how the program takes that is no fault of its own
+        return None
     if code is None:
         return "was killed, or is still running"
     if code >= 0:
@@ -25,6 +27,8 @@ def blind_spots(trace: Trace) -> list[str]:
     if found:
         found[-1] += " (python -I, -E and -S, or a replaced PYTHONPATH, keep the recorder out)"
     found += sorted({f"recording stopped early: {reason}" for reason in trace.facts("stopped")})
+    if (steps := trace.cut_short_at) is not None:
+        found.append(f"verify stopped the program after step {steps - 1}: the answer was settled")
     found += sorted(set(map(str, trace.facts("unobserved"))))
     return found + _rank_trouble(trace)
 
@@ -39,12 +43,13 @@ def _rank_trouble(trace: Trace) -> list[str]:
     return [f"the trace lacks rank {listed}; copy every node's files into one folder"]
 
 
-def environment(trace: Trace) -> dict[str, str]:
-    """That of the process which did the most."""
+def environment(trace: Trace, at_first: bool = False) -> dict[str, str]:
+    """That of the process which did the most: as it ended, or `at_first` sight."""
     described = [process for process in trace.processes if "environment" in process.facts]
     busiest = max(described, key=lambda p: (len(p.step_ends), len(p.events)), default=None)
+    snapshots = busiest.facts["environment"] if busiest else []
     found: dict[str, str] = {}
-    for snapshot in busiest.facts["environment"] if busiest else []:
+    for snapshot in snapshots[:1] if at_first else snapshots:
         found.update(snapshot)
     launch = trace.launches[0]
     return {**found, **({"commit": launch.commit} if launch.commit else {})}

@@ -111,6 +111,7 @@ class Run:
     draws: int
     steps: int
     log: str | None
+    stopped: bool = False  # by `verify`, once the answer was settled
 
 
 @dataclass(frozen=True)

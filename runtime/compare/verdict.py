@@ -66,9 +66,11 @@ def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
         so_far = report.outcome if report.divergence else "As far as both got, nothing differs."
         known = [so_far] if report.compared or report.divergence else []
         report = replace(report, verdict="inconclusive", outcome=" ".join([*failures, *known]))
+    # Half a run may show a hazard that the rest would have cleared.
+    whole = [trace for trace in traces[:2] if trace.cut_short_at is None] or traces[:2]
     hazards = {
         (hazard.kind, hazard.site, hazard.origin): hazard
-        for trace in reversed(traces[:2])
+        for trace in reversed(whole)
         for hazard in find_hazards(trace, provenance)
     }
     return replace(
@@ -82,7 +84,8 @@ def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
 def _run(trace: Trace) -> Run:
     log = trace.launches[0].folder / OUTPUT_LOG
     shown = str(log) if log.exists() else None
-    return Run(str(trace.path), trace.exit_code, trace.draw_count, trace.step_count, shown)
+    stopped = trace.cut_short_at is not None
+    return Run(str(trace.path), trace.exit_code, trace.draw_count, trace.step_count, shown, stopped)
 
 
 def _leftovers(traces: Sequence[Trace]) -> list[Leftover]:
@@ -229,8 +232,9 @@ def _count(
     counts["steps"] = min(
         traces[0].step_count - max(offset, 0), traces[1].step_count + min(offset, 0)
     )
+    counted = next((trace for trace in traces if trace.cut_short_at is not None), traces[0])
     counts["processes"] = sum(
-        process.draw_count > 0 or len(process.step_ends) > 0 for process in traces[0].processes
+        process.draw_count > 0 or len(process.step_ends) > 0 for process in counted.processes
     )
     return {name: count for name, count in counts.items() if count > 0}
 
@@ -269,5 +273,6 @@ def _set_aside(judged: list[Judged]) -> list[str]:
 
 
 def _environments(first: Trace, second: Trace) -> dict[str, tuple[str | None, str | None]]:
-    a, b = observation.environment(first), observation.environment(second)
+    is_cut = first.cut_short_at is not None or second.cut_short_at is not None
+    a, b = (observation.environment(trace, at_first=is_cut) for trace in (first, second))
     return {key: (a.get(key), b.get(key)) for key in sorted({*a, *b}) if a.get(key) != b.get(key)}

@@ -105,7 +105,7 @@ def run_traced(
 def _limit_watch(
     launch: Path, options: Options
 ) -> "contextlib.AbstractContextManager[LimitWatch | None]":
-    if options.max_steps is None:
+    if options.max_steps is None and not options.stoppable:
         return contextlib.nullcontext()
     from detlint.runtime.launch.step_limit import LimitWatch  # other runs need no psutil
 

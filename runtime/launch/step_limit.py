@@ -93,10 +93,10 @@ class LimitWatch:
                 if self._launch.name in process.environ().get(VARIABLE, ""):
                     self._processes.add(process)
         found: set[psutil.Process] = set()
-        for process in filter(_is_running, sorted(self._processes, key=lambda p: p.pid)):
+        for process in filter(is_running, sorted(self._processes, key=lambda p: p.pid)):
             if process not in found:
                 with contextlib.suppress(psutil.Error):
-                    found |= {process, *filter(_is_running, process.children(recursive=True))}
+                    found |= {process, *filter(is_running, process.children(recursive=True))}
         self._processes = found
 
     def _sample_work(self, now: float) -> None:
@@ -122,7 +122,7 @@ class LimitWatch:
         _each(eldest, _ask_to_end)
         for action in (_ask_to_end, _ask_to_end, psutil.Process.kill):
             deadline = time.monotonic() + _GRACE
-            while any(map(_is_running, self._processes)) and time.monotonic() < deadline:
+            while any(map(is_running, self._processes)) and time.monotonic() < deadline:
                 time.sleep(0.02)
             self._find_processes()
             _each(self._processes, action)
@@ -136,7 +136,7 @@ def _ancestors(process: psutil.Process) -> list[int]:
         return []
 
 
-def _is_running(process: psutil.Process) -> bool:
+def is_running(process: psutil.Process) -> bool:
     try:
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:

@@ -15,7 +15,7 @@ from detlint.errors import DetlintError
 from detlint.runtime.compare import observation, verdict
 from detlint.runtime.compare.report import Report
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.launch import crashes, program
+from detlint.runtime.launch import crashes, early_stop, program
 from detlint.runtime.launch.probes import Scope
 from detlint.runtime.launch.reruns import Investigation, Run
 from detlint.runtime.launch.run import Outcome, Runner
@@ -48,6 +48,7 @@ class Plan:
     before_each: str | None = None
     rerun: bool = True
     perturb: tuple[str, ...] = ()
+    stop_early: bool = True  # a later run of the same program, once the answer is settled
 
 
 def verify(plan: Plan, progress: Progress, runner: Runner) -> Report:
@@ -71,10 +72,16 @@ class Verification:
         traces: list[Trace] = []
         for n in range(plan.runs):
             label = f"run {n + 1} of {plan.runs}"
-            traces.append(self.run(f"run{n + 1}", label, n > 0, plan.options, {}))
+            first = traces[0] if traces and self._may_stop_early() else None
+            traces.append(self.run(f"run{n + 1}", label, n > 0, plan.options, {}, first))
             if observation.failure(traces[-1]):
                 return crashes.report(traces, plan.settings, plan.runs)
+            if traces[-1].cut_short_at is not None:
+                break
         report = verdict.compare_runs(traces, plan.settings)
+        if traces[-1].cut_short_at is not None:
+            notes = early_stop.notes(traces[-1], len(traces), plan.runs)
+            report = replace(report, notes=(*report.notes, *notes))
         if program.EDITED in (commit := traces[0].launches[0].commit or ""):
             note = f"The working tree has uncommitted edits to commit {commit.split()[0]}."
             report = replace(report, notes=(*report.notes, note))
@@ -83,6 +90,13 @@ class Verification:
             search = self.investigation(report, self.run, one_program)
             report = replace(report, divergence=search.cause(report.divergence))
         return report
+
+    def _may_stop_early(self) -> bool:
+        """Another program's later steps may hold hazards of their own, and dumps are all wanted."""
+        plan = self._plan
+        is_whole_wanted = plan.against or plan.options.dump or plan.settings.step_offset
+        has_results = plan.options.results and plan.settings.scope != "draws"
+        return plan.stop_early and has_results and not is_whole_wanted
 
     def investigation(self, report: Report, run: Run, one_program: bool) -> Investigation:
         plan = self._plan
@@ -95,20 +109,35 @@ class Verification:
         return Investigation(plan.options, plan.settings, scope, report.leftovers, run, say)
 
     def run(
-        self, name: str, label: str, second: bool, options: Options, extra: dict[str, str]
+        self,
+        name: str,
+        label: str,
+        second: bool,
+        options: Options,
+        extra: dict[str, str],
+        first: Trace | None = None,
     ) -> Trace:
+        """Given the `first` run, this one is compared with it as it goes, and may be stopped."""
         plan, trace = self._plan, self._plan.folder / name
         self._reset()
         now = time.time_ns()
         options = options._replace(
             perturb=plan.perturb if second else (),
+            stoppable=first is not None,
             earlier_runs=(self._began, now) if self._began else None,
         )
         scratch = _fresh_folder(plan.folder, name)
         # By the file system's clock, which is coarser than ours and may be another machine's.
         self._began = self._began or os.stat(scratch).st_mtime_ns + 1
         variables = {"DETLINT_RUN_DIR": scratch, **_perturbed(options.perturb), **extra}
-        with self._stdin.for_one_run() as stdin:
+        stop = early_stop.EarlyStop(first, trace, plan.settings) if first else None
+
+        def on_tick(seconds: float, size: int) -> None:
+            self._progress.tick(label, seconds, size)
+            if stop:
+                stop.check()
+
+        with self._stdin.for_one_run() as stdin, stop or contextlib.nullcontext():
             outcome = self._runner(
                 plan.against if second and plan.against else plan.command,
                 trace,
@@ -116,7 +145,7 @@ class Verification:
                 capture=True,
                 stdin=stdin,
                 variables=variables,
-                on_tick=lambda seconds, size: self._progress.tick(label, seconds, size),
+                on_tick=on_tick,
             )
         self._progress.clear()
         with contextlib.suppress(OSError):

@@ -16,6 +16,7 @@ class Options(NamedTuple):
     every: int = 1
     samples: int = 0  # how many draws at each site keep their first values; -1 for all
     max_steps: int | None = None
+    stoppable: bool = False  # `verify` may ask it to end between two steps
     max_bytes: int = 4 * 10**9
     dump: tuple[str, ...] = ()  # patterns of modules whose outputs and gradients are saved
     perturb: tuple[str, ...] = ()

@@ -1,11 +1,14 @@
-"""Ending this process at --max-steps. The launcher ends whatever that leaves running."""
+"""Ending this process at --max-steps, or early. The launcher ends whatever that leaves running."""
 
 import atexit
 import contextlib
+import gc
+import io
 import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from detlint.runtime.record import generators, last_step, patching, results
@@ -18,6 +21,7 @@ PROGRESS = "progress"
 END_SIGNAL: int | None = getattr(signal, "SIGURG", None)
 
 _THREADS_GRACE = 1.0  # seconds, for a thread that is writing a checkpoint
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _MOST_TASKS = 1000  # that a pool's worker may be given after its last step
 
 
@@ -26,16 +30,32 @@ class _Limit:
 
     steps = 0
     exits_raised = 0
+    pid = os.getpid()  # of the process that was not forked
+    on_ending: Callable[[], None] | None = None
 
 
 _LIMIT = _Limit()
 
 
 def install() -> None:
+    _LIMIT.pid = os.getpid()
     if RECORDER.options.max_steps is not None and END_SIGNAL is not None:
+        _listen()
+        os.register_at_fork(after_in_child=_after_fork)
+
+
+def _listen() -> None:
+    if END_SIGNAL is not None:
         with contextlib.suppress(ValueError):  # not the main thread
             signal.signal(END_SIGNAL, _on_request_to_end)
-        os.register_at_fork(after_in_child=_after_fork)
+
+
+def when_ending(guard: Callable[[], None]) -> None:
+    """`guard` puts in calls of `insist_on_ending`. A run with no limit has them only as it ends."""
+    if RECORDER.options.max_steps is None:
+        _LIMIT.on_ending = guard
+    else:
+        guard()
 
 
 def _after_fork() -> None:
@@ -47,16 +67,16 @@ def note_step(count: int) -> None:
     if limit is not None:
         _LIMIT.steps = count
         if count >= limit:
-            _end()
+            end(_record_limit)
         _report("")
 
 
 def insist_on_ending() -> None:
     """Before a step. The program may have swallowed our SystemExit, and be training on."""
-    if RECORDER.on or RECORDER.options.max_steps is None:
+    if RECORDER.on or (RECORDER.options.max_steps is None and not _LIMIT.exits_raised):
         return
     if not _LIMIT.exits_raised:
-        _end()  # the recording has stopped, and with it the count of steps
+        end(_record_limit)  # the recording has stopped, and with it the count of steps
     multiprocessing: Any = sys.modules.get("multiprocessing")
     # An executor's worker passes the exception on and takes its next task. To exit breaks the pool.
     if multiprocessing and multiprocessing.parent_process() and _LIMIT.exits_raised < _MOST_TASKS:
@@ -68,12 +88,16 @@ def insist_on_ending() -> None:
 def _on_request_to_end(number: int, frame: object) -> None:
     if _LIMIT.exits_raised:
         _exit_now(0)
-    _end()
+    end(_record_limit)
 
 
-def _end() -> NoReturn:
-    patching.guarded(_record_ending)
+def end(record_why: Callable[[], None]) -> NoReturn:
+    patching.guarded(_record_ending, record_why)
     RECORDER.on = False
+    if RECORDER.options.max_steps is None:
+        _listen()
+        if _LIMIT.on_ending:
+            _LIMIT.on_ending()
     _LIMIT.exits_raised += 1
     _flush()
     _report(str(os.getpid()))
@@ -84,9 +108,13 @@ def _end() -> NoReturn:
     raise SystemExit(0)
 
 
-def _record_ending() -> None:
+def _record_ending(record_why: Callable[[], None]) -> None:
     generators.audit()
     results.flush()
+    record_why()
+
+
+def _record_limit() -> None:
     if _LIMIT.steps:
         last_step.record()
         RECORDER.log.fact("limit", min(_LIMIT.steps, RECORDER.options.max_steps or 0))
@@ -105,6 +133,10 @@ def _leave_threads_behind(threading: Any) -> None:
 
 def _exit_now(status: int) -> NoReturn:
     _flush()
+    if os.getpid() == _LIMIT.pid:  # a forked child's buffers hold its parent's rows too
+        for file in [found for found in gc.get_objects() if type(found) in _BUFFERED]:
+            with contextlib.suppress(Exception):
+                file.flush()
     os._exit(status)
 
 

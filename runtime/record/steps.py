@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from detlint.runtime.record import patching, results, step_limit
+from detlint.runtime.record import early_stop, patching, results, step_limit
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Form, Kind
 
@@ -24,6 +24,8 @@ class Steps:
         if self.on_step:
             self.on_step(self.count)
         step_limit.note_step(self.count)
+        if RECORDER.options.stoppable:
+            early_stop.obey(self.count)
 
 
 STEPS = Steps()

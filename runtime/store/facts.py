@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from detlint.runtime.store.layout import (
+    CUT_SHORT,
     MASK,
     ROW_FACTS,
     EntropyRead,
@@ -147,6 +148,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "rank": _number,
     "world": lambda raw: _number(raw, most=_MOST_RANKS),
     "limit": _number,
+    CUT_SHORT: _number,
     "printed": _printed,
     "clock": _clock,
     "readings": _readings,

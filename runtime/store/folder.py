@@ -68,6 +68,7 @@ def begin_launch(trace: Path, details: dict[str, Any], *, joins: bool = False) -
         launch = trace.resolve() / f"{LAUNCH_PREFIX}{os.urandom(4).hex()}"
         launch.mkdir()
         host = {"host": socket.gethostname(), "pid": os.getpid(), "started": time.time()}
+        host["clock_offset"] = time.time_ns() - time.monotonic_ns()
         _write_json(launch / MANIFEST, {"format": FORMAT, **details, **host, "exit_code": None})
     except OSError as error:
         raise _unwritable(trace, error) from None

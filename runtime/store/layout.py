@@ -193,6 +193,8 @@ class ReplicaWeight(NamedTuple):
     site: int | None  # of the draw that initialised its module
 
 
+# The fact that `verify` stopped a process, with the number of its steps.
+CUT_SHORT = "cut-short"
 # Facts that list draws by their numbers.
 ROW_FACTS = ("overwritten", "rewritten")
 

@@ -79,6 +79,7 @@ def _read_launch(path: Path) -> tuple[Launch, dict[str, Any]]:
             started=float(manifest["started"]),
             exit_code=None if code is None else operator.index(code),
             commit=str(manifest["commit"]) if manifest["commit"] else None,
+            clock_offset=operator.index(manifest.get("clock_offset", 0)),
             block=str(manifest.get("block", "")),
             outputs=Outputs.parse(manifest["outputs"]) if manifest.get("outputs") else None,
         )

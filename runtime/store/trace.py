@@ -11,6 +11,7 @@ import numpy as np
 from detlint.runtime.store.events import Array as Array
 from detlint.runtime.store.events import EventFile
 from detlint.runtime.store.layout import (
+    CUT_SHORT,
     Flag,
     Form,
     Kind,
@@ -207,6 +208,7 @@ class Launch:
     commit: str | None
     block: str = ""  # the line of a `detlint.trace` block
     outputs: Outputs | None = None  # None if written files were not recorded
+    clock_offset: int = 0  # from an event's time to nanoseconds since the epoch; 0 if unknown
 
 
 @dataclass(eq=False)
@@ -231,6 +233,11 @@ class Trace:
     @property
     def step_count(self) -> int:
         return max((len(process.step_ends) for process in self.processes), default=0)
+
+    @property
+    def cut_short_at(self) -> int | None:
+        """How many steps the run had taken when `verify` stopped it, if it did."""
+        return max(self.facts(CUT_SHORT), default=None)
 
     def facts(self, name: str) -> list[Any]:
         return [fact for process in self.processes for fact in process.facts.get(name, [])]

@@ -21,6 +21,7 @@ Pair = tuple[Event, Event]
 
 # A loader's seed matters if its workers draw, and then their draws show it.
 NOT_IN_THEMSELVES = Flag.LOADER_SEED | Flag.PRETRAINED
+_STEPS_NEAR_CUT = 5
 
 
 class Alignment:
@@ -59,6 +60,8 @@ class Alignment:
             rows = _without_replays(process, process.rows(Kind.DRAW, Kind.GAP))
             if process.role == "worker" and _worker_key(process) in others:
                 rows = rows[rows <= _last_shared_fetch(process, others[_worker_key(process)])]
+            if self.ranks.cut_short_at is not None:
+                rows = rows[~self.ranks.after_cut(process, rows)]
             parts.append((process, rows))
         return Table(parts)
 
@@ -99,8 +102,13 @@ class Alignment:
                 other = self.tables[1 - side]
                 excused |= gaps & np.isin(table["after"], [other["before"], other["after"]])
             excused |= table.column(self.ranks.before_resume).astype(bool)
+            excused |= table.column(self._near_cut).astype(bool)
             kept.append(table.where(~excused))
         return kept[0], kept[1]
+
+    def _near_cut(self, process: Process, rows: Array) -> Array:
+        """The other run may have made these draws a little later, had it not been stopped."""
+        return self.ranks.after_cut(process, rows, sooner=_STEPS_NEAR_CUT)
 
     @cached_property
     def reordered(self) -> Pair | None:

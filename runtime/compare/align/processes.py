@@ -8,7 +8,7 @@ import numpy as np
 from detlint.runtime.compare.align.keys import token
 from detlint.runtime.compare.align.programs import same_program
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.store.layout import MASK, Form, Kind, Loader, Place, Site
+from detlint.runtime.store.layout import CUT_SHORT, MASK, Form, Kind, Loader, Place, Site
 from detlint.runtime.store.trace import Array, Process, Trace
 
 _NEARBY = 2  # lines from `with open(...)` to the save within it
@@ -106,6 +106,18 @@ class RankPair:
     def before_resume(self, process: Process, rows: Array) -> Array:
         """Whether each row is from a step that the resumed run does not take."""
         return process.steps(rows) < abs(self.settings.step_offset) - self.offset(process)
+
+    @cached_property
+    def cut_short_at(self) -> int | None:
+        """How many steps both runs took, if `verify` stopped one of them."""
+        steps = (n for lane in self.both for p in lane for n in p.facts.get(CUT_SHORT, []))
+        return min(steps, default=None)
+
+    def after_cut(self, process: Process, rows: Array, sooner: int = 0) -> Array:
+        """Whether each row comes after a run was stopped, or at most `sooner` steps before."""
+        if self.cut_short_at is None:
+            return np.zeros(len(rows), bool)
+        return process.steps(rows) >= self.cut_short_at - sooner
 
     def steady_steps(self, process: Process, rows: Array) -> Array:
         """Steps as far as they do not depend on scheduling, and 0 where they do."""

@@ -82,10 +82,12 @@ class _Files:
             paired = pair_files(files[0], files[1], one_program=self._one_program)
             names = FileNames(paired, self._judge)
             for a, b in paired.pairs:
-                self._compare_pair(a, b, names)
-                self._compare_paths(a, b, names)
+                if self._were_finished(a, b):
+                    self._compare_pair(a, b, names)
+                    self._compare_paths(a, b, names)
             for side, lone in enumerate(paired.lone):
-                self._account_for(side, lone, {file.place for file in files[1 - side]})
+                finished = [file for file in lone if self._were_finished(file)]
+                self._account_for(side, finished, {file.place for file in files[1 - side]})
         else:
             number = self._settings.numbers[recorded[0]]
             for file in (*files[0], *files[1]):
@@ -117,6 +119,18 @@ class _Files:
             else:
                 counted.append(file)
         return counted
+
+    def _were_finished(self, *files: LeftFile) -> bool:
+        """Whether the program was done with them when `verify` stopped a run. If not, say so."""
+        steps = [trace.cut_short_at for trace in self._traces if trace.cut_short_at is not None]
+        whole = [trace for trace in self._traces if trace.cut_short_at is None]
+        if not steps:
+            return True
+        known = [(file, run) for file in files for run in whole if file.launch in run.launches]
+        if known and all(file.is_older_than_step(run, min(steps)) for file, run in known):
+            return True
+        self._put_aside(files[0].path, "a run was stopped before it was complete", files[0].place)
+        return False
 
     def _compare_paths(self, a: LeftFile, b: LeftFile, names: FileNames) -> None:
         if a.path == b.path:

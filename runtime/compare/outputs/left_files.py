@@ -16,6 +16,8 @@ from detlint.runtime.store.layout import Place, Site
 from detlint.runtime.store.outputs import Writer, WrittenFile
 from detlint.runtime.store.trace import Launch, Process, Trace
 
+_FILE_CLOCK_LAG = 50_000_000  # nanoseconds; files are dated by a coarser clock than events
+
 
 @dataclass(frozen=True)
 class Author:
@@ -54,6 +56,14 @@ class LeftFile:
     @property
     def has_content(self) -> bool:
         return self.stored.has_copy or bool(self.stored.outline_hash)
+
+    def is_older_than_step(self, trace: Trace, steps: int) -> bool:
+        """Whether it was last changed before its run, `trace`, had taken that many steps."""
+        trainer = max(trace.processes, key=lambda process: len(process.step_ends))
+        if not 0 < steps <= len(trainer.step_ends):
+            return False
+        then = int(trainer.events["time"][trainer.step_ends[steps - 1]]) + self.launch.clock_offset
+        return self.stored.modified < then - _FILE_CLOCK_LAG
 
     def text(self) -> str:
         copy = self._checked(self.stored.copy_name, self.stored.hash)

@@ -51,6 +51,8 @@ def account_for(leftover: list[tuple[RankPair, list[Table]]], complete: bool) ->
     found = Unpaired()
     names: dict[int, list[str]] = {}
     for ranks, tables in leftover:
+        if ranks.cut_short_at is not None:  # the report says so, which covers them all
+            continue
         counted = []
         for lone in (lone for table in tables for lone in _firsts(ranks, table)):
             event = lone.event

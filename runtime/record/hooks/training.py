@@ -112,6 +112,8 @@ def _watch_backward(torch: Any) -> None:
             return  # autograd.grad, or a checkpoint's inner pass
         if not STEPS.has_optimizer and not STEPS.explicit and STEPS.backward:
             STEPS.advanced()  # only now is the update that followed the last pass complete
+        if not STEPS.backward and not STEPS.has_optimizer:
+            environment.record()  # the run may not get to its end
         STEPS.backward += 1
         uses.at_backward(args[0])
         rewrites.check(training=True)
@@ -121,18 +123,18 @@ def _watch_backward(torch: Any) -> None:
             RECORDER.event(Kind.LOSS, Form("loss"))
 
     # This sits below everything that Dynamo knows by identity.
-    watched = patching.observe(torch.autograd._engine_run_backward, enter)
-    if RECORDER.options.max_steps is not None:
-        watched = _unless_ending(watched)
-    patching.replace(torch.autograd, "_engine_run_backward", watched)
+    patching.wrap(torch.autograd, "_engine_run_backward", enter)
+    step_limit.when_ending(lambda: _refuse_backward_once_ended(torch.autograd))
 
 
-def _unless_ending(function: Any) -> Any:
+def _refuse_backward_once_ended(autograd: Any) -> None:
+    function = autograd._engine_run_backward
+
     def checked(*args: Any, **kwargs: Any) -> Any:
         step_limit.insist_on_ending()
         return function(*args, **kwargs)
 
-    return checked
+    patching.replace(autograd, "_engine_run_backward", checked)
 
 
 def _note_optimizer(args: Arguments, kwargs: Keywords) -> None:
