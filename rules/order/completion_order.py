@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.random_apis import DATA_LOADER
 from detlint.analysis.program.loaders import has_workers
+from detlint.analysis.program.order_flow import consequence_of_order
 from detlint.analysis.syntax.nodes import argument, last_name
 from detlint.rule import Finding, Rule
-from detlint.rules.order._order_flow import consequence_of_order
 
 _REMEDIES = {
     "as_completed": "go through the futures in the order that they were submitted",

@@ -3,11 +3,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.libraries.nondeterminism import LISTING_FUNCTIONS, LISTING_METHODS
+from detlint.analysis.program.arbitrary_order import listings, results_of_other_files
+from detlint.analysis.program.order_flow import consequence_of_order
+from detlint.analysis.semantic.outside import Arbitrary
 from detlint.analysis.syntax.nodes import last_name, receiver
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
-from detlint.rules.order._order_flow import consequence_of_order, is_sorted_in_place
 
 
 class ListingOrder(Rule):
@@ -123,11 +124,12 @@ class ListingOrder(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        methods = context.calls.of_method(*LISTING_METHODS)
-        of_paths = (call for call in methods if not _is_defined_elsewhere(call, context))
-        for listing in (*context.calls.to(*LISTING_FUNCTIONS), *of_paths):
-            consequence = consequence_of_order(listing, context)
-            if consequence and not _walks_in_order(listing, context):
+        for call, made in results_of_other_files(Arbitrary.LISTING, context).items():
+            if consequence := consequence_of_order(call, context):
+                message = f"this returns files in the disk's own order, which decides {consequence}"
+                yield Finding(call, message, "sort the listing", related=(made,))
+        for listing in listings(context):
+            if consequence := consequence_of_order(listing, context):
                 name = last_name(listing.func)
                 yield Finding(
                     listing,
@@ -135,23 +137,6 @@ class ListingOrder(Rule):
                     help="sort the folders and the files" if name == "walk" else "sort the listing",
                     fix=sorting_fix(listing, context),
                 )
-
-
-def _is_defined_elsewhere(call: cst.Call, context: Context) -> bool:
-    return bool(context.names.callee(call) or context.calls.target(call))
-
-
-def _walks_in_order(listing: cst.Call, context: Context) -> bool:
-    """`walk` visits the folders as the loop leaves them, so sorting those fixes its order."""
-    match context.tree.parent(listing):
-        case cst.For(target=cst.Tuple(elements=[_, folders, files])):
-            bindings = (context.names.binding_at(each.value) for each in (folders, files))
-            of_folders, of_files = (context.names.reads(b) if b else [] for b in bindings)
-            return any(is_sorted_in_place(each, context) for each in of_folders) and (
-                any(is_sorted_in_place(each, context) for each in of_files)
-                or not any(consequence_of_order(each, context) for each in of_files)
-            )
-    return False
 
 
 def sorting_fix(listing: cst.Call, context: Context) -> Fix | None:

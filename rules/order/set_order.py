@@ -1,15 +1,11 @@
 from collections.abc import Iterator
 
-import libcst as cst
-
 from detlint.analysis.context import Context
-from detlint.analysis.conventions import looks_like_text
-from detlint.analysis.syntax.nodes import last_name, name_set
+from detlint.analysis.program.arbitrary_order import iterated_sets, results_of_other_files
+from detlint.analysis.program.order_flow import consequence_of_order
+from detlint.analysis.semantic.outside import Arbitrary
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
-from detlint.rules.order._order_flow import consequence_of_order
-
-_UNSTABLE = (ValueKind.STRING, ValueKind.TENSOR, ValueKind.MODULE)
 
 
 class SetOrder(Rule):
@@ -81,6 +77,12 @@ class SetOrder(Rule):
         def shared(first, second):
             return torch.stack([first[name] for name in first.keys() & second.keys()])  # here
         """,
+        """
+        import pandas as pd, torch
+        table = pd.read_csv("rows.csv")
+        features = list(set(table.columns) - {"label"})  # here
+        x = torch.tensor(table[features].values)
+        """,
     )
     clean = (
         """
@@ -97,6 +99,11 @@ class SetOrder(Rule):
             unique.sort()
             return {name: i for i, name in enumerate(unique)}
         """,
+        """
+        import pandas as pd
+        table = pd.read_csv("rows.csv")
+        print(table[list(set(table.columns) - {"label"})].isna().sum())
+        """,
     )
     fixed = (
         (
@@ -112,9 +119,12 @@ class SetOrder(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
-        for value in _iterated_values(context):
-            items = _unstable_items(value, context)
-            if items and (consequence := consequence_of_order(value, context)):
+        for call, made in results_of_other_files(Arbitrary.FROM_SET, context).items():
+            if consequence := consequence_of_order(call, context):
+                message = f"this has a set's order, which varies by run and decides {consequence}"
+                yield Finding(call, message, "sort the set where it is iterated", related=(made,))
+        for value, items in iterated_sets(context):
+            if consequence := consequence_of_order(value, context):
                 sortable = items is ValueKind.STRING and not context.names.bindings.owner(
                     "sorted", value
                 )
@@ -128,35 +138,3 @@ class SetOrder(Rule):
                     help="wrap it in `sorted()`" if sortable else "use `dict.fromkeys(items)`",
                     fix=Fix("Sort the set", edits) if sortable else None,
                 )
-
-
-def _iterated_values(context: Context) -> Iterator[cst.BaseExpression]:
-    """The places where a set, if it is one, turns into a sequence."""
-    tree, calls = context.tree, context.calls
-    keys = (tree.parent(call) for call in calls.of_method("keys"))
-    of_keys = any(type(each) is cst.BinaryOperation for each in keys)
-    if not (
-        of_keys or tree.all(cst.Set, cst.SetComp) or calls.to("builtins.set", "builtins.frozenset")
-    ):
-        return
-    yield from (loop.iter for loop in tree.all(cst.For))
-    yield from (clause.iter for clause in tree.all(cst.CompFor))
-    yield from (element.value for element in tree.all(cst.StarredElement))
-    for call in calls.to(*name_set("enumerate iter list map tuple zip", "builtins."), "tqdm.tqdm"):
-        yield from (arg.value for arg in call.args if not arg.keyword and not arg.star)
-
-
-def _unstable_items(value: cst.BaseExpression, context: Context) -> ValueKind | None:
-    known = context.values.of(value)
-    if known.kind is not ValueKind.SET:
-        return None
-    item = known.item()
-    kinds = [each.kind for each in (item, *item.items) if each.kind in _UNSTABLE]
-    if kinds or item.kind is not ValueKind.UNKNOWN:
-        return kinds[0] if kinds else None
-    parts = (
-        each
-        for source in (value, *context.flow.sources(value))
-        for each in context.tree.within(source, cst.Name, cst.Attribute)
-    )
-    return ValueKind.STRING if looks_like_text(*map(last_name, parts)) else None

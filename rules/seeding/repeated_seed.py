@@ -238,7 +238,7 @@ class RepeatedSeed(Rule):
                 help="give each task a seed of its own, and make a generator from it",
             )
         reported: set[tuple[int, str]] = set()
-        for seeding in context.seedings.all():
+        for seeding in (*context.seedings.all(), *context.seedings.constant_ones_elsewhere()):
             unit = _repeats_every(seeding, context)
             # A helper that seeds three libraries is one mistake.
             place = id(context.tree.enclosing(seeding.call, cst.IndentedBlock))
@@ -267,6 +267,8 @@ def _is_consumed(draw: Draw, context: Context) -> bool:
 def _repeats_every(seeding: Seeding, context: Context) -> str | None:
     if loop := reseeding.restarting_loop(seeding, context):
         return "epoch" if context.loops.unit(loop) is Unit.EPOCH else "step"
+    if seeding.is_constant:
+        return None
     if _samplers.restarts_each_epoch(seeding, context):
         return "epoch"
     if _per_process.is_same_on_every_rank(seeding, context):
@@ -279,6 +281,8 @@ def _repeats_every(seeding: Seeding, context: Context) -> str | None:
 def _remedy(seeding: Seeding, unit: str, context: Context) -> str:
     if unit == "rank":
         return "add the rank to the seed, once the model is built"
+    if seeding.is_constant:
+        return "give that function a generator of its own, or call it under `fork_rng()`"
     if "worker" in unit:
         return "remove it, as torch seeds each worker, or use `torch.initial_seed() % 2**32`"
     if seeding.libraries and type(context.tree.parent(seeding.call)) is not cst.Expr:

@@ -109,27 +109,27 @@ class UnshardedStream(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
+        served: dict[cst.ClassDef, list[cst.Call]] = {}
         for loader in context.loaders.all():
-            owner, initialiser = (
-                loaders.dataset_class(loader, context),
-                argument(loader, "worker_init_fn", 10),
-            )
-            if owner is None or (initialiser and not is_none(initialiser)):
+            owner = loaders.dataset_class(loader, context)
+            initialiser = argument(loader, "worker_init_fn", 10)
+            may_divide = initialiser and not is_none(initialiser)
+            if owner and not may_divide and loaders.has_several_workers(loader, context):
+                served.setdefault(owner, []).append(loader)
+        for owner in context.tree.all(cst.ClassDef):
+            elsewhere = context.elsewhere.served.get(owner)
+            link = elsewhere.shared if elsewhere else None
+            if not (link or owner in served) or context.names.base_names(owner) != [_ITERABLE]:
                 continue
             iterate = context.calls.method(owner, "__iter__")
-            if context.names.base_names(owner) != [_ITERABLE] or iterate is None:
+            if iterate is None or not _yields_everything(iterate, context):
                 continue
-            if _has_several_workers(loader, context) and _yields_everything(iterate, context):
-                yield Finding(
-                    loader,
-                    f"each worker iterates all of `{owner.name.value}`, so every sample repeats",
-                    help="give each worker its share in `__iter__`, by `get_worker_info()`",
-                )
-
-
-def _has_several_workers(loader: cst.Call, context: Context) -> bool:
-    count = argument(loader, "num_workers", 5)
-    return count is not None and context.flow.default_of(count) not in (0, 1)
+            message = f"each worker iterates all of `{owner.name.value}`, so every sample repeats"
+            action = "give each worker its share in `__iter__`, by `get_worker_info()`"
+            yield from (Finding(loader, message, action) for loader in served.get(owner, ()))
+            if link and owner not in served:
+                source = next(_iterated(iterate, context), iterate)
+                yield Finding(source, message, action, related=(link,))
 
 
 def _yields_everything(iterate: cst.FunctionDef, context: Context) -> bool:

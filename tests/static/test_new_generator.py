@@ -162,6 +162,18 @@ class Noisy:
         "api.py": "import noise\ndef find(name):\n    return getattr(noise, name)",
         "noise.py": JITTER,
     },
+    **{
+        f"its module is imported by {call}": {
+            "main.py": f"from noise import jitter\n{USES_JITTER}",
+            "api.py": f"from importlib import import_module\ndef go(name, x):\n    {call}(x)",
+            "noise.py": JITTER,
+        }
+        for call in (
+            "import_module('noise').jitter",
+            "import_module(name).jitter",
+            "getattr(import_module('noise'), name)",
+        )
+    },
     "the device is unknown": f"{JITTER}{SEED}{DEVICE}jitter(torch.load('x')), model.to(device)",
     "the model is moved elsewhere": {
         "main.py": f"import engine, layers\n{SEED}engine.fit(layers.Shake())",

@@ -28,7 +28,97 @@ def loop_calling(imports, call):
     return f"{imports}\nfor x in loader:\n    {call}"
 
 
+LINES = """
+import torch
+class Lines(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield from open("corpus.txt")  # DET513
+"""
+PREVIEW = "import torch\ndef preview(model):\n    {}\n    print(model(torch.randn(2)))"
+NOISY_EPOCHS = """
+import torch
+from show import preview
+torch.manual_seed(0)
+for epoch in range(9):
+    for x in loader:
+        model(x + torch.randn(2)).backward()
+    preview(model)"""
+
 PROJECTS = {
+    "a module on a folder that the script adds to the path seeds": {
+        "lib/py/boot.py": "import torch\ntorch.manual_seed(0)",
+        "bin/train.py": """
+            import os, sys, torch
+            sys.path.insert(0, os.path.join(os.path.dirname(__file__), "..", "lib", "py"))
+            import boot
+            print(torch.rand(1))
+            """,
+    },
+    "a helper looks `set_epoch` up": {
+        "util.py": "def begin(loader, n):\n    getattr(loader.sampler, 'set_epoch', print)(n)",
+        "train.py": """
+            import torch, util
+            loader = torch.utils.data.DataLoader(d, sampler=torch.utils.data.DistributedSampler(d))
+            for epoch in range(9):
+                util.begin(loader, epoch)
+                for x in loader:
+                    model(x).backward()
+            """,
+    },
+    "helpers return collections in an arbitrary order": {
+        "util.py": """
+            import os
+            def images(folder):
+                found = []
+                for name in os.listdir(folder):
+                    found.append(os.path.join(folder, name))
+                return found
+            def maybe_sorted(folder, sort):
+                return sorted(os.listdir(folder)) if sort else os.listdir(folder)
+            def labels(rows):
+                return {row.strip() for row in rows}
+            def listed(rows):
+                return list(labels(rows))
+            def numbers(rows):
+                return {len(row) for row in rows}
+            """,
+        "data.py": """
+            import util
+            def split(rng, rows):
+                rng.shuffle(util.images("a"))  # DET402
+                rng.shuffle(util.listed(rows))  # DET401
+                rng.shuffle(list(util.labels(rows)))  # DET401
+                rng.shuffle(sorted(util.images("a")))
+                rng.shuffle(util.maybe_sorted("a", True))
+                rng.shuffle(list(util.numbers(rows)))
+                return len(util.images("a")), "cat" in util.labels(rows)
+            """,
+    },
+    "another file's loader gives a stream to several workers": {
+        "data.py": LINES,
+        "train.py": "import data, torch\ntorch.utils.data.DataLoader(data.Lines(), num_workers=4)",
+    },
+    "another file's loader gives a stream to one worker": {
+        "data.py": LINES.replace("  # DET513", ""),
+        "train.py": "import data, torch\ntorch.utils.data.DataLoader(data.Lines(), num_workers=1)",
+    },
+    "a preview in another file rewinds the stream": {
+        "show.py": PREVIEW.format("torch.manual_seed(7)"),
+        "train.py": f"{NOISY_EPOCHS}  # DET505",
+    },
+    "a preview in another file rewinds the stream through a third": {
+        "boot.py": SEEDS.replace("start", "set_seed"),
+        "show.py": "from boot import set_seed\n" + PREVIEW.format("set_seed(7)"),
+        "train.py": f"{NOISY_EPOCHS}  # DET505",
+    },
+    "a preview in another file puts the stream back": {
+        "show.py": PREVIEW.format("with torch.random.fork_rng(): torch.manual_seed(7)"),
+        "train.py": NOISY_EPOCHS,
+    },
+    "a preview in another file has a seed that may change": {
+        "show.py": PREVIEW.format("torch.manual_seed(model.steps)"),
+        "train.py": NOISY_EPOCHS,
+    },
     "an imported model is never seeded": {
         "net.py": NET,
         "train.py": f"from net import Net\nmodel = Net()  # DET503\n{TRAIN}",

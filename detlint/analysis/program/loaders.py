@@ -23,6 +23,11 @@ def has_workers(loader: cst.Call, context: Context) -> bool:
     return context.flow.constant(count) != 0 if count else has_unpacking(loader)
 
 
+def has_several_workers(loader: cst.Call, context: Context) -> bool:
+    count = argument(loader, "num_workers", 5)
+    return count is not None and context.flow.default_of(count) not in (0, 1)
+
+
 def is_persistent(loader: cst.Call, context: Context) -> bool:
     flag = argument(loader, "persistent_workers")
     return flag is not None and context.flow.constant(flag) is not False

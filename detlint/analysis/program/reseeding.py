@@ -87,7 +87,8 @@ def restarting_loop(seeding: Seeding, context: Context) -> cst.For | cst.While |
         region: list[cst.CSTNode] = [loop, *filter(None, functions)]
         if is_switched_off(route, context) or any(_runs_once(n, loop, context) for n in route):
             continue
-        if is_steady(seeding.seed, region, context) and _reaches_training(seeding, loop, context):
+        steady = seeding.is_constant or is_steady(seeding.seed, region, context)
+        if steady and _reaches_training(seeding, loop, context):
             return loop
     return None
 
@@ -197,7 +198,8 @@ def _reaches_training(seeding: Seeding, loop: cst.For | cst.While, context: Cont
             and not context.tree.same_code(other.seed, seeding.seed or other.seed)
         ):
             return False  # training has a seeding of its own
-    if any(context.elsewhere.effects(c, Act.SEED) for c in calls if not context.seedings.at(c)):
+    unseen = (call for call in calls if call is not seeding.call and not context.seedings.at(call))
+    if any(context.elsewhere.effects(call, Act.SEED) for call in unseen):
         return False  # from a seed that we cannot see
     if any(feeds_training(draw, context) for draw in draws_from(seeding, calls, context)):
         return True

@@ -11,7 +11,7 @@ from detlint.analysis.conventions import looks_like_trainer
 from detlint.analysis.project.objects import Object, Resolver, Sort, Symbol
 from detlint.analysis.project.summary import Site
 from detlint.analysis.semantic.fixed_point import Question, Solver
-from detlint.analysis.semantic.outside import Act, Effect, Link
+from detlint.analysis.semantic.outside import CONSTANT_SEED, Act, Effect, Link
 
 # These lead to findings, so they do not count where the function may be another program's.
 _ACCUSING = (Act.DRAW, Act.WEIGHTS, Act.DROPOUT, Act.RESUME, Act.SHUFFLE_BY_EPOCH)
@@ -66,7 +66,10 @@ class CallEffects:
         deeds: list[Deed] = []
         for position, site in wanted:
             for reached in self.reached(symbol.path, site):
-                deeds += self.through(reached, site)
+                found = self.through(reached, site)
+                if site.seed == CONSTANT_SEED:  # this call, not its helper, decides the seed
+                    found = (_made_at(each, symbol, position) for each in found)
+                deeds += found
             if site.act and self.holds(symbol.path, site):
                 deeds.append(Deed(Act(site.act), site.library, site.later, symbol, position))
         return first_of_each(deeds)
@@ -136,6 +139,10 @@ class CallEffects:
                 ):
                     return Link(start.path, site.row, site.column, f"calls `{site.label}`"), *rest
         return ()
+
+
+def _made_at(deed: Deed, function: Symbol, position: int) -> Deed:
+    return deed._replace(function=function, position=position) if deed.act is Act.SEED else deed
 
 
 def first_of_each(deeds: Iterable[Deed]) -> tuple[Deed, ...]:

@@ -12,7 +12,7 @@ from posixpath import basename, dirname, join
 class Modules:
     """A module goes by its path without `.py` or `/__init__.py`, so a folder is one too."""
 
-    def __init__(self, paths: Collection[str]) -> None:
+    def __init__(self, paths: Collection[str], added_to_path: Collection[str]) -> None:
         self._files = {p.removesuffix(".py"): p for p in paths if p.endswith(".py")}
         self._packages = {dirname(p) for p in paths if basename(p) == "__init__.py"}
         self._files |= {each: join(each, "__init__.py") for each in self._packages}
@@ -21,6 +21,8 @@ class Modules:
         for package in self._packages:
             if dirname(package) not in self._packages:
                 self._top_packages[basename(package)].append(package)
+        endings = tuple(f"/{each}" for each in added_to_path)
+        self._added = sorted(each for each in self._folders if f"/{each}".endswith(endings))
         self._found: dict[tuple[str, bool, str], str | None] = {}
 
     def file(self, module: str) -> str | None:
@@ -51,6 +53,8 @@ class Modules:
         candidates = [join(root, name) for root in roots]
         unique = self._top_packages.get(name, [])
         found = [each for each in candidates if each in self._files] + unique * (len(unique) == 1)
+        added = [module for each in self._added if (module := join(each, name)) in self._files]
+        found += added * (len(added) == 1)
         return next(iter(found + [each for each in candidates if each in self._folders]), None)
 
 

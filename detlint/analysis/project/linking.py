@@ -18,6 +18,7 @@ from detlint.analysis.project.users import Users
 from detlint.analysis.semantic.outside import (
     FETCHING_METHODS,
     Act,
+    Arbitrary,
     Callee,
     Effect,
     HotCaller,
@@ -25,6 +26,7 @@ from detlint.analysis.semantic.outside import (
     Outside,
     Served,
     Sketch,
+    Unordered,
 )
 
 _MODULE = Sketch("MODULE", "UNKNOWN")
@@ -35,7 +37,7 @@ class Project:
 
     def __init__(self, summaries: Mapping[str, ModuleSummary | None]) -> None:
         self._summaries = {path: each for path in sorted(summaries) if (each := summaries[path])}
-        modules = Modules(summaries)
+        modules = Modules(summaries, [f for s in self._summaries.values() for f in s.added_to_path])
         self.callers = Callers(self._summaries, modules)
         self.resolver = Resolver(self._summaries, modules, self.callers)
         self._effects = CallEffects(self.resolver)
@@ -49,7 +51,10 @@ class Project:
         callees = {site.number: found for site in sites if (found := self._callee(path, site))}
         classes = [Symbol(path, number) for number in range(len(summary.classes))]
         served = {
-            each.number: Served(self._cloned.get(each), self._sent.get(each)) for each in classes
+            each.number: Served(
+                self._cloned.get(each), self._sent.get(each), self._shared.get(each)
+            )
+            for each in classes
         }
         return Outside(
             callees,
@@ -89,7 +94,8 @@ class Project:
         callee = Callee(effects, self._effects.is_complete(path, site))
         if callee.complete and not site.indirect:
             callee = self._described(callee, called)
-        return callee if effects or site.act or callee.returns or callee.readback else None
+        tells = effects or site.act or callee.returns or callee.readback or callee.unordered
+        return callee if tells else None
 
     def _described(self, callee: Callee, called: list[Object]) -> Callee:
         if all(each.sort is Sort.CLASS and self._is_module(each.symbol) for each in called):
@@ -103,6 +109,10 @@ class Project:
             each.sort is Sort.INSTANCE and self._is_module(each.symbol) for each in returned
         )
         readback = function.readback and Link(path, *function.readback, "reads it to the host")  # type: ignore[call-arg]
+        if function.unordered:
+            kind, row, column = function.unordered
+            made = Link(path, row, column, "the order comes from here")
+            callee = callee._replace(unordered=Unordered(Arbitrary(kind), made))
         return callee._replace(
             returns=_MODULE if builds else function.sketch and Sketch(*function.sketch),
             parameters=tuple(function.parameters) if callee.effects else (),
@@ -144,6 +154,14 @@ class Project:
     def _cloned(self) -> dict[Symbol, Link]:
         loaders = {path: each.cloning_loaders for path, each in self._summaries.items()}
         return self._served(loaders, Sort.INSTANCE, "this loader copies it into each worker")
+
+    @cached_property
+    def _shared(self) -> dict[Symbol, Link]:
+        loaders = {
+            path: tuple(loader for loader in each.cloning_loaders if loader.several_workers)
+            for path, each in self._summaries.items()
+        }
+        return self._served(loaders, Sort.INSTANCE, "this loader has several workers")
 
     @cached_property
     def _sent(self) -> dict[Symbol, Link]:

@@ -24,8 +24,16 @@ from detlint.analysis.project.references import Referencer, is_data_method
 from detlint.analysis.project.summary import References, Site
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.randomness.seedings import Seeding
-from detlint.analysis.semantic.outside import Act, Sketch
-from detlint.analysis.syntax.nodes import argument, dotted, first_argument, last_name, method_name
+from detlint.analysis.semantic.outside import CONSTANT_SEED, Act, Sketch
+from detlint.analysis.syntax.nodes import (
+    argument,
+    decorator_names,
+    dotted,
+    first_argument,
+    last_name,
+    literal,
+    method_name,
+)
 from detlint.analysis.values.value import Device, Value, ValueKind
 
 _SKETCHED = (
@@ -158,7 +166,8 @@ class Sites:
             return Act.TRAIN
         if context.loops.is_training_call(call):
             return Act.TRAIN if self._tree.loops_around(call) else Act.STEP
-        if last_name(call.func) == "set_epoch":
+        looked_up = context.names.callee(call) == "builtins.getattr" and call.args[1:]
+        if (literal(looked_up[0].value) if looked_up else last_name(call.func)) == "set_epoch":
             return Act.SET_EPOCH
         if loaders.shuffles_by_epoch(call, context):
             return Act.SHUFFLE_BY_EPOCH
@@ -169,11 +178,29 @@ class Sites:
     def _seed_parameter(self, seeding: Seeding) -> str:
         """The parameter that is the seed, if nothing but the seed decides whether it is used."""
         context = self._context
+        if self._always_restarts(seeding):
+            return CONSTANT_SEED
         match context.names.definitions(seeding.seed):
             case [only] if isinstance(only.site, cst.Param):
                 tests = (test for test, _ in self._tree.conditions_of(seeding.call))
                 return only.name * all(only.name in self._tree.labels(test) for test in tests)
         return ""
+
+    def _always_restarts(self, seeding: Seeding) -> bool:
+        """Whether each call of its function leaves the stream that one written number starts."""
+        context, function = self._context, self._tree.function_of(seeding.call)
+        if function is None or seeding.seed is None or any(self._tree.conditions_of(seeding.call)):
+            return False
+        parts = context.flow.ingredients(seeding.seed)
+        if any(type(part) is cst.Param for part in parts):  # other files may pass anything
+            return False
+        others = filter(None, map(context.seedings.at, own_calls(function, context)))
+        return (
+            isinstance(seed := context.flow.constant(seeding.seed), int)
+            and all(context.flow.constant(each.seed) == seed for each in others)
+            and not any(map(context.seedings.restores, seeding.libraries))
+            and {*decorator_names(function)} <= {"inference_mode", "no_grad"}
+        )
 
 
 def _act_of(draw: Draw, context: Context) -> Act:

@@ -9,7 +9,7 @@ from functools import cached_property
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.program import loaders
+from detlint.analysis.program import arbitrary_order, loaders
 from detlint.analysis.program.devices import uses_accelerator
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.project.references import INSTALLED, Referencer
@@ -53,6 +53,7 @@ class _Summariser:
         self._context, self._tree, self._names = context, context.tree, context.names
         self._references = Referencer(context)
         self._sites = Sites(context, self._references)
+        self._unordered = arbitrary_order.handed_on(context)
 
     def module(self) -> ModuleSummary:
         top_level = FunctionSummary("", None, (), self._sites.of(None))
@@ -68,6 +69,7 @@ class _Summariser:
             is_script=execution_order(self._context).is_script,
             mentions=tuple(sorted(set(mentions(self._context, self._references)))),
             uses_accelerator=uses_accelerator(self._context),
+            added_to_path=tuple(self._added_to_path()),
         )
 
     def _bound_in(self, scope: cst.CSTNode) -> dict[str, References]:
@@ -88,12 +90,23 @@ class _Summariser:
             given = literal(first_argument(call))
             yield ImportSummary(0, given if isinstance(given, str) else UNKNOWN, False)
 
+    def _added_to_path(self) -> Iterator[str]:
+        """`lib/py` for `sys.path.append(os.path.join(here, "..", "lib", "py"))`."""
+        context = self._context
+        for call in context.calls.to("sys.path.append", "sys.path.insert"):
+            parts = (part for arg in call.args[-1:] for part in context.flow.ingredients(arg.value))
+            texts = map(literal, sorted(parts, key=self._tree.order))
+            names = "/".join(each for each in texts if isinstance(each, str)).split("/")
+            if folder := "/".join(name for name in names if name.strip(".")):
+                yield folder
+
     def _function(self, function: cst.FunctionDef) -> FunctionSummary:
         context, owner = self._context, self._tree.class_of(function)
         names = [each.name.value for each in parameters(function)]
         hot = context.hot_paths.of_function(function)
         is_plain = not owner and not self._tree.function_of(function)
         readback = self._readback(function) if is_plain else None
+        kind, made = self._unordered.get(function, (None, function))
         return FunctionSummary(
             name=function.name.value,
             owner=self._references.classes[owner] if owner else None,
@@ -112,6 +125,7 @@ class _Summariser:
                 for each in function.decorators
             ),
             readback=readback and self._sites.place(readback),
+            unordered=kind and (kind.value, *self._sites.place(made)),
         )
 
     def _readback(self, function: cst.FunctionDef) -> cst.Call | None:
@@ -145,7 +159,8 @@ class _Summariser:
             objects = self._references.any_of(held)
             may_reseed = (initialiser and not is_none(initialiser)) or has_unpacking(loader)
             if objects and not may_reseed and loaders.has_workers(loader, self._context):
-                yield LoaderSummary(*self._sites.place(loader), objects)
+                several = loaders.has_several_workers(loader, self._context)
+                yield LoaderSummary(*self._sites.place(loader), objects, several)
 
     def _sending_loops(self) -> Iterator[LoaderSummary]:
         for loop in self._tree.all(cst.For):

@@ -34,7 +34,7 @@ class Site(NamedTuple):
     callee: References = ()
     act: str = ""  # an `Act`
     library: str = ""
-    seed: str = ""  # the parameter that a seeding takes as its seed
+    seed: str = ""  # the parameter that a seeding takes as its seed, or `CONSTANT_SEED`
     later: bool = False
     indirect: bool = False  # the callee is handed over here, as to `spawn` or a loader
     in_loop: bool = False
@@ -62,6 +62,7 @@ class FunctionSummary(NamedTuple):
     decorated: bool = False
     autouse: bool = False  # a fixture that pytest runs for every test
     readback: Any = None  # the row and column at which it reads its argument back
+    unordered: Any = None  # the `Arbitrary` that it returns, and the row and column that make it
 
 
 class ClassSummary(NamedTuple):
@@ -80,6 +81,7 @@ class LoaderSummary(NamedTuple):
     row: int
     column: int
     objects: References
+    several_workers: bool = False
 
 
 class ImportSummary(NamedTuple):
@@ -111,6 +113,7 @@ class ModuleSummary(NamedTuple):
     is_script: bool
     mentions: tuple[Mention, ...]
     uses_accelerator: bool
+    added_to_path: tuple[str, ...]  # how each folder that it puts on `sys.path` ends
 
     @classmethod
     def from_json(cls, data: list[Any]) -> "ModuleSummary":

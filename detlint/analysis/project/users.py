@@ -12,9 +12,9 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.project.objects import Resolver, Sort
 from detlint.analysis.project.references import INSTALLED, Referencer
-from detlint.analysis.project.summary import ANY_NAME, Mention
+from detlint.analysis.project.summary import ANY_NAME, UNKNOWN, Mention
 from detlint.analysis.semantic.outside import User
-from detlint.analysis.syntax.nodes import dotted, last_name
+from detlint.analysis.syntax.nodes import dotted, first_argument, last_name, literal
 
 
 def mentions(context: Context, references: Referencer) -> Iterator[Mention]:
@@ -30,12 +30,34 @@ def mentions(context: Context, references: Referencer) -> Iterator[Mention]:
     for node in starts:
         while text := dotted(node):
             parent = tree.parent(node)
-            looks_up = names.callee(tree.call_taking(node)) in ("builtins.getattr", "builtins.vars")
+            looks_up = _looks_up(node, context)
             for reference in references.of(node):
                 yield Mention(last_name(node), reference, text)
                 if looks_up or last_name(parent) == "__dict__":
                     yield Mention(ANY_NAME, reference, "")
             node = parent
+    for call in context.calls.to("importlib.import_module", "builtins.__import__"):
+        given = literal(first_argument(call))
+        module = f"import:{given}" if isinstance(given, str) else UNKNOWN
+        for holder in context.flow.carriers(call):
+            parent = tree.parent(holder)
+            if isinstance(parent, cst.Attribute) and parent.attr.value != "__dict__":
+                yield _fetched(module, parent.attr.value)
+            elif isinstance(parent, cst.Attribute) or _looks_up(holder, context):
+                taker = tree.call_taking(holder)
+                wanted = literal(taker.args[1].value) if taker and taker.args[1:] else None
+                yield _fetched(module, wanted if isinstance(wanted, str) else ANY_NAME)
+
+
+def _looks_up(module: cst.CSTNode, context: Context) -> bool:
+    taker = context.tree.call_taking(module)
+    return context.names.callee(taker) in ("builtins.getattr", "builtins.vars")
+
+
+def _fetched(module: str, name: str) -> Mention:
+    """A member of a module that is imported as the program runs."""
+    is_whole = module == UNKNOWN or name == ANY_NAME
+    return Mention(name, module if is_whole else f"{module} .{name}", "")
 
 
 class Users:
@@ -44,17 +66,27 @@ class Users:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._by_name: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
+        self._unplaced: dict[str, list[User]] = defaultdict(list)
         for path, summary in resolver.summaries.items():
             for name, reference, text in summary.mentions:
                 self._by_name[name].append((path, reference, text))
+                if reference == UNKNOWN and not text:
+                    self._unplaced[name].append(User(path, ""))
         self._found: dict[str, dict[str, set[User]]] = {}
 
     def of(self, path: str) -> dict[str, tuple[User, ...]]:
         summary = self._resolver.summaries[path]
         defined = {each.name for each in summary.functions if each.owner is None}
         defined |= {each.name for each in summary.classes}
-        users = ((name, self._named(name).get(path)) for name in sorted(defined & {*summary.names}))
+        users = (
+            (name, self._named(name).get(path, set()) | self._of_any_module(name))
+            for name in sorted(defined & {*summary.names})
+        )
         return {name: tuple(sorted(found)) for name, found in users if found}
+
+    def _of_any_module(self, name: str) -> set[User]:
+        """`import_module(plugin).build` may be any file's `build`."""
+        return {*self._unplaced.get(name, ()), *self._unplaced.get(ANY_NAME, ())}
 
     def _named(self, name: str) -> dict[str, set[User]]:
         """By the file that defines it."""

@@ -5,6 +5,7 @@ utils.setup(args)      # may seed any of them
 """
 
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -15,7 +16,7 @@ from detlint.analysis import conventions
 from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.randomness.numba_kernels import in_numba_kernel
-from detlint.analysis.semantic.outside import Act, Link
+from detlint.analysis.semantic.outside import CONSTANT_SEED, Act, Link
 from detlint.analysis.syntax.nodes import (
     argument,
     dotted,
@@ -42,6 +43,7 @@ class Seeding:
     libraries: frozenset[Library] = frozenset()  # the global generators that it seeds
     generator: cst.BaseExpression | None = None  # or the one generator
     chain: tuple[Link, ...] = ()  # where it happens, if that is in another file
+    is_constant: bool = False  # that file spells the seed out, and `seed` is only the call
 
     @property
     def label(self) -> str:
@@ -82,6 +84,15 @@ class Seedings:
     def in_other_files(self, library: Library) -> bool:
         """Whether anything that this file calls or imports may seed that global generator."""
         return any(each.library == library.name for each in self._elsewhere.anywhere(Act.SEED))
+
+    def constant_ones_elsewhere(self) -> Iterator[Seeding]:
+        """The calls of other files' functions that seed with a number of their own."""
+        for call in self._elsewhere.callees:
+            seeds = self._elsewhere.effects(call, Act.SEED)
+            if seeds and not self.at(call) and all(s.label == CONSTANT_SEED for s in seeds):
+                libraries = frozenset(Library[each.library] for each in seeds if not each.later)
+                if isinstance(call, cst.Call) and libraries:
+                    yield Seeding(call, call, libraries, chain=seeds[0].chain, is_constant=True)
 
     def restored_by(self, call: cst.Call) -> Library | None:
         callee = self._names.callee(call)

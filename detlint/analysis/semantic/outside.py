@@ -17,6 +17,8 @@ Fact = TypeVar("Fact")
 _NONE: Mapping[Any, Any] = {}
 # What a loader's workers call, on a dataset or on an object that collates.
 FETCHING_METHODS = ("__getitem__", "__iter__", "__call__")
+# In place of a seeding's parameter: it takes the same seed on every call.
+CONSTANT_SEED = "="
 
 
 class Link(NamedTuple):
@@ -64,6 +66,21 @@ class Sketch(NamedTuple):
     dtype: str | None = None
 
 
+class Arbitrary(str, Enum):
+    """A collection whose order no seed fixes."""
+
+    LISTING = "listing"
+    SET = "set"  # of strings
+    FROM_SET = "from set"  # a sequence in a set's order
+
+
+class Unordered(NamedTuple):
+    """Such a collection, and the line that makes it."""
+
+    kind: Arbitrary
+    made: Link
+
+
 class Callee(NamedTuple):
     """What a call runs in other files."""
 
@@ -72,6 +89,7 @@ class Callee(NamedTuple):
     returns: Sketch | None = None
     parameters: tuple[str, ...] = ()  # those that the call can fill
     readback: Link | None = None  # where it does no more than read its argument to the host
+    unordered: Unordered | None = None  # what it returns
 
 
 class HotCaller(NamedTuple):
@@ -88,6 +106,7 @@ class Served(NamedTuple):
 
     cloned: Link | None  # a loader copies it into workers, and reseeds nothing there
     sent: Link | None  # its batches go to the device
+    shared: Link | None  # as `cloned`, with more than one worker
 
 
 class User(NamedTuple):

@@ -1,6 +1,7 @@
 """Follows a collection whose order is arbitrary to a place where that order changes a result."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import libcst as cst
 
@@ -35,6 +36,7 @@ _MAKE_DATA = (
     | name_set("ModuleDict ModuleList ParameterList Sequential", "torch.nn.")
     | {DATA_LOADER, "pandas.concat"}
 )
+_NEARBY = 40  # steps of data flow
 _SORTS = name_set("builtins.sorted natsort.natsorted numpy.sort numpy.unique")
 _ORDERLESS = name_set("max min sort sort_values unique")
 _PICKS = name_set("choice choices permutation sample shuffle")
@@ -44,15 +46,36 @@ WRITTEN = "what is saved"
 IMPORTS = "the order in which modules are imported"
 DRAWS = "which item gets which random numbers"
 DATA = "the order of the data"
+COLUMNS = "the order of the model's inputs"
 IDS = "which id each item gets"
 ROUNDING = "how a sum is rounded"
 KEPT = "which items are kept"
 LAST = "which item is taken for the last"
 
 
-def consequence_of_order(collection: cst.BaseExpression, context: Context) -> str | None:
+def consequence_of_order(collection: cst.CSTNode, context: Context) -> str | None:
     """What depends on the order of `collection`, if anything does."""
+    return _follow(collection, context).consequence
+
+
+def returned_in_order(collection: cst.BaseExpression, context: Context) -> list[cst.FunctionDef]:
+    """The functions whose result has that order. None if the file itself depends on it."""
+    followed = _follow(collection, context)
+    returned = (each for each in followed.holders if type(context.tree.parent(each)) is cst.Return)
+    functions = filter(None, map(context.tree.function_of, returned))
+    return [] if followed.consequence else list(functions)
+
+
+class _Followed(NamedTuple):
+    """Where an order goes, as far as its first consequence."""
+
+    consequence: str | None
+    holders: list[cst.CSTNode]
+
+
+def _follow(collection: cst.CSTNode, context: Context) -> _Followed:
     consequences: list[str] = []
+    holders: list[cst.CSTNode] = []
 
     def in_same_order(value: cst.CSTNode) -> Iterator[cst.CSTNode]:
         if consequences:
@@ -60,6 +83,7 @@ def consequence_of_order(collection: cst.BaseExpression, context: Context) -> st
         carriers = context.flow.carriers(value)
         # A read that was not reached may be the one that sorts.
         for carrier in _unless_sorted(carriers, context) if carriers.complete else ():
+            holders.append(carrier)
             for outcome in _outcomes(carrier, context):
                 if isinstance(outcome, str):
                     consequences.append(outcome)
@@ -67,7 +91,7 @@ def consequence_of_order(collection: cst.BaseExpression, context: Context) -> st
                 yield outcome
 
     walk(collection, in_same_order)
-    return consequences[0] if consequences else None
+    return _Followed(consequences[0] if consequences else None, holders)
 
 
 def _unless_sorted(reads: Iterable[cst.CSTNode], context: Context) -> list[cst.CSTNode]:
@@ -106,6 +130,8 @@ def _outcomes(value: cst.CSTNode, context: Context) -> Iterator[str | cst.CSTNod
         yield from _as_comprehension(parent, context)
     elif isinstance(parent, cst.Subscript) and parent.value is value:
         yield from _as_indexed(parent, context)
+    elif isinstance(parent, cst.Index) and _selects_inputs(parent, context):
+        yield COLUMNS
     elif isinstance(parent, cst.BinaryOperation) and isinstance(parent.operator, cst.Add):
         yield parent
     elif isinstance(parent, cst.AugAssign) and isinstance(parent.operator, cst.AddAssign):
@@ -144,6 +170,19 @@ def _as_argument(
         yield from _unless_sorted(context.flow.other_reads(receiver(call)), context)
     elif callee and looks_like_dataset_class(label) and context.tree.parent(value) in call.args[:1]:
         yield DATA
+
+
+def _selects_inputs(index: cst.Index, context: Context) -> bool:
+    """`torch.tensor(table[columns].values)`, or `model.fit(table[columns], y)`."""
+    table = context.tree.enclosing(index, cst.Subscript)
+    if table is None or context.values.of(table.value).kind is not ValueKind.FRAME:
+        return False
+    uses = (each for each in context.flow.influenced(table, _NEARBY) if isinstance(each, cst.Call))
+    return any(
+        method_name(use) == "fit"
+        or (context.names.callee(use) in _MAKE_DATA and context.values.of(use).is_tensor)
+        for use in uses
+    )
 
 
 def _is_pick_by_unseen_generator(call: cst.Call) -> bool:
