@@ -9,8 +9,10 @@ from detlint.cli import runtime_options as shared
 
 
 def diff(
-    first: Annotated[Path, typer.Argument(metavar="A", help="A trace, or SGLang's dumps.")],
-    second: Annotated[Path, typer.Argument(metavar="B", help="The folder to compare it with.")],
+    first: Annotated[
+        Path, typer.Argument(metavar="A", help="A trace, a checkpoint, or SGLang's dumps.")
+    ],
+    second: Annotated[Path, typer.Argument(metavar="B", help="What to compare it with.")],
     compare: shared.Compare = shared.Compared.all,
     step_offset: shared.StepOffset = 0,
     filter: shared.Filter = None,
@@ -24,7 +26,7 @@ def diff(
     output_format: shared.OutputFormat = shared.Format.full,
     html: shared.Html = None,
 ) -> None:
-    """Compare two stored traces or dump folders, and name the line where they part.
+    """Compare two traces, checkpoints or dump folders, and say where they part.
 
     Exits with 0 if they are identical, 1 if they diverge, and 2 if that cannot be told.
     """

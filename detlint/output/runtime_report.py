@@ -20,7 +20,8 @@ def report_lines(report: Report, paint: Painter) -> Iterator[str]:
     headline = paint(prefix + report.outcome, _STYLES[report.verdict])
     found = report.divergence
     if found:
-        yield f"{headline} The runs part in {paint(found.process)} at step {found.step}."
+        where = f" The runs part in {paint(found.process)} at step {found.step}."
+        yield headline + where * bool(found.process)  # two checkpoints have no processes
         yield from _divergence(found, report.pair, paint)
     else:
         yield headline

@@ -1,4 +1,4 @@
-"""The table of dumps."""
+"""The table of dumps, or of what two checkpoints hold."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,8 @@ HEADINGS = (
     "values",
 )
 _MOST_ROWS = 60
+_FEW_SAVED = 20  # with more rows than this, a checkpoint's identical ones are left out
+_WIDEST_KEY = 80
 _ROWS_BEFORE = 10  # of the first difference, when not all are shown
 _STYLES: dict[str, Style] = {"different": "red", "shape-mismatch": "red", "skipped": "yellow"}
 
@@ -39,13 +41,13 @@ def cells(row: TensorRow) -> list[str]:
     measures = (row.rel_diff, row.max_abs_diff, row.mean_abs_diff)
     return [
         row.name + (f" #{row.occurrence + 1}" if row.occurrence else ""),
-        str(row.step),
+        "" if row.is_saved else str(row.step),
         row.status,
         _once_if_equal([_brackets(shape) for shape in row.shapes]),
         _once_if_equal([dtype or "" for dtype in row.dtypes]),
         *("" if size is None or row.status == "identical" else f"{size:.2e}" for size in measures),
         _brackets(row.max_at) if row.max_at else "",
-        _both(*row.values) if row.values else "",
+        _both(*row.values) if row.values else row.note if row.is_saved and row.differs else "",
     ]
 
 
@@ -66,11 +68,30 @@ def _both(first: float, second: float) -> str:
 
 
 def tensor_lines(rows: Sequence[TensorRow], paint: Painter) -> Iterator[str]:
-    if not rows:
-        return
+    if rows and rows[0].is_saved and len(rows) > _FEW_SAVED:
+        yield from _notable_lines(rows, paint)
+    elif rows:
+        yield from _table_lines(rows, paint)
+
+
+def _notable_lines(rows: Sequence[TensorRow], paint: Painter) -> Iterator[str]:
+    """A checkpoint is in no order of execution, so the rows around a difference say nothing."""
+    if notable := notable_rows(rows):
+        yield from _table_lines(notable, paint)
+        if hidden := len(rows) - len(notable):
+            yield paint(f"Not shown: {plural(hidden, 'identical row')}.", "dim")
+
+
+def notable_rows(rows: Sequence[TensorRow]) -> list[TensorRow]:
+    return [row for row in rows if row.status != "identical"]
+
+
+def _table_lines(rows: Sequence[TensorRow], paint: Painter) -> Iterator[str]:
     window = shown_rows(rows, _MOST_ROWS, _ROWS_BEFORE)
     shown = rows[window.start : window.stop]
     table = [list(HEADINGS), *map(cells, shown)]
+    for line in table if rows[0].is_saved else ():
+        line[0] = _shortened(line[0])
     if len({row.process for row in rows}) > 1:
         for line, process in zip(table, ["process", *(row.process for row in shown)], strict=True):
             line.insert(2, process)
@@ -87,8 +108,15 @@ def tensor_lines(rows: Sequence[TensorRow], paint: Painter) -> Iterator[str]:
             yield paint(f"      in {row.smaller.dtype}: {_rounded(row)}", "dim")
     yield from _left_out(rows[window.stop :], "more", paint)
     if len(shown) < len(rows):
-        yield "Narrow the table with --filter and --start-step, or use --output-format json."
+        options = "--filter" if rows[0].is_saved else "--filter and --start-step"
+        yield f"Narrow the table with {options}, or use --output-format json."
     yield from map(paint, _skipped(rows))
+
+
+def _shortened(name: str) -> str:
+    """A key may be a path, or all of a callback's settings."""
+    half = _WIDEST_KEY // 2
+    return name if len(name) <= _WIDEST_KEY else f"{name[: half - 3]}...{name[-half:]}"
 
 
 def _rounded(row: TensorRow) -> str:
@@ -108,5 +136,7 @@ def _skipped(rows: Sequence[TensorRow]) -> Iterator[str]:
         if row.status == "skipped" and not row.unreadable:  # those head the report
             names.setdefault(row.note, Counter())[row.name] += 1
     for note, counts in names.items():
-        listed = (name + (f" ({plural(n, 'time')})" if n > 1 else "") for name, n in counts.items())
+        listed = [name + (f" ({plural(n, 'time')})" if n > 1 else "") for name, n in counts.items()]
+        if rows[0].is_saved and len(listed) > _FEW_SAVED:  # a whole optimiser, say
+            listed[_FEW_SAVED:] = [f"and {len(listed) - _FEW_SAVED:,} more"]
         yield f"Skipped, since {note}: {', '.join(listed)}."

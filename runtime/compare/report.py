@@ -159,9 +159,14 @@ class TensorRow:
     max_at: Shape | None = None
     values: tuple[float, float] | None = None  # at `max_at`
     smaller: Smaller | None = None
-    note: str = ""  # why it was skipped
+    note: str = ""  # why it was skipped; for two plain values that are not numbers, both
     unreadable: bool = field(default=False, repr=False)
     dumps: tuple[Dump | None, Dump | None] = field(default=(None, None), repr=False, compare=False)
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether it is from two checkpoints, which have neither steps nor processes."""
+        return not self.process
 
     @property
     def differs(self) -> bool:

@@ -11,6 +11,7 @@ from detlint.runtime.compare.align.timed_readbacks import timed_readbacks
 from detlint.runtime.compare.all_results import Judged
 from detlint.runtime.compare.causes.resumes import inferred_offset
 from detlint.runtime.compare.dumps import verdict as dump_verdict
+from detlint.runtime.compare.dumps.world_sizes import compare_across_world_sizes
 from detlint.runtime.compare.hazards.detect import find_hazards
 from detlint.runtime.compare.outputs.files import FileComparison, compare_files
 from detlint.runtime.compare.outputs.judge import Judge
@@ -49,6 +50,8 @@ _WORST_FIRST = ("diverged", "inconclusive", "identical")
 
 def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
     """Compare the first run with each of the others, and report the worst outcome."""
+    if report := compare_across_world_sizes(traces, settings):
+        return report
     traces = thinned(traces, settings)
     provenance = Provenance()
     reports = [
@@ -125,6 +128,7 @@ def _compare_two(judge: Judge, provenance: Provenance) -> Report:
     tensors = [row for results in judged for row in results.tensors]
     if len(judged) > 1:  # ranks share no clock
         tensors.sort(key=lambda row: row.step)
+    unobserved += [f"`{row.name}` was skipped: {row.note}." for row in tensors if row.unreadable]
     timed = [timed_readbacks(ranks) for ranks in paired if settings.scope != "draws"]
     unpaired = account_for(
         list(zip(paired, (c.results.lone for c in comparisons), strict=True)), complete

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import modules, patching, tensors, values
+from detlint.runtime.record import dtensors, modules, patching, tensors, values
 from detlint.runtime.record.hashing import hash_bytes, memory
 from detlint.runtime.record.log import SizeLimitReached
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -110,6 +110,8 @@ def _record(name: str, value: Any, contents: Contents, at: tuple[int, int]) -> N
     if data is not None:
         hashed = hash_bytes(data)
         _write(number, form, data)
+        if shard := dtensors.shard_of(value, number):
+            RECORDER.log.fact("shard", shard)
     writer = RECORDER.writer_of(value) if RECORDER.writer_of and tensors.is_tensor(value) else 0
     RECORDER.log.append(Kind.DUMP, at[0], RECORDER.form(form), number, writer, hashed, 0, at[1])
     THREAD.run = None

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
@@ -29,10 +29,15 @@ class Values:
     shape: tuple[int, ...]
     pieces: Callable[[], Iterator[Array]]  # flat, in row-major order, and all but the last of PIECE
     structure: str = ""  # if these are several tensors, all that is not among their values
+    memory: Hashable = None  # the same for two names of one saved tensor, as tied weights are
 
 
 class NoValues(Exception):
     """A dump with nothing to compare. The message ends the sentence "Run 1's dump ..."."""
+
+
+class Unreadable(NoValues):
+    """There may be a tensor, so that to skip it proves nothing."""
 
 
 class Dump(Protocol):

@@ -16,7 +16,9 @@ from detlint.runtime.store.layout import (
     Place,
     ReplicaWeight,
     Seeding,
+    Shard,
     Site,
+    Split,
     Use,
 )
 from detlint.runtime.store.text_facts import ClockCall, Printed, Reading
@@ -68,6 +70,14 @@ def _replica_weight(raw: Any) -> ReplicaWeight:
     hashes = _number(before, most=MASK), _number(after, most=MASK)
     site = None if site is None else _number(site)
     return ReplicaWeight(str(key), str(name), *hashes, bool(is_trained), site)
+
+
+def _shard(raw: Any) -> Shard:
+    number, shape, splits, ranks = raw[:4]
+    split = tuple(
+        Split(_number(s[0], 1), _number(s[1]), _number(s[2], 1), str(s[3])) for s in splits
+    )
+    return Shard(_number(number), tuple(map(_number, shape)), split, tuple(map(_number, ranks)))
 
 
 def _loader(raw: Any) -> Loader | None:
@@ -145,6 +155,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     ),
     "entropy": lambda raw: EntropyRead(str(raw[0]), _places(raw[1]), bool(raw[2]), _places(raw[3])),
     "replica": lambda raw: [_replica_weight(weight) for weight in raw],
+    "shard": _shard,
     "rank": _number,
     "world": lambda raw: _number(raw, most=_MOST_RANKS),
     "limit": _number,

@@ -195,6 +195,26 @@ class ReplicaWeight(NamedTuple):
 
 # The fact that `verify` stopped a process, with the number of its steps.
 CUT_SHORT = "cut-short"
+
+
+class Split(NamedTuple):
+    """How a DTensor lies along one dimension of its device mesh."""
+
+    ranks: int
+    axis: int = 0  # of the tensor, if it is sharded
+    strides: int = 1  # the axis is first cut into so many parts, and each of those among the ranks
+    reduction: str = ""  # if it is partial instead: sum, avg, product, max or min
+
+
+class Shard(NamedTuple):
+    """A dump that is one rank's part of a DTensor."""
+
+    number: int  # of the dump's file
+    shape: tuple[int, ...]  # of the whole
+    splits: tuple[Split, ...]  # without the dimensions along which it is replicated
+    ranks: tuple[int, ...]  # that hold one whole between them, row-major over `splits`
+
+
 # Facts that list draws by their numbers.
 ROW_FACTS = ("overwritten", "rewritten")
 

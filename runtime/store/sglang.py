@@ -15,7 +15,7 @@ import xxhash
 
 from detlint.errors import DetlintError
 from detlint.runtime.store.dump_layout import DTYPES, TEXT
-from detlint.runtime.store.dumps import PIECE, NoValues, Values, numpy_dtype
+from detlint.runtime.store.dumps import PIECE, NoValues, Unreadable, Values, numpy_dtype
 from detlint.runtime.store.trace import Array
 
 FILES = "*name=*.pt"
@@ -23,10 +23,6 @@ FILES = "*name=*.pt"
 _STEP_TAGS = ("step", "curr_step", "forward_pass_id")  # the newest spelling first
 _NEXT_TAG = re.compile(r"___(?=[^\W_]\w*=)")  # a name may hold underscores of its own
 _REFUSED = re.compile(r"GLOBAL ([\w.]+)")
-
-
-class Unreadable(NoValues):
-    """A file that may hold a tensor, so that to skip it proves nothing."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,14 @@ from tests.api.helpers import compare, diff_json
 from tests.forks.commands import run, run_line
 from tests.support import REPOSITORY
 
-PAGES = ["dumps", "python-api", "example-two-pipelines", "example-faster-step", "example-recurrent"]
+PAGES = [
+    "dumps",
+    "checkpoints",
+    "python-api",
+    "example-two-pipelines",
+    "example-faster-step",
+    "example-recurrent",
+]
 ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
     "PYTHONDONTWRITEBYTECODE": None,

@@ -31,7 +31,7 @@ def banner(
 def verdict_banner(report: Report) -> Markup:
     found = report.divergence
     where: Content = None
-    if found:
+    if found and found.process:  # two checkpoints have none
         step = "" if found.step is None else f" at step {found.step:,}"
         where = ["The runs part in ", tag("b", found.process), f"{step}."]
     return banner(report.verdict, report.outcome, where, report.compared, "Compared")

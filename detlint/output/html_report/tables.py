@@ -89,7 +89,7 @@ def run_section(report: Report, traces: Sequence[Trace]) -> Content:
         )
         for number, run in enumerate(report.runs[:_MOST_ROWS], 1)
     ]
-    headings = ["command and trace", "exit status", "draws", "steps"] if traces else ["folder"]
+    headings = ["command and trace", "exit status", "draws", "steps"] if traces else ["path"]
     return section("runs", "Runs", table(["run", *headings], rows)) if rows else None
 
 

@@ -1,5 +1,6 @@
 """The table of dumped tensors, and a picture of the first that differs."""
 
+import math
 from collections.abc import Sequence
 
 from detlint.errors import DetlintError
@@ -18,6 +19,7 @@ from detlint.output.html_report.markup import (
 from detlint.output.terminal import plural
 from detlint.runtime.compare.dumps.measure import load_pair
 from detlint.runtime.compare.report import Report, TensorRow
+from detlint.runtime.store.contents.spans import Unparsable
 
 _FEW_ROWS, _MOST_ROWS = 12, 300
 
@@ -32,23 +34,29 @@ def tensor_section(report: Report) -> Content:
         longer = tag(
             "details", tag("summary", f"{title} {len(rows):,} rows"), _table(rows, _MOST_ROWS)
         )
-    return section("tensors", "Dumped tensors", _picture(report), _table(rows, _FEW_ROWS), longer)
+    heading = "Tensors and values" if rows[0].is_saved else "Dumped tensors"
+    if rows[0].is_saved and longer:
+        rows = runtime_tensors.notable_rows(rows) or rows
+    return section("tensors", heading, _picture(report), _table(rows, _FEW_ROWS), longer)
 
 
 def _picture(report: Report) -> Content:
     """The first that differs; failing that, the first that is only within the tolerance."""
     measured = [each for each in report.tensors if each.max_abs_diff is not None]  # not texts
+    if report.tensors[0].is_saved:  # a learning rate makes no picture
+        measured = [each for each in measured if math.prod(each.shapes[0] or ()) > 1]
     rows = (each for status in ("different", "close") for each in measured if each.status == status)
     found = next(rows, None)
     if found is None:
         return None
     try:
         first, second = load_pair(found)
-    except DetlintError as error:
+    except (DetlintError, Unparsable) as error:
         return note(f"{found.name} cannot be drawn: {error}")
     if not first.size:
         return None
-    where = f" {list(first.shape)} at step {found.step:,} in {found.process}"
+    where = f" {list(first.shape)}"
+    where += "" if found.is_saved else f" at step {found.step:,} in {found.process}"
     lead = "differ" if found.differs else "are only within the tolerance"
     return [
         tag("p", tag("code", found.name), f"{where} is the first whose numbers {lead}."),
@@ -75,7 +83,7 @@ def _table(rows: Sequence[TensorRow], most: int) -> Content:
 
 def _cells(tensor: TensorRow, with_process: bool) -> dict[str, Content]:
     texts = dict(zip(runtime_tensors.HEADINGS, runtime_tensors.cells(tensor), strict=True))
-    details = [tensor.process if with_process else "", tensor.note]
+    details = [tensor.process if with_process else "", "" if tensor.differs else tensor.note]
     if (smaller := tensor.smaller) and tensor.status != "identical":
         rounded = f"max_abs {smaller.max_abs_diff:.2e}" if smaller.max_abs_diff else "equal"
         details.append(f"in {smaller.dtype}: {rounded}")

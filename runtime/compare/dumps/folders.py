@@ -11,6 +11,7 @@ from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.dumps import RecordedDump
 from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.sglang import SglangDump
+from detlint.runtime.store.sharded_dumps import recorded_dump
 from detlint.runtime.store.trace import Trace
 
 Stored = Trace | Sequence[SglangDump]
@@ -67,7 +68,8 @@ def _place(run: Stored, tags: Collection[str], offset: int) -> list[Placed]:
     events = [event for process in run.processes for event in process.each(process.rows(Kind.DUMP))]
     events.sort(key=lambda event: (event.step, event.process.rank or 0, event["time"]))
     return [
-        _placed(e.step + offset, e.process.rank or 0, e.form.name, RecordedDump(e)) for e in events
+        _placed(e.step + offset, e.process.rank or 0, e.form.name, recorded_dump(e, run.processes))
+        for e in events
     ]
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from detlint.runtime.compare.dumps.distance import Distance
 from detlint.runtime.compare.report import Shape, Smaller, TensorRow
 from detlint.runtime.compare.settings import Settings, Tolerance
+from detlint.runtime.store.contents.entries import whole
 from detlint.runtime.store.dump_layout import TEXT
-from detlint.runtime.store.dumps import Dump, NoValues, Values, numpy_dtype
-from detlint.runtime.store.sglang import Unreadable
+from detlint.runtime.store.dumps import Dump, NoValues, Unreadable, Values, numpy_dtype
 from detlint.runtime.store.trace import Array
 
 # Of two with one size, the one with fewer digits comes first.
@@ -114,9 +114,5 @@ def load_pair(row: TensorRow) -> tuple[Array, Array]:
 
 def _whole(values: Values) -> Array:
     foreign = values.dtype.startswith(("bfloat", "float8"))
-    whole = np.empty(math.prod(values.shape), "float32" if foreign else numpy_dtype(values.dtype))
-    start = 0
-    for piece in values.pieces():
-        whole[start : start + len(piece)] = piece
-        start += len(piece)
-    return whole
+    dtype = "float32" if foreign else numpy_dtype(values.dtype)
+    return whole(values, np.empty(math.prod(values.shape), dtype))

@@ -8,8 +8,9 @@ from detlint.runtime.compare.align.processes import RankPair
 from detlint.runtime.compare.dumps.measure import measure, unmeasured_row
 from detlint.runtime.compare.report import TensorRow
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.store.dumps import Dump, RecordedDump
+from detlint.runtime.store.dumps import Dump
 from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.sharded_dumps import as_comparable, is_repeat, recorded_dump
 from detlint.runtime.store.trace import Process
 
 
@@ -51,10 +52,11 @@ def _place(process: Process, ranks: RankPair, owner: int | None) -> Iterator[tup
     steps = (process.steps(rows) + ranks.offset(process)).tolist()
     steady = ranks.steady_steps(process, rows).tolist()
     leading = process.on_lead_thread(rows).tolist()
+    run = (ranks.whole_runs or ranks.both)[ranks.side(process)]
     for event, step, group, leads in zip(process.each(rows), steps, steady, leading, strict=True):
         in_order = ordered and leads
         placed = Placed(
-            dump=RecordedDump(event),
+            dump=recorded_dump(event, run),
             name=event.form.name,
             step=step,
             process=process.name,
@@ -82,7 +84,9 @@ def compare_dumps(
     for a, b in _in_order(list(numbered), first, second):
         shown = a or b
         if shown and settings.selection.includes(shown.name, shown.step):
-            dumps = (a.dump if a else None, b.dump if b else None)
+            dumps = as_comparable(a.dump if a else None, b.dump if b else None)
+            if all(map(is_repeat, filter(None, dumps))):
+                continue
             row = unmeasured_row(shown.name, shown.step, shown.process, numbered[a, b], dumps)
             rows.append(measure(row, settings))
     return rows

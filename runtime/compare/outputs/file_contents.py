@@ -173,7 +173,7 @@ class Contents:
 
     def _describe(self, slot: Slot, x: Value, y: Value) -> str:
         where, (first, second) = self._where(slot.key), self._settings.numbers
-        shown, more = _shown_apart(x, y), ""
+        shown, more = shown_apart(x, y), ""
         if isinstance(x, (Values, Hashed)) and isinstance(y, (Values, Hashed)):
             found = arrays.difference(x, y) if shown[0] == shown[1] else None
             if found and x.dtype == BYTES and found.at:
@@ -305,7 +305,7 @@ def _shown(value: Value, start: int = 0) -> str:
     return hex(value)[:_WIDEST] if type(value) is int and abs(value) > 1e80 else repr(value)
 
 
-def _shown_apart(x: Value, y: Value) -> tuple[str, str]:
+def shown_apart(x: Value, y: Value) -> tuple[str, str]:
     """Long strings are cut around the place where they part."""
     start = 0
     if isinstance(x, str) and isinstance(y, str) and max(len(x), len(y)) > _WIDEST:

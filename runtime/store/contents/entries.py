@@ -32,6 +32,7 @@ class GeneratorState:
     """The saved state of a random generator."""
 
     digest: str
+    array: Values | None = field(default=None, compare=False, repr=False)  # if it was saved as one
 
 
 Value = Plain | Values | Hashed | GeneratorState
@@ -65,6 +66,16 @@ def pieces_of(array: Array) -> Iterator[Array]:
     """Never a whole copy: a transposed tensor is saved as it is, and an expanded one is tiny."""
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     return (flat[at : at + PIECE] for at in range(0, array.size, PIECE))
+
+
+def whole(values: Values, into: Array) -> Array:
+    """Fill `into`, which has as many elements, with no copy in between."""
+    flat = into.reshape(-1) if into.flags.c_contiguous else into.flat
+    start = 0
+    for piece in values.pieces():
+        flat[start : start + len(piece)] = piece
+        start += len(piece)
+    return into
 
 
 def stored_array(span: Span, dtype: "np.dtype[np.generic]", shape: tuple[int, ...]) -> Values:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from detlint.runtime.store.contents import generator_states, pickles, torch_tensors
+from detlint.runtime.store.contents import calls, generator_states, pickles, torch_tensors
 from detlint.runtime.store.contents.entries import (
     Entry,
     GeneratorState,
@@ -25,7 +25,15 @@ from detlint.runtime.store.contents.spans import Span, Unparsable
 from detlint.runtime.store.contents.torch_tensors import Storage, as_bytes
 from detlint.runtime.store.dumps import Values
 
+
+class _Marked(str):
+    """A part of a key that equals the plain string, and can be told from it by identity."""
+
+    __slots__ = ()
+
+
 CLASS = "__class__"
+CALLED = _Marked(CLASS)  # ends the key of a function that would have to run to give the value
 _MOST_VISITS = 20_000_000  # a small pickle can hold one list in itself many times over
 _PLAIN = (bool, int, float, str, type(None))
 _BYTES = ("_codecs.encode", "builtins.bytes", "builtins.bytearray")
@@ -47,12 +55,16 @@ def array_entries(
     return _fields(key, stored_array(span, dtype, shape), dtype)
 
 
+def array_or_state(values: Values) -> Values | GeneratorState:
+    is_state = (values.dtype, values.shape) == ("uint8", (generator_states.TORCH_STATE_BYTES,))
+    is_state = is_state and generator_states.is_torch_state(next(values.pieces()).tobytes())
+    return GeneratorState(digest(values), values) if is_state else values
+
+
 def _fields(key: Key, values: Values, dtype: "np.dtype[Any]") -> Iterator[Entry]:
     """A record array has an entry for each field, which leaves out the padding between them."""
     if dtype.names is None:
-        is_state = (values.dtype, values.shape) == ("uint8", (generator_states.TORCH_STATE_BYTES,))
-        is_state = is_state and generator_states.is_torch_state(next(values.pieces()).tobytes())
-        yield Entry(key, GeneratorState(digest(values)) if is_state else values)
+        yield Entry(key, array_or_state(values))
         return
     for name in dtype.names:
 
@@ -85,7 +97,7 @@ class _Walk:
         else:
             self._open.add(id(value))
             if generator_states.is_python_or_numpy_state(value):
-                yield Entry(key, GeneratorState(_digest_all(self._parts(value, ()))))
+                yield Entry(key, GeneratorState(digest_all(self._parts(value, ()))))
             else:
                 yield from self._parts(value, key)
             self._open.discard(id(value))
@@ -161,7 +173,7 @@ class _Walk:
             return
         if recipe.state is not None:  # a value such as a device is shared or not by chance
             self._seen[recipe] = key
-        yield Entry((*key, CLASS), recipe.name)
+        yield Entry((*key, CALLED if calls.needs_running(recipe) else CLASS), recipe.name)
         if recipe.arguments:
             yield from self._parts(recipe.arguments, (*key, "__args__"))
         for held in (recipe.keywords, recipe.items, recipe.pairs):
@@ -229,7 +241,7 @@ def _unwrapped(text: str) -> Any:
     return text if rest.size else content
 
 
-def _digest_all(entries: Iterable[Entry]) -> str:
+def digest_all(entries: Iterable[Entry]) -> str:
     hasher = xxhash.xxh3_64()
     for key, value in entries:
         content = digest(value) if isinstance(value, (Values, Hashed)) else value

@@ -13,6 +13,7 @@ class Recipe:
     """How a pickle would have built an object: a callable's name, its arguments, and its state."""
 
     name = ""
+    is_called = False  # an ordinary instance is made by `__new__` alone, and then given its state
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
     state: Any
@@ -26,6 +27,9 @@ class Recipe:
         if len(arguments) == 2 and isinstance(arguments[0], Recipe) and "setstate" in cls.name:
             arguments[0].state = arguments[1]  # a state setter, whose result the pickle drops
         return self
+
+    def __init__(self, /, *arguments: Any, **keywords: Any) -> None:
+        self.is_called = True
 
     def __setstate__(self, state: Any) -> None:
         self.state = state

@@ -35,6 +35,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd": lzma.open,
 }
 _TORCH_BOOKKEEPING = (".data/serialization_id",)
+_TORCH_VERSIONS = ("version", ".data/version", ".format_version", ".storage_alignment", "byteorder")
 
 
 @contextlib.contextmanager
@@ -45,6 +46,18 @@ def open_entries(path: Path, name: str) -> Iterator[Iterator[Entry]]:
     """
     with path.open("rb") as stream, tempfile.SpooledTemporaryFile(CHUNK) as unpacked:
         yield _Reading(unpacked).entries(Span.whole(stream), name, 0)
+
+
+def saved_entries(span: Span, name: str) -> Iterator[Entry]:
+    """What the program saved, without the versions that torch adds. Its arrays stay readable."""
+    return _Reading(_Scratch(CHUNK), _TORCH_VERSIONS).entries(span, name, 0)
+
+
+class _Scratch(tempfile.SpooledTemporaryFile[bytes]):
+    """It lasts as long as any array that lies in it."""
+
+    def __del__(self) -> None:
+        self.close()
 
 
 def _read_pickles(span: Span) -> Iterator[Entry]:
@@ -76,8 +89,9 @@ _READERS: dict[Format, Callable[[Span], Iterator[Entry]]] = {
 class _Reading:
     """One file. What is compressed in it is unpacked into one temporary file."""
 
-    def __init__(self, unpacked: IO[bytes]) -> None:
+    def __init__(self, unpacked: IO[bytes], left_out: tuple[str, ...] = ()) -> None:
         self._unpacked = unpacked
+        self._left_out = (*_TORCH_BOOKKEEPING, *left_out)  # members of torch's archives
 
     def entries(self, span: Span, name: str, depth: int) -> Iterator[Entry]:
         try:
@@ -107,7 +121,10 @@ class _Reading:
             yield Entry(key, opaque(span))
 
     def _zip(self, span: Span, depth: int) -> Iterator[Entry]:
-        archive = zipfile.ZipFile(span.open())
+        try:
+            archive = zipfile.ZipFile(span.open())
+        except zipfile.BadZipFile:  # it begins as one, and its directory comes last
+            raise Unparsable("it is cut short or damaged") from None
         listed = [(m.filename, self._zip_member(span, archive, m)) for m in archive.infolist()]
         folder = listed[0][0].partition("/")[0]  # torch names it after the file
         inside = {name.removeprefix(f"{folder}/"): part for name, part in listed}
@@ -125,6 +142,8 @@ class _Reading:
 
     def _torch(self, members: dict[str, Span], depth: int) -> Iterator[Entry]:
         others = dict(members)
+        if "byteorder" in members and members["byteorder"].head(3) == b"big":
+            raise Unparsable("it was saved on a big-endian machine")
 
         def storage(identity: Any) -> Storage:
             found, name = Storage.named_by(identity), f"data/{identity[2]}"
@@ -134,7 +153,7 @@ class _Reading:
 
         yield from flatten(pickles.load(others.pop("data.pkl"), storage)[0])
         for name, part in others.items():  # versions, and TorchScript's code and constants
-            if name not in _TORCH_BOOKKEEPING:
+            if name not in self._left_out:
                 yield from self._member(part, name, (name,), depth)
 
     def _tar(self, span: Span, depth: int) -> Iterator[Entry]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -106,9 +106,9 @@ def tensor_values(tensor: Recipe) -> Values | None:
     else:
         values = strided_array(data, dtype, shape, strides)
     lazily = rest[2] if len(rest) > 2 and rest[2] else {}
-    return (
-        _resolved(values, bool(lazily.get("conj")), bool(lazily.get("neg"))) if lazily else values
-    )
+    if lazily:
+        return _resolved(values, bool(lazily.get("conj")), bool(lazily.get("neg")))
+    return replace(values, memory=(data, dtype, shape, tuple(strides)))
 
 
 def _is_row_major(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:

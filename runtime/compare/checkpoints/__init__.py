@@ -1,0 +1,1 @@
+"""Comparing two checkpoints, with the measures and the table of dumps."""

@@ -1,0 +1,1 @@
+"""Reading checkpoints without torch, and without running anything that they hold."""
