@@ -23,7 +23,7 @@ def diff(
     threshold: shared.Threshold = None,
     ignore_output: shared.IgnoreOutput = None,
     strict: shared.Strict = False,
-    output_format: shared.OutputFormat = shared.Format.full,
+    output_format: shared.VerdictOutputFormat = shared.VerdictFormat.full,
     html: shared.Html = None,
 ) -> None:
     """Compare two traces, checkpoints or dump folders, and say where they part.

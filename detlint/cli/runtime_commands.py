@@ -2,6 +2,7 @@
 
 import typer
 
+from detlint.cli.bisect import BisectCommand, bisect
 from detlint.cli.diff import diff
 from detlint.cli.show import show
 from detlint.cli.trace import trace
@@ -17,3 +18,4 @@ def register(app: typer.Typer) -> None:
     app.command()(show)
     app.command(context_settings=_TAKES_A_PROGRAM)(verify)
     app.command()(diff)
+    app.command(cls=BisectCommand, context_settings=_TAKES_A_PROGRAM)(bisect)

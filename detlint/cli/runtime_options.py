@@ -25,6 +25,12 @@ class Format(str, Enum):
     json = "json"
 
 
+class VerdictFormat(str, Enum):
+    full = "full"
+    json = "json"
+    github = "github"
+
+
 class Recorded(str, Enum):
     all = "all"
     draws = "draws"
@@ -60,6 +66,9 @@ MaxSize = Annotated[
 ]
 Values = Annotated[bool, typer.Option("--values", help="Keep the first values of every draw.")]
 OutputFormat = Annotated[Format, typer.Option(help="How to print the answer.")]
+VerdictOutputFormat = Annotated[
+    VerdictFormat, typer.Option(help="How to print the answer. `github` also marks the line.")
+]
 Compare = Annotated[
     Compared, typer.Option(help="`results` is for variants: it ignores work that only one does.")
 ]
@@ -164,15 +173,19 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_verdict(
     report: "Report",
-    output_format: Format,
+    output_format: VerdictFormat,
     html: Path | None,
     traces: Callable[[], Sequence["Trace"]],
 ) -> NoReturn:
     from detlint.output.runtime_json import report_json
     from detlint.output.runtime_report import report_lines
 
-    if output_format is Format.json:
+    if output_format.value == "json":
         print_lines([json.dumps(report_json(report), indent=2)])
+    elif output_format.value == "github":
+        from detlint.output.runtime_github import github_lines
+
+        print_lines(github_lines(report))
     else:
         print_lines(report_lines(report, Painter.for_stream(sys.stdout)))
     if html:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from detlint.cli import runtime_options as shared
+from detlint.cli.gate import AgainstRev, Gate, Snapshot, UpdateSnapshot
 from detlint.errors import DetlintError
 
 Runs = Annotated[int, typer.Option(min=2, metavar="N", help="How many times to run it.")]
@@ -36,6 +37,9 @@ def verify(
     output: shared.Output = None,
     runs: Runs = 2,
     against: Against = None,
+    against_rev: AgainstRev = None,
+    snapshot: Snapshot = None,
+    update_snapshot: UpdateSnapshot = False,
     compare: shared.Compare = shared.Compared.all,
     step_offset: shared.StepOffset = 0,
     perturb: Perturb = None,
@@ -56,7 +60,7 @@ def verify(
     threshold: shared.Threshold = None,
     ignore_output: shared.IgnoreOutput = None,
     strict: shared.Strict = False,
-    output_format: shared.OutputFormat = shared.Format.full,
+    output_format: shared.VerdictOutputFormat = shared.VerdictFormat.full,
     html: shared.Html = None,
 ) -> None:
     """Run a program twice, and name the line where the runs part.
@@ -74,6 +78,15 @@ def verify(
 
     if compare is shared.Compared.results and record is shared.Recorded.draws:
         raise DetlintError("--compare results needs results, which --record draws leaves out")
+    gate = Gate(against_rev, snapshot, update_snapshot)
+    gate.refuse(
+        {
+            "--against": against,
+            "--step-offset": step_offset,
+            "--runs": runs != 2 and not update_snapshot,
+            "--record draws": record is shared.Recorded.draws,
+        }
+    )
     samples = -1 if values else SAMPLES_PER_SITE
     selection = (filter, start_step, end_step)
     settings = checked_settings(
@@ -99,7 +112,8 @@ def verify(
         perturb=_perturbations(perturb, verification.PERTURBATIONS),
         folder=output or new_default_folder("verify"),
     )
-    report = verification.verify(plan, TerminalProgress(), context.obj or run_traced)
+    mode = gate.report if gate else verification.verify
+    report = mode(plan, TerminalProgress(), context.obj or run_traced)
     folders = [Path(run.trace) for run in report.runs]
     shared.print_verdict(report, output_format, html, lambda: list(map(read_trace, folders)))
 

@@ -13,8 +13,8 @@ from xxhash import xxh3_128_hexdigest
 
 from detlint import __version__
 from detlint.lint.diagnostic import Diagnostic, Related, TextEdit
-from detlint.lint.discovery import repository_root
 from detlint.output import rule_pages
+from detlint.output.annotations import annotation, from_root, project_root
 from detlint.output.terminal import printable
 from detlint.rule import Rule
 from detlint.rules import all_rules
@@ -52,20 +52,11 @@ class _Item:
         return f"{self.message}\nhelp: {printable(self.diagnostic.help)}"
 
 
-def _root() -> Path:
-    return repository_root(Path.cwd()) or Path.cwd()
-
-
-def _from_root(filename: str, root: Path) -> Path:
-    path = Path(os.path.abspath(filename))
-    return path.relative_to(root) if path.is_relative_to(root) else path
-
-
 def _items(diagnostics: list[Diagnostic]) -> Iterator[_Item]:
-    root = _root()
+    root = project_root()
     seen: Counter[str] = Counter()
     for diagnostic in diagnostics:
-        path = _from_root(diagnostic.filename, root)
+        path = from_root(diagnostic.filename, root)
         name = ascii((path.as_posix(), diagnostic.code, *diagnostic.identity))
         seen[name] += 1
         yield _Item(diagnostic, path, xxh3_128_hexdigest(f"{name}{seen[name]}".encode()))
@@ -81,17 +72,9 @@ def _annotation(item: _Item) -> str:
     properties |= {"line": str(first), "endLine": str(last)}
     if item.columns and first == last:  # GitHub misplaces an annotation that has both
         properties |= {"col": str(item.columns[0]), "endColumn": str(item.columns[1])}
-    listed = ",".join(
-        f"{key}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}"
-        for key, value in properties.items()
-    )
     # The job's log shows the message alone, so it names the place too.
     place = f"{printable(item.path.as_posix())}:{first}: {found.code}"
-    return f"::{found.severity} {listed}::{_escaped(f'{place} {item.message_with_help}')}"
-
-
-def _escaped(text: str) -> str:
-    return printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+    return annotation(found.severity, properties, f"{place} {item.message_with_help}")
 
 
 def gitlab(diagnostics: list[Diagnostic]) -> str:
@@ -132,7 +115,7 @@ def sarif(diagnostics: list[Diagnostic], errors: list[str], warnings: Sequence[s
         for text in texts
     ]
     items = sorted(_items(diagnostics), key=lambda item: _importance(item.diagnostic))
-    root = _root()
+    root = project_root()
     run = {
         "tool": {"driver": {"name": "detlint", "semanticVersion": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": not errors, "toolExecutionNotifications": notices}],
@@ -194,7 +177,7 @@ def _sarif_location(path: Path, region: dict[str, int]) -> dict[str, object]:
 def _sarif_related(number: int, link: Related, root: Path) -> dict[str, object]:
     row, column = link.location
     region = {"startLine": link.file_row or row} | ({} if link.cell else {"startColumn": column})
-    place = _sarif_location(_from_root(link.filename, root), region)
+    place = _sarif_location(from_root(link.filename, root), region)
     return {"id": number, **place, "message": _sarif_message(printable(link.message))}
 
 
@@ -203,7 +186,7 @@ def _sarif_fix(
 ) -> dict[str, object]:
     changes = [
         {
-            "artifactLocation": _sarif_file(_from_root(filename, root)),
+            "artifactLocation": _sarif_file(from_root(filename, root)),
             "replacements": list(map(_sarif_replacement, own)),
         }
         for filename, own in edits.items()

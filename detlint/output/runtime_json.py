@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from detlint.runtime.compare.report import Divergence, Hazard, Report, TensorRow
+from detlint.runtime.compare.report import Bisection, Divergence, Hazard, Report, TensorRow
 from detlint.runtime.compare.summary import SiteSummary, Summary
 from detlint.runtime.store.layout import Place
 from detlint.runtime.store.trace import Event
@@ -16,6 +16,7 @@ Json = dict[str, Any]
 def report_json(report: Report) -> Json:
     return {
         "version": VERSION,
+        **_bisection(report.bisection),
         "verdict": report.verdict,
         "outcome": report.outcome,
         "divergence": report.divergence and _divergence(report.divergence),
@@ -129,6 +130,10 @@ def _divergence(found: Divergence) -> Json:
         "library": _place(side.library) if side else None,
         "module": (side.module or None) if side else None,
     }
+
+
+def _bisection(found: Bisection | None) -> Json:
+    return {"commit": found.commit, "skipped": list(found.skipped)} if found else {}
 
 
 def _hazard(hazard: Hazard) -> Json:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from detlint.output.runtime_revisions import bisection_lines, edit_lines
 from detlint.output.runtime_tensors import tensor_lines
 from detlint.output.runtime_text import hazard_lines, help_line, numbers, source_line
 from detlint.output.set_aside import set_aside_lines
@@ -10,11 +11,12 @@ from detlint.output.terminal import Painter, Style, plural
 from detlint.runtime.compare.report import Divergence, Evidence, Report, Side
 
 _STYLES: dict[str, Style] = {"identical": "green", "diverged": "red", "inconclusive": "yellow"}
-_SINGULAR = {"losses": "loss", "processes": "process"}
+_SINGULAR = {"losses": "loss", "processes": "process", "hashes": "hash"}
 _MOST_LEFTOVERS = 5
 
 
 def report_lines(report: Report, paint: Painter) -> Iterator[str]:
+    yield from bisection_lines(report.bisection, paint)
     yield from _leftovers(report, paint)
     prefix = "Inconclusive. " if report.verdict == "inconclusive" else ""
     headline = paint(prefix + report.outcome, _STYLES[report.verdict])
@@ -25,6 +27,7 @@ def report_lines(report: Report, paint: Painter) -> Iterator[str]:
         yield from _divergence(found, report.pair, paint)
     else:
         yield headline
+    yield from edit_lines(report.edits, paint)
     yield from map(paint, report.unobserved)
     # One that the divergence has just explained would only say it again.
     said = (found.site, found.origin) if found else None

@@ -193,6 +193,24 @@ class StateRow:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """A line that differs between two revisions. `place` has no text if it was removed."""
+
+    place: Place
+    before: str | None  # None if it was added
+
+
+@dataclass(frozen=True)
+class Bisection:
+    """The first commit that changes the numbers, if one was found."""
+
+    commit: str | None = None
+    title: str = ""
+    skipped: tuple[str, ...] = ()  # commits that did not run
+    candidates: tuple[str, ...] = ()  # the titles of those among them that may have come first
+
+
+@dataclass(frozen=True)
 class Report:
     """The verdict on two or more runs, with all that supports it."""
 
@@ -210,4 +228,6 @@ class Report:
     tensors: tuple[TensorRow, ...] = ()
     step_offset: int = 0  # the one that was used, whether given or inferred
     set_aside: tuple[SetAside, ...] = ()
+    edits: tuple[Edit, ...] = ()  # between two revisions, the nearest to the cause first
+    bisection: Bisection | None = None
     state: tuple[StateRow, ...] = ()  # if one run resumes the other

@@ -78,13 +78,13 @@ def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
     }
     return replace(
         report,
-        runs=tuple(map(_run, traces)),
+        runs=tuple(map(run_of, traces)),
         hazards=tuple(hazards.values()),
         leftovers=tuple(_leftovers(traces)),
     )
 
 
-def _run(trace: Trace) -> Run:
+def run_of(trace: Trace) -> Run:
     log = trace.launches[0].folder / OUTPUT_LOG
     shown = str(log) if log.exists() else None
     stopped = trace.cut_short_at is not None
@@ -118,7 +118,7 @@ def _compare_two(judge: Judge, provenance: Provenance) -> Report:
     complete = not unobserved and not any(map(observation.failure, traces))
     files = compare_files(judge, settings.step_offset, complete)
     rank_pairs = pair_ranks(first, second, settings, files.excused)
-    unobserved += _lone_processes(rank_pairs) + _unread(traces, settings)
+    unobserved += _lone_processes(rank_pairs) + unread(traces, settings)
     paired = [ranks for ranks in rank_pairs if ranks.first and ranks.second]
     comparisons = [compare_rank(ranks, provenance, complete) for ranks in paired]
     compared = _count(comparisons, files, traces, settings)
@@ -185,7 +185,7 @@ def _diverged(report: Report, outcome: str, found: Divergence, files: list[str])
     return replace(report, verdict="diverged", outcome=outcome, divergence=found, notes=notes)
 
 
-def _unread(traces: Sequence[Trace], settings: Settings) -> list[str]:
+def unread(traces: Sequence[Trace], settings: Settings) -> list[str]:
     names = sorted({str(name) for trace in traces for name in trace.facts("unhashed")})
     if not names or settings.scope == "draws":
         return []

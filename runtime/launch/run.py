@@ -62,7 +62,8 @@ def run_traced(
     spawn: Callable[..., "subprocess.Popen[bytes]"] = subprocess.Popen,
 ) -> Outcome:
     """With `capture`, the program's output goes only to a log in the trace; else, there too."""
-    details = {"command": list(command), "root": os.getcwd(), "commit": program.commit()}
+    commit = options.commit or program.commit()
+    details = {"command": list(command), "root": os.getcwd(), "commit": commit}
     launch = folder.begin_launch(trace, details, joins=program.is_one_of_several_nodes(command))
     options = options._replace(folder=str(launch), root=os.getcwd())
     log = trace / launch.name / OUTPUT_LOG if capture else None

@@ -170,7 +170,7 @@ def _fresh_folder(parent: Path, name: str) -> str:
 
 
 def _stop_if_interrupted(outcome: Outcome, label: str, trace: Path) -> None:
-    if {signal.SIGINT, signal.SIGTERM} & set(outcome.signals):
+    if {signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", None)} & set(outcome.signals):
         raise DetlintError(f"interrupted in {label}; what it recorded is in {trace}")
 
 

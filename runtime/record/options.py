@@ -28,6 +28,9 @@ class Options(NamedTuple):
     pin_start: tuple[int, float, float] = (0, 0.0, 0.0)  # a secret, the time and the monotonic time
     # Under `verify --fix`, the files to run from scratch copies; see hooks/patched_source.py.
     patched: tuple[tuple[str, str], ...] | None = None
+    checkout: str = ""  # the root of a scratch checkout that the program runs from
+    tree: str = ""  # the user's working tree, for which it stands
+    commit: str = ""  # what it holds
 
     def encode(self) -> str:
         return json.dumps(self._asdict())

@@ -77,6 +77,10 @@ def _install(at_boot: bool) -> None:
         RECORDER.log.fact("dump-pattern", pattern)
     if RECORDER.options.every > 1:
         RECORDER.log.fact("every", RECORDER.options.every)
+    if RECORDER.options.checkout:
+        from detlint.runtime.record import checkout
+
+        checkout.install()  # first, so that the other hooks see the paths that it leaves
     files.install()
     processes.install_os()
     step_limit.install()

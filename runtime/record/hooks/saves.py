@@ -4,7 +4,16 @@ import functools
 import sys
 from typing import Any
 
-from detlint.runtime.record import frames, imports, patching, results, rewrites, tensors, values
+from detlint.runtime.record import (
+    copy_on_write,
+    frames,
+    imports,
+    patching,
+    results,
+    rewrites,
+    tensors,
+    values,
+)
 from detlint.runtime.record.hashing import hash_bytes
 from detlint.runtime.record.hooks import writes
 from detlint.runtime.record.patching import Arguments, Keywords
@@ -38,7 +47,9 @@ def _install_safetensors(module: Any, fresh: bool) -> None:
 
 
 def _safetensors(args: Arguments, kwargs: Keywords) -> None:
-    writes.note(args[1] if len(args) > 1 else kwargs.get("filename"), Writing.REPLACE)
+    path = args[1] if len(args) > 1 else kwargs.get("filename")
+    copy_on_write.before_write(path)
+    writes.note(path, Writing.REPLACE)
     _tensors("safetensors", args, kwargs)
 
 

@@ -12,18 +12,19 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from detlint.runtime.record import frames, imports, own_folders, patching
+from detlint.runtime.record import copy_on_write, frames, imports, own_folders, patching
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
 from detlint.runtime.store.caches import CACHE, Caches, is_beneath
 from detlint.runtime.store.layout import RUN_FOLDER_VARIABLE, Writing
 
+_HDF5_FILE = "File.__init__"  # which also opens a file for reading
 # Native writers: the function, and the position and name of its path. Any other is found by the
 # launcher's search, but without the line that called it.
 _NATIVE_WRITERS = {
     "cv2": ("imwrite", 0, "filename"),
-    "h5py._hl.files": ("File.__init__", 1, "name"),
+    "h5py._hl.files": (_HDF5_FILE, 1, "name"),
     "pyarrow.feather": ("write_feather", 1, "dest"),
     "pyarrow.parquet.core": ("ParquetWriter.__init__", 1, "where"),
     "safetensors.numpy": ("save_file", 1, "filename"),
@@ -58,7 +59,11 @@ def forget() -> None:
 
 def _wrap_writer(function: str, position: int, keyword: str, module: Any, fresh: bool) -> None:
     def enter(args: Arguments, kwargs: Keywords) -> None:
-        note(args[position] if len(args) > position else kwargs.get(keyword), Writing.REPLACE)
+        path = args[position] if len(args) > position else kwargs.get(keyword)
+        mode = args[2] if len(args) > 2 else kwargs.get("mode", "r")
+        if function != _HDF5_FILE or mode != "r":
+            copy_on_write.before_write(path)
+        note(path, Writing.REPLACE)
 
     class_name, _, name = function.rpartition(".")
     owner = getattr(module, class_name, None) if class_name else module

@@ -1,0 +1,1 @@
+"""Reducing a trace to an entry of a snapshot, and comparing a run with such an entry."""
