@@ -65,6 +65,9 @@ MaxSize = Annotated[
     str, typer.Option(metavar="SIZE", help="Stop recording at this size; the program goes on.")
 ]
 Values = Annotated[bool, typer.Option("--values", help="Keep the first values of every draw.")]
+Syncs = Annotated[
+    bool, typer.Option("--syncs", help="Count waits for the device, and transfers, by line.")
+]
 OutputFormat = Annotated[Format, typer.Option(help="How to print the answer.")]
 VerdictOutputFormat = Annotated[
     VerdictFormat, typer.Option(help="How to print the answer. `github` also marks the line.")
@@ -125,6 +128,7 @@ def recording_options(
     max_size: str,
     samples: int,
     dump: list[str] | None,
+    syncs: bool = False,
 ) -> "Options":
     from detlint.runtime.record.options import Options
 
@@ -139,6 +143,7 @@ def recording_options(
         every=every,
         samples=samples,
         dump=tuple(dump or ()),
+        syncs=syncs,
         max_steps=max_steps,
         max_bytes=int(float(size[1]) * unit),
     )

@@ -21,6 +21,7 @@ def trace(
     every: shared.Every = 1,
     max_size: shared.MaxSize = shared.DEFAULT_MAX_SIZE,
     values: shared.Values = False,
+    syncs: shared.Syncs = False,
     dump: shared.Dump = None,
 ) -> None:
     """Run a program, and record every draw with its call site.
@@ -34,7 +35,7 @@ def trace(
 
     command = command_for(shared.program_words(program, as_module))
     samples = -1 if values else 0
-    options = shared.recording_options(record, every, max_steps, max_size, samples, dump)
+    options = shared.recording_options(record, every, max_steps, max_size, samples, dump, syncs)
     folder = output or new_default_folder("trace")
     outcome = (context.obj or run_traced)(command, folder, options)
     # Whatever becomes of the summary, the status is the program's.

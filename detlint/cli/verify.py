@@ -51,6 +51,7 @@ def verify(
     every: shared.Every = 1,
     max_size: shared.MaxSize = shared.DEFAULT_MAX_SIZE,
     values: shared.Values = False,
+    syncs: shared.Syncs = False,
     dump: shared.Dump = None,
     filter: shared.Filter = None,
     start_step: shared.StartStep = 0,
@@ -103,7 +104,7 @@ def verify(
     plan = verification.Plan(
         command=command_for(shared.program_words(program, as_module)),
         against=None if against is None else command_for(_split(against)),
-        options=shared.recording_options(record, every, max_steps, max_size, samples, dump),
+        options=shared.recording_options(record, every, max_steps, max_size, samples, dump, syncs),
         settings=settings,
         runs=runs,
         before_each=before_each,

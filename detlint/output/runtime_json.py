@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from detlint.output.sync_json import syncs_json
 from detlint.runtime.compare.report import Bisection, Divergence, Hazard, Report, TensorRow
 from detlint.runtime.compare.summary import SiteSummary, Summary
 from detlint.runtime.store.layout import Place
@@ -31,6 +32,7 @@ def report_json(report: Report) -> Json:
         "notes": list(report.notes),
         "leftovers": [leftover.file for leftover in report.leftovers],
         "environment": {name: list(values) for name, values in report.environment.items()},
+        "syncs": [syncs_json(run.syncs) for run in report.runs],
         "runs": [
             {"trace": run.trace, "exit_code": run.exit_code, "draws": run.draws, "steps": run.steps}
             | {"stopped": run.stopped}
@@ -52,6 +54,7 @@ def summary_json(summary: Summary) -> Json:
         ],
         "hazards": [_hazard(hazard) for hazard in summary.hazards],
         "unobserved": summary.unobserved,
+        "syncs": syncs_json(summary.syncs),
     }
 
 

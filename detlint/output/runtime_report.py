@@ -7,6 +7,7 @@ from detlint.output.runtime_revisions import bisection_lines, edit_lines
 from detlint.output.runtime_tensors import tensor_lines
 from detlint.output.runtime_text import hazard_lines, help_line, numbers, source_line
 from detlint.output.set_aside import set_aside_lines
+from detlint.output.sync_text import change_lines
 from detlint.output.terminal import Painter, Style, plural
 from detlint.runtime.compare.report import Divergence, Evidence, Report, Side
 
@@ -97,6 +98,7 @@ def _footer(report: Report, paint: Painter) -> Iterator[str]:
             plural(n, _SINGULAR.get(name, name[:-1]), name) for name, n in report.compared.items()
         )
         yield f"Compared {', '.join(counts)}."
+    yield from change_lines([run.syncs for run in report.runs], paint)
     yield from map(paint, report.notes)
     yield from map(paint, set_aside_lines(report.set_aside))
     for name, (first, second) in report.environment.items():

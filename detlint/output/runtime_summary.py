@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from detlint.output.runtime_text import hazard_lines, help_line, numbers
+from detlint.output.runtime_text import hazard_lines, help_line, numbers, table_lines
+from detlint.output.sync_text import sync_lines
 from detlint.output.terminal import Painter, plural
 from detlint.runtime.compare.dumps.verdict import unmatched_patterns
 from detlint.runtime.compare.summary import SiteSummary, Summary
@@ -35,7 +36,8 @@ def summary_lines(summary: Summary, paint: Painter, seedings: bool) -> Iterator[
         rows = [
             [f"{s.count:,}", str(s.place or "-"), s.generator, s.kind] for s in summary.seedings
         ]
-        yield from _table([["times", "seeding", "generator", "kind"], *rows], paint)
+        yield from table_lines([["times", "seeding", "generator", "kind"], *rows], paint)
+    yield from sync_lines(summary.syncs, paint)
     yield from hazard_lines(summary.hazards, paint)
 
 
@@ -65,7 +67,7 @@ def _sites(sites: Sequence[SiteSummary], paint: Painter) -> Iterator[str]:
         rows.append(
             [f"{site.draws:,}", str(site.place or "-"), site.generator, how_seeded(site), text]
         )
-    lines = _table(rows, paint)
+    lines = table_lines(rows, paint)
     yield next(lines)
     indent = " " * (max(len(row[0]) for row in rows) + 4)
     for site, line in zip(sites, lines, strict=True):
@@ -101,20 +103,14 @@ def beneath_site(site: SiteSummary) -> Iterator[str]:
         yield f"{sum(count for _, count in rest):,} in {plural(len(rest), 'other place')}"
 
 
-def _table(rows: list[list[str]], paint: Painter) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for number, (count, *cells) in enumerate(rows):
-        padded = [cell.ljust(width) for cell, width in zip(cells, widths[1:], strict=True)]
-        line = "  ".join([count.rjust(widths[0]), *padded]).rstrip()
-        yield paint(line, None if number else "dim")
-
-
 def event_line(event: Event, paint: Painter) -> str:
     form, values = event.form, event.numbers
     who = event.process.name + (f":{event.site.thread}" if event.site.thread else "")
     what = [form.operator, str(list(form.shape)) if form.shape else "", form.dtype, form.name]
     if event.kind == Kind.SEED:
         what.append(f"seed {event['value']}")
+    elif event.kind == Kind.SYNC:
+        what.append(f"{plural(event['count'], 'wait')}, {plural(event['value'], 'byte')}")
     elif event["value"] and event.kind != Kind.ENTROPY:
         what.append(f"#{event['value']:016x}")
     if event.kind == Kind.DRAW and event["count"] > 1:

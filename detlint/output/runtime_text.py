@@ -36,3 +36,14 @@ def hazard_lines(hazards: Sequence[Hazard], paint: Painter) -> Iterator[str]:
         for place in dict.fromkeys(filter(None, (hazard.site, hazard.origin))):
             yield source_line(place, paint)
         yield help_line(hazard.help, hazard.rule, paint)
+
+
+def table_lines(rows: list[list[str]], paint: Painter, numeric: int = 1) -> Iterator[str]:
+    """A heading and its rows. The first `numeric` columns are set to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        cells = [
+            cell.rjust(width) if column < numeric else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        yield paint("  ".join(cells).rstrip(), None if number else "dim")

@@ -1,4 +1,4 @@
-"""The same step with one sync, narrow transfers and a fused EMA.
+"""The same step with no sync, narrow transfers and a fused EMA.
 
 With `--lerp` it takes the obvious way to fuse the EMA, which rounds differently.
 """
@@ -16,8 +16,8 @@ def train(model: Module, ema: Module, optimizer: Optimizer, batches: Batches, de
     averages, weights = list(ema.parameters()), list(model.parameters())
     total = torch.zeros((), dtype=torch.float64, device=device)  # as wide as Python's float
     for pixels, labels in batches:
-        images = pixels.to(device).float() / 255
-        targets = labels.to(device).long()
+        images = pixels.to(device, non_blocking=True).float() / 255
+        targets = labels.to(device, non_blocking=True).long()
         loss = nn.functional.cross_entropy(model(images), targets)
         optimizer.zero_grad()
         loss.backward()

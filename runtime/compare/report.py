@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Literal
 
 from detlint.runtime.compare.source_facts import Suspect
+from detlint.runtime.compare.syncs import SyncCounts
 from detlint.runtime.store.dumps import Dump
 from detlint.runtime.store.layout import Place
 from detlint.runtime.store.trace import Event
@@ -111,6 +112,7 @@ class Run:
     draws: int
     steps: int
     log: str | None
+    syncs: SyncCounts | None = None
     stopped: bool = False  # by `verify`, once the answer was settled
 
 

@@ -11,6 +11,7 @@ from detlint.runtime.compare.align.keys import mix
 from detlint.runtime.compare.hazards.detect import find_hazards
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.report import Hazard
+from detlint.runtime.compare.syncs import SyncCounts, count_syncs
 from detlint.runtime.store.layout import Kind, Place
 from detlint.runtime.store.trace import Event, Process, Trace
 
@@ -51,6 +52,7 @@ class Summary:
     hazards: list[Hazard]
     unobserved: list[str]
     failure: str | None
+    syncs: SyncCounts | None
 
 
 def summarise(trace: Trace) -> Summary:
@@ -74,6 +76,7 @@ def summarise(trace: Trace) -> Summary:
         find_hazards(trace, provenance),
         observation.blind_spots(trace),
         observation.failure(trace),
+        count_syncs(trace),
     )
 
 

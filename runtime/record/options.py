@@ -19,6 +19,7 @@ class Options(NamedTuple):
     stoppable: bool = False  # `verify` may ask it to end between two steps
     max_bytes: int = 4 * 10**9
     dump: tuple[str, ...] = ()  # patterns of modules whose outputs and gradients are saved
+    syncs: bool = False  # count waits for the device, and transfers
     perturb: tuple[str, ...] = ()
     earlier_runs: tuple[int, int] | None = None  # when they ran, in nanoseconds since the epoch
     operators_from: int | None = None  # the step from which every operator is hashed

@@ -16,6 +16,9 @@ Keywords = dict[str, Any]
 Enter = Callable[[Arguments, Keywords], Any]
 Leave = Callable[[Any, Arguments, Any], None]
 
+# The names of our functions whose frames lie beneath a call of the program's own.
+PASSING_ON = frozenset({"__get__", "<lambda>", "call", "checked", "execute", "wrapper"})
+
 _undo: list[Callable[[], object]] = []
 _ABSENT = object()
 

@@ -9,11 +9,10 @@ from collections import deque
 from types import FrameType
 from typing import Any
 
-from detlint.runtime.record import tensors
+from detlint.runtime.record import patching, tensors
 from detlint.runtime.record.hooks import torch_random
 
 _RECORDER_FOLDER = os.path.dirname(__file__) + os.sep
-_ONLY_PASSING_ON = frozenset({"__get__", "<lambda>", "call", "checked", "execute", "wrapper"})
 _LONGEST_WAIT = 10.0  # seconds; one may be writing a large dump
 
 _held_kernels: deque[list[Any]] = deque(maxlen=4)
@@ -42,7 +41,10 @@ def _other_stacks() -> list[FrameType]:
 def _is_recording(frame: FrameType | None) -> bool:
     while frame is not None:
         code = frame.f_code
-        if code.co_filename.startswith(_RECORDER_FOLDER) and code.co_name not in _ONLY_PASSING_ON:
+        if (
+            code.co_filename.startswith(_RECORDER_FOLDER)
+            and code.co_name not in patching.PASSING_ON
+        ):
             return True
         frame = frame.f_back
     return False

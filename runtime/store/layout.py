@@ -69,6 +69,8 @@ class Kind(IntEnum):
     OPERAND = 31  # its form is the input's
     SKETCH = 32  # three words of a tensor's hash, norm and sums; generator: the first's position
 
+    SYNC = 40  # a wait for the device or a transfer; see sync_layout.py
+
 
 class Flag:
     """Bits of `flags`. Plain integers, since the recorder combines them on every draw."""

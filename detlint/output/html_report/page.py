@@ -9,6 +9,7 @@ from detlint.output.html_report.aligned import aligned_section
 from detlint.output.html_report.losses import loss_section
 from detlint.output.html_report.markup import Content, Markup, render, tag
 from detlint.output.html_report.runs import ShownRun, compared_runs, find_parting
+from detlint.output.html_report.syncs import sync_section
 from detlint.output.html_report.tensors import tensor_section
 from detlint.output.html_report.timeline import timeline_section
 from detlint.output.terminal import plural
@@ -40,6 +41,7 @@ def comparison_page(report: Report, traces: Sequence[Trace]) -> str:
         findings.cause_section(report, traces),
         findings.hazard_section(hazards, traces),
         tensor_section(report),
+        sync_section([run.syncs for run in report.runs]),
         loss_section(runs, parting),
         timeline_section(runs, parting),
         aligned_section(runs, parting, racing=found is not None and found.cause == "race"),
@@ -73,6 +75,7 @@ def summary_page(trace: Trace) -> str:
         ),
         findings.warnings(gaps),
         findings.hazard_section(summary.hazards, [trace]),
+        sync_section([summary.syncs]),
         loss_section(runs, None),
         timeline_section(runs, None),
         tables.site_section(summary.sites),

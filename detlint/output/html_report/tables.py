@@ -45,7 +45,7 @@ def _site(site: SiteSummary) -> Markup:
     seeded = how_seeded(site)
     return row(
         f"{site.draws:,}",
-        [_line(site.place), (tag("div.detail", detail) for detail in beneath_site(site))],
+        [source_line(site.place), (tag("div.detail", detail) for detail in beneath_site(site))],
         site.generator,
         tag("span.badge.different", seeded) if site.how in ("never", "entropy") else seeded,
     )
@@ -54,13 +54,16 @@ def _site(site: SiteSummary) -> Markup:
 def seeding_section(seedings: Sequence[Seeding]) -> Content:
     if not seedings:
         return None
-    rows = [row(f"{s.count:,}", _line(s.place), s.generator, s.kind) for s in seedings[:_MOST_ROWS]]
+    rows = [
+        row(f"{s.count:,}", source_line(s.place), s.generator, s.kind)
+        for s in seedings[:_MOST_ROWS]
+    ]
     if len(seedings) > _MOST_ROWS:
         rows.append(wide_row(4, plural(len(seedings) - _MOST_ROWS, "more site")))
     return section("seedings", "Seedings", table(["times", "site", "generator", "kind"], rows))
 
 
-def _line(place: Place | None) -> Content:
+def source_line(place: Place | None) -> Content:
     return tag("div.line", tag("b", str(place)), " ", shorten(place.text, 160)) if place else "-"
 
 

@@ -29,6 +29,10 @@ _NEEDED_LATER = (
 
 
 def install(torch: Any, fresh: bool) -> None:
+    # The extra runs of `verify` have no use for the counts.
+    counts_syncs = RECORDER.options.syncs and RECORDER.options.operators_from is None
+    if counts_syncs:
+        from detlint.runtime.record import syncs  # now, so that its code is hidden from Dynamo
     if not _attempt(torch, "anything in torch", lambda: _attach(torch)):
         return
     options = RECORDER.options
@@ -40,6 +44,8 @@ def install(torch: Any, fresh: bool) -> None:
         _attempt(torch, "saved tensors", lambda: saves.install_torch(torch))
     if (first_step := options.operators_from) is not None:
         _attempt(torch, "operators", lambda: operators.install(torch, first_step))
+    if counts_syncs:
+        _attempt(torch, "syncs", lambda: syncs.install(torch))
 
 
 def _attempt(torch: Any, what: str, action: Callable[[], None]) -> bool:

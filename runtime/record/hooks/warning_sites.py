@@ -23,5 +23,7 @@ def _move_to_caller(message: Any, frame: FrameType | None) -> None:
         frame = frame.f_back
     while frame and frames.OWNERS[frame.f_code.co_filename] == frames.OURS:
         frame = frame.f_back
+    if frame and frame.f_back and frame.f_code.co_name == "handle_torch_function":
+        frame = frame.f_back.f_back  # under --syncs, torch's Python functions are entered twice
     if frame:
         message.filename, message.lineno = frame.f_code.co_filename, frame.f_lineno

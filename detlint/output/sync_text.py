@@ -1,0 +1,162 @@
+"""The waits and transfers of `--syncs`, in words, for the terminal and the page."""
+
+from collections.abc import Iterator, Sequence
+
+from detlint.output.runtime_text import table_lines
+from detlint.output.terminal import Painter, plural
+from detlint.output.units import byte_size, rate
+from detlint.runtime.compare.syncs import Amounts, SyncCounts, SyncSite
+from detlint.runtime.store.sync_layout import SyncKind
+
+ESTIMATE = (
+    "This is an estimate: no accelerator was used, so it counts what would wait or be copied if "
+    "the model, and what goes through `.to(device)`, were on one."
+)
+COMPILED = "Inside compiled calls, waits are counted, but copies and `.tolist()` are not."
+_MOST_SITES = 20
+_WIDEST_SOURCE = 60
+_SPECIAL = {
+    "__array__": "conversion to NumPy",
+    "__bool__": "a branch on a tensor",
+    "__contains__": "`in`",
+    "__float__": "float()",
+    "__format__": "formatting",
+    "__getitem__": "indexing",
+    "__index__": "a tensor used as an integer",
+    "__int__": "int()",
+    "__repr__": "printing",
+    "__setitem__": "indexed assignment",
+    "backward": "the backward pass",
+}
+_DETAILS = {
+    SyncKind.SHAPE: ": the size depends on values",
+    SyncKind.DOWNLOAD: " to the host",
+    SyncKind.UPLOAD: " to the device",
+    SyncKind.IMPLICIT_UPLOAD: ": sends host data",
+}
+
+
+def operation(operator: str) -> str:
+    return _SPECIAL.get(operator, f"{operator}()")
+
+
+def what(site: SyncSite) -> str:
+    source = site.source
+    blocking = "" if site.total.syncs else ", non-blocking"
+    detail = _DETAILS.get(source.kind, "")
+    if source.kind in (SyncKind.UPLOAD, SyncKind.DOWNLOAD) and source.operator != "backward":
+        return f"copy{detail}{blocking}"
+    return operation(source.operator).replace("`", "") + detail + blocking
+
+
+def beneath(site: SyncSite) -> Iterator[str]:
+    source = site.source
+    if source.library:
+        yield f"in {source.library} {source.library.function}"
+    if widened := source.widened:
+        where = f" at {widened.place}" if widened.place not in (None, source.place) else ""
+        narrow = site.total.bytes_to_device - site.total.widened_bytes
+        times = f", so {site.total.bytes_to_device / narrow:g} times the bytes" if narrow else ""
+        yield f"widened on the host from {widened.narrow} to {widened.wide}{where}{times}"
+
+
+def columns(site: SyncSite) -> list[str]:
+    """The figures under `headings`."""
+    usual = site.per_step or site.total
+    size = byte_size(usual.bytes) if usual.bytes else "-"
+    counted = [rate(usual.syncs), size]
+    return counted if site.per_step is None else [*counted, f"{site.count:,}"]
+
+
+def headings(counts: SyncCounts) -> list[str]:
+    return ["syncs", "bytes"] if counts.per_step is None else ["syncs/step", "bytes/step", "in all"]
+
+
+def totals(counts: SyncCounts) -> list[str]:
+    usual, unit = counts.usual, _unit([counts])
+    return [
+        f"syncs{unit}: {rate(usual.syncs)}{_uploads(usual)}{_basis([counts])}",
+        f"transfers{unit}: {_transfers(usual)}",
+    ]
+
+
+def change(first: SyncCounts, second: SyncCounts) -> list[str]:
+    unit = _unit([first, second])
+    before, after = (each.usual if unit else each.total for each in (first, second))
+    syncs = f"{rate(before.syncs)} before, {rate(after.syncs)} after"
+    lines = [f"syncs{unit}: {syncs}{_basis([first, second])}"]
+    if before.blocking_uploads or after.blocking_uploads:
+        uploads = f"{rate(before.blocking_uploads)} before, {rate(after.blocking_uploads)} after"
+        lines.append(f"of those, blocking copies to the device: {uploads}")
+    if before.bytes or after.bytes:
+        lines.append(
+            f"bytes copied{unit}: {byte_size(before.bytes)} before, {byte_size(after.bytes)} after"
+        )
+    return lines
+
+
+def caveats(runs: Sequence[SyncCounts]) -> list[str]:
+    notes = [ESTIMATE] * any(run.device is None for run in runs)
+    return notes + [COMPILED] * any(run.has_compiled_code for run in runs)
+
+
+def _unit(runs: Sequence[SyncCounts]) -> str:
+    return "" if any(run.per_step is None for run in runs) else " a step"
+
+
+def _basis(runs: Sequence[SyncCounts]) -> str:
+    bases = [f"on {run.device}" if run.device else "estimated" for run in runs]
+    named = {run.process for run in runs} - {"main"}
+    process = f", in {' and '.join(sorted(named))}" if named else ""
+    return f" ({', then '.join(dict.fromkeys(bases))}{process})"
+
+
+def _uploads(amounts: Amounts) -> str:
+    count = amounts.blocking_uploads
+    return f", of which {rate(count)} for blocking copies to the device" if count else ""
+
+
+def _transfers(amounts: Amounts) -> str:
+    text = f"{rate(amounts.transfers)}; {byte_size(amounts.bytes_to_device)} to the device"
+    if amounts.widened_bytes:
+        text += f" ({byte_size(amounts.widened_bytes)} of it from widening on the host)"
+    return f"{text}, {byte_size(amounts.bytes_to_host)} to the host"
+
+
+def sync_lines(counts: SyncCounts | None, paint: Painter) -> Iterator[str]:
+    """For `trace` and `show`."""
+    if counts is None:
+        return
+    yield ""
+    yield from (paint(line, "bold") for line in totals(counts))
+    yield from map(paint, caveats([counts]))
+    if not (sites := counts.sites[:_MOST_SITES]):
+        return
+    yield ""
+    figures = headings(counts)
+    rows = [[*figures, "site", "what", "source"]]
+    for site in sites:
+        place = site.source.place
+        text = place.text if place else ""
+        text = text if len(text) <= _WIDEST_SOURCE else text[: _WIDEST_SOURCE - 3] + "..."
+        cells = [*columns(site), f"{site.count:,}"][: len(figures)]
+        rows.append([*cells, str(place or "-"), what(site), text])
+    lines = table_lines(rows, paint, numeric=len(figures))
+    yield next(lines)
+    indent = " " * (sum(max(len(row[n]) for row in rows) + 2 for n in range(len(figures))) + 2)
+    for site, line in zip(sites, lines, strict=True):
+        yield line
+        yield from (paint(indent + detail, "dim") for detail in beneath(site))
+    if rest := len(counts.sites) - len(sites):
+        yield f"and {plural(rest, 'more site')}, which `show --output-format json` lists"
+
+
+def change_lines(runs: Sequence[SyncCounts | None], paint: Painter) -> Iterator[str]:
+    """For `diff` and `verify`."""
+    if not any(runs):
+        return
+    first, second = runs[:2] if len(runs) > 1 else (runs[0], None)
+    if first and second:
+        yield from map(paint, (*change(first, second), *caveats([first, second])))
+    elif len(runs) > 1:
+        yield f"Syncs were not counted in run {1 if first is None else 2}: trace it with --syncs."
