@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -71,6 +72,10 @@ def check(
     update_baseline: Annotated[
         bool, Option("--update-baseline", help="Write today's findings to the baseline.")
     ] = False,
+    trace: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Join the counts of `trace --syncs`.", readable=False),
+    ] = None,
     isolated: Annotated[bool, Option("--isolated", help="Read no settings file.")] = False,
     no_cache: Annotated[bool, Option("--no-cache", help="Read and write no cache.")] = False,
     force_exclude: Annotated[
@@ -97,6 +102,8 @@ def check(
             ),
             "--diff prints a patch, so it takes no other format": diff
             and (statistics or formatted),
+            "--trace is of the files as they ran, so fix them in a command of its own": trace
+            and (fix or diff),
             "--statistics prints text or json": (
                 statistics and formatted and output_format is not Format.JSON
             ),
@@ -109,10 +116,17 @@ def check(
     known = Baseline(baseline, must_exist=not update_baseline) if baseline else None
     mode = Mode.DIFF if diff else Mode.FIX if fix else Mode.CHECK
     options = RunOptions(mode, unsafe_fixes, not no_cache, jobs, None if update_baseline else known)
+    if trace:
+        from detlint.diagnose.observed import ObservedRun  # it needs NumPy
+
+        traced = ObservedRun(trace)
+        options = replace(options, observed=traced.of_file)
     if piped:
         outcome = _check_stdin(piped, finder, options)
     else:
         outcome = run(paths or [Path()], finder, options)
+    if trace:
+        outcome.warnings += traced.warnings()
     results, errors = outcome.results, outcome.errors
 
     with suppress(BrokenPipeError):  # `| head` changes no verdict

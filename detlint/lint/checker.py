@@ -18,6 +18,7 @@ from detlint.lint.diagnostic import (
     Diagnostic,
     Identity,
     Location,
+    Observed,
     ProjectSuggestion,
     Related,
     Suggestion,
@@ -25,6 +26,7 @@ from detlint.lint.diagnostic import (
 )
 from detlint.lint.documents import Script
 from detlint.lint.identity import digest
+from detlint.lint.observations import WIDENED, FileObservations, Observation
 from detlint.lint.parsed_file import ParsedFile
 from detlint.lint.selection import UNREADABLE_FILE, UNUSED_SUPPRESSION
 from detlint.lint.settings import Profile
@@ -144,9 +146,12 @@ class _ModuleCheck:
         self._files = _ProjectFiles(name, context, others)
         self._suppressions = Suppressions(context.editor, self._lines)
         self._result = Checked()
+        self._claimed: set[Observation] = set()  # by a finding, even one that is ignored
 
     def run(self) -> Checked:
         self._report(self._findings())
+        if self._profile.observed:
+            self._report_observed(self._profile.observed)
         saw_everything = not (self._result.errors or self._file.problems)
         if UNUSED_SUPPRESSION in self._profile.codes and saw_everything:
             self._report_unused_suppressions()
@@ -171,8 +176,47 @@ class _ModuleCheck:
         for rule, finding in findings:
             span = self._span(finding.node)
             hidden = self._suppressions.hide(rule.code, self._rows_for_comments(span))
+            observed = self._observed(rule, finding.node, span)
             if not hidden and not (rule.code.startswith("DET1") and id(finding.node) in replaced):
-                self._result.diagnostics.append(self._described(rule, finding, span))
+                described = self._described(rule, finding, span)
+                self._result.diagnostics.append(replace(described, observed=observed))
+
+    def _observed(self, rule: Rule, node: cst.CSTNode, span: Span) -> Observed | None:
+        if not (run := self._profile.observed):
+            return None
+        statement = self._rows(self._statement_at(span.start))
+        bearing = run.bearing_on(rule.code, self._rows(span), statement)
+        # A rule about waits does not speak for a cast on its line, nor the reverse.
+        self._claimed.update(
+            each for each in bearing if (each.code == WIDENED) == (rule.code == WIDENED)
+        )
+        whole = self._rows(self._context.editor.span(node))  # a loop's header may call no torch
+        return run.total(bearing, range(statement.start, max(statement.stop, whole.stop)))
+
+    def _report_observed(self, run: FileObservations) -> None:
+        """The waits and casts that the run saw on most steps, and no rule did."""
+        for group in run.unexplained(self._claimed):
+            first = group[0]
+            if first.code not in self._profile.codes or not (span := self._code_on(first.row)):
+                continue
+            if not self._suppressions.hide(first.code, self._rows_for_comments(span)):
+                rule, scope = all_rules()[first.code], first.function.replace("<module>", "")
+                plain = self._diagnostic(rule, span, first.message, first.help, scope)
+                observed = run.total(group, self._rows(span))
+                self._result.diagnostics.append(replace(plain, observed=observed))
+
+    def _rows(self, span: Span) -> range:
+        first, last = (self._lines.location(offset).row for offset in span)
+        return range(first, last + 1)
+
+    def _code_on(self, row: int) -> Span | None:
+        """A line without its indentation and its comment."""
+        if row < 1 or not (line := self._lines.line(row)).strip():
+            return None
+        begin = self._lines.offset(Location(row, 1))
+        start, end = begin + len(line) - len(line.lstrip()), begin + len(line)
+        comments = (at for at, _ in self._context.editor.layout.comments if start < at < end)
+        return Span(start, start + len(self._lines.text[start : next(comments, end)].rstrip()))
 
     def _described(self, rule: Rule, finding: Finding, span: Span) -> Diagnostic:
         plain = self._diagnostic(

@@ -22,6 +22,15 @@ class Identity(NamedTuple):
     expression: str  # a digest of the code that it marks
 
 
+class Observed(NamedTuple):
+    """What a traced run saw of a finding: its waits, its transfers or its draws."""
+
+    status: Literal["ran", "not-run", "changed"]  # of its line; the last, if the file was edited
+    times: int = 0
+    per_step: float | None = None
+    bytes: int = 0
+
+
 @dataclass(frozen=True)
 class TextEdit:
     """Replaces the text from `location` up to `end_location`."""
@@ -78,6 +87,7 @@ class Diagnostic:
     file_row: int | None = None  # in a notebook, the line of its JSON
     related: tuple[Related, ...] = ()
     project_fix: ProjectSuggestion | None = None  # only if there is no `fix`
+    observed: Observed | None = None  # only with `--trace`
 
     @property
     def sort_key(self) -> tuple[str, int, Location, str]:
@@ -100,6 +110,7 @@ class Diagnostic:
         fields = _with_locations(record)
         fields["identity"] = Identity(*record["identity"])
         fields["related"] = tuple(Related(**_with_locations(each)) for each in record["related"])
+        fields["observed"] = record["observed"] and Observed(*record["observed"])
         if fix := record["fix"]:
             fields["fix"] = Suggestion(fix["applicability"], fix["message"], _edits(fix["edits"]))
         if wide := record["project_fix"]:

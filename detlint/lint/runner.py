@@ -3,21 +3,23 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
+from detlint.errors import DetlintError
 from detlint.lint.baseline import Baseline, not_accepted
 from detlint.lint.cache import Cache
 from detlint.lint.checker import Checked
 from detlint.lint.diagnostic import Diagnostic
 from detlint.lint.discovery import Discovery
 from detlint.lint.fixing import Fixer
+from detlint.lint.observations import FileObservations
 from detlint.lint.projects import ProjectFinder, ProjectFolder
 from detlint.lint.settings import SettingsFinder, display_name
-from detlint.lint.source import Source
+from detlint.lint.source import Source, UnreadableError
 from detlint.lint.workers import Pool, usable_cores
 from detlint.lint.workspace import Workspace, workspace_for
 from detlint.lint.writing import Change, NotWrittenError, rewrite
@@ -40,6 +42,7 @@ class RunOptions:
     use_cache: bool = True
     jobs: int | None = None
     baseline: Baseline | None = None
+    observed: Callable[[Path, str], FileObservations] | None = None  # from a path and its text
 
 
 @dataclass
@@ -118,6 +121,12 @@ class _ProjectRun:
         if piped is not None:
             [name] = self._accepted
             self._workspace.substitute(name, piped)
+        if observed := self._options.observed:
+            for name in self._accepted:
+                file = self._workspace.files[name]
+                with suppress(DetlintError, UnreadableError):  # the check will report it
+                    seen = observed(file.path, self._workspace.version(name).text)
+                    file.profile = replace(file.profile, observed=seen)
         unsafe = self._options.unsafe_fixes
         fixer = Fixer(self._workspace, self._accepted, unsafe=unsafe, across_files=piped is None)
         if self._options.mode is Mode.CHECK:

@@ -14,6 +14,7 @@ from xxhash import xxh3_64_hexdigest
 from detlint.analysis.context import RuleOptions
 from detlint.errors import DetlintError
 from detlint.lint import selection
+from detlint.lint.observations import FileObservations
 from detlint.settings_file import NAMES, PATTERNS, Table, are_patterns, read_table
 from detlint.settings_file import display_name as display_name
 
@@ -74,10 +75,11 @@ class Profile:
 
     codes: frozenset[str]
     options: RuleOptions = field(default_factory=RuleOptions)
+    observed: FileObservations | None = None  # with `--trace`
 
     @cached_property
     def key(self) -> str:
-        return xxh3_64_hexdigest(ascii((sorted(self.codes), self.options)).encode())
+        return xxh3_64_hexdigest(ascii((sorted(self.codes), self.options, self.observed)).encode())
 
     @cached_property
     def options_key(self) -> str:

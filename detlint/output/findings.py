@@ -7,15 +7,18 @@ from collections import defaultdict
 from detlint.lint.diagnostic import (
     Diagnostic,
     Location,
+    Observed,
     ProjectSuggestion,
     Related,
     Suggestion,
     TextEdit,
 )
-from detlint.output.terminal import Painter, Style
+from detlint.output.terminal import Painter, Style, plural
+from detlint.output.units import byte_size, rate
 
 _WIDEST_EXCERPT = 160
 _DRAWS = "DET1"
+_MEASURED = ("DET2", "DET3")
 _MOST_LISTED = 5
 _WIDEST_LISTED = 80
 
@@ -45,11 +48,35 @@ def full_report(diagnostics: list[Diagnostic], paint: Painter) -> list[str]:
     for each in diagnostics:
         is_plain_draw = each.code.startswith(_DRAWS) and each.severity != "error"
         (draws[each.filename] if is_plain_draw else others).append(each)
-    others.sort(key=lambda each: each.severity != "error")
+    others.sort(key=lambda each: (each.severity != "error", _cheapness(each)))
     return [
         *(full(each, paint) for each in others),
         *(_folded(each, paint) if each[1:] else full(each[0], paint) for each in draws.values()),
     ]
+
+
+def _cheapness(diagnostic: Diagnostic) -> tuple[float, ...]:
+    """With `--trace`, what happened most comes first, and what never ran comes last."""
+    if not (seen := diagnostic.observed) or not diagnostic.code.startswith(_MEASURED):
+        return 0, 0, 0, False
+    is_wait = diagnostic.code.startswith(_MEASURED[0])
+    often = seen.times if seen.per_step is None else seen.per_step
+    return -often, -(is_wait and seen.times > 0), -seen.bytes, seen.status == "not-run"
+
+
+def _observed(diagnostic: Diagnostic) -> str | None:
+    seen = diagnostic.observed
+    if not seen or not (seen.times or diagnostic.code.startswith(_MEASURED)):
+        return None
+    if seen.status == "changed":
+        return "unknown, since the file has changed"
+    if seen.status == "not-run":
+        return "this line was not seen to run"
+    if not seen.times:
+        return "this line ran, with no wait and no transfer of this kind"
+    parts = [] if seen.per_step is None else [f"{rate(seen.per_step)} a step"]
+    parts.append(f"{plural(seen.times, 'time')} in all")
+    return ", ".join(parts + [f"{byte_size(seen.bytes)} copied"] * bool(seen.bytes))
 
 
 def _folded(draws: list[Diagnostic], paint: Painter) -> str:
@@ -91,6 +118,8 @@ def full(diagnostic: Diagnostic, paint: Painter) -> str:
         ]
     for link in diagnostic.related:
         lines.append(f"{paint(f'{margin} =', 'cyan')} {paint(f'{_place(link)}: {link.message}')}")
+    if observed := _observed(diagnostic):
+        lines.append(f"{paint(f'{margin} = observed:', 'cyan')} {observed}")
     lines.append(f"{paint(f'{margin} = help:', 'cyan')} {paint(diagnostic.help)}")
     return "\n".join([*lines, ""])
 
@@ -132,7 +161,13 @@ def _json_finding(diagnostic: Diagnostic) -> dict[str, object]:
         "fix": diagnostic.fix and _json_fix(diagnostic.fix),
         "project_fix": diagnostic.project_fix and _json_project_fix(diagnostic.project_fix),
         "related": list(map(_json_related, diagnostic.related)),
+        **({"observed": _json_observed(diagnostic.observed)} if diagnostic.observed else {}),
     }
+
+
+def _json_observed(seen: Observed) -> dict[str, object] | None:
+    counts = {"count": seen.times, "per_step": seen.per_step, "bytes": seen.bytes}
+    return dict(counts) if seen.status == "ran" else None
 
 
 def _json_related(link: Related) -> dict[str, object]:

@@ -15,19 +15,6 @@ ESTIMATE = (
 COMPILED = "Inside compiled calls, waits are counted, but copies and `.tolist()` are not."
 _MOST_SITES = 20
 _WIDEST_SOURCE = 60
-_SPECIAL = {
-    "__array__": "conversion to NumPy",
-    "__bool__": "a branch on a tensor",
-    "__contains__": "`in`",
-    "__float__": "float()",
-    "__format__": "formatting",
-    "__getitem__": "indexing",
-    "__index__": "a tensor used as an integer",
-    "__int__": "int()",
-    "__repr__": "printing",
-    "__setitem__": "indexed assignment",
-    "backward": "the backward pass",
-}
 _DETAILS = {
     SyncKind.SHAPE: ": the size depends on values",
     SyncKind.DOWNLOAD: " to the host",
@@ -36,17 +23,14 @@ _DETAILS = {
 }
 
 
-def operation(operator: str) -> str:
-    return _SPECIAL.get(operator, f"{operator}()")
-
-
 def what(site: SyncSite) -> str:
     source = site.source
     blocking = "" if site.total.syncs else ", non-blocking"
     detail = _DETAILS.get(source.kind, "")
     if source.kind in (SyncKind.UPLOAD, SyncKind.DOWNLOAD) and source.operator != "backward":
         return f"copy{detail}{blocking}"
-    return operation(source.operator).replace("`", "") + detail + blocking
+    during = ", in backward" if source.in_backward and source.operator != "backward" else ""
+    return source.operation.replace("`", "") + during + detail + blocking
 
 
 def beneath(site: SyncSite) -> Iterator[str]:
@@ -55,8 +39,7 @@ def beneath(site: SyncSite) -> Iterator[str]:
         yield f"in {source.library} {source.library.function}"
     if widened := source.widened:
         where = f" at {widened.place}" if widened.place not in (None, source.place) else ""
-        narrow = site.total.bytes_to_device - site.total.widened_bytes
-        times = f", so {site.total.bytes_to_device / narrow:g} times the bytes" if narrow else ""
+        times = f", so {site.widening_factor:g} times the bytes"
         yield f"widened on the host from {widened.narrow} to {widened.wide}{where}{times}"
 
 
@@ -64,12 +47,12 @@ def columns(site: SyncSite) -> list[str]:
     """The figures under `headings`."""
     usual = site.per_step or site.total
     size = byte_size(usual.bytes) if usual.bytes else "-"
-    counted = [rate(usual.syncs), size]
-    return counted if site.per_step is None else [*counted, f"{site.count:,}"]
+    return [rate(usual.syncs), size, f"{site.count:,}"]
 
 
 def headings(counts: SyncCounts) -> list[str]:
-    return ["syncs", "bytes"] if counts.per_step is None else ["syncs/step", "bytes/step", "in all"]
+    unit = "" if counts.per_step is None else "/step"
+    return [f"syncs{unit}", f"bytes{unit}", "times"]
 
 
 def totals(counts: SyncCounts) -> list[str]:
@@ -139,8 +122,7 @@ def sync_lines(counts: SyncCounts | None, paint: Painter) -> Iterator[str]:
         place = site.source.place
         text = place.text if place else ""
         text = text if len(text) <= _WIDEST_SOURCE else text[: _WIDEST_SOURCE - 3] + "..."
-        cells = [*columns(site), f"{site.count:,}"][: len(figures)]
-        rows.append([*cells, str(place or "-"), what(site), text])
+        rows.append([*columns(site), str(place or "-"), what(site), text])
     lines = table_lines(rows, paint, numeric=len(figures))
     yield next(lines)
     indent = " " * (sum(max(len(row[n]) for row in rows) + 2 for n in range(len(figures))) + 2)

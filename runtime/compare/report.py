@@ -112,8 +112,8 @@ class Run:
     draws: int
     steps: int
     log: str | None
-    syncs: SyncCounts | None = None
     stopped: bool = False  # by `verify`, once the answer was settled
+    syncs: SyncCounts | None = None  # with --syncs
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,19 @@ _COPIES = (*_UPLOADS, SyncKind.DOWNLOAD)
 _KINDS = {kind.value: kind for kind in SyncKind}
 # Every call that is written in Python passes through these, so they say nothing.
 _TORCH_PLUMBING = ("torch/_tensor", "torch/overrides.py", "torch/autograd/", "torch/_ops.py")
+_OPERATIONS = {
+    "__array__": "conversion to NumPy",
+    "__bool__": "a branch on a tensor",
+    "__contains__": "`in`",
+    "__float__": "`float()`",
+    "__format__": "formatting",
+    "__getitem__": "indexing",
+    "__index__": "a tensor used as an integer",
+    "__int__": "`int()`",
+    "__repr__": "printing",
+    "__setitem__": "indexed assignment",
+    "backward": "the gradient of a copy",
+}
 
 
 class Amounts(NamedTuple):
@@ -51,6 +64,10 @@ class Source(NamedTuple):
     in_backward: bool
     widened: Widened | None
 
+    @property
+    def operation(self) -> str:
+        return _OPERATIONS.get(self.operator, f"`{self.operator}()`")
+
 
 @dataclass(frozen=True)
 class SyncSite:
@@ -64,6 +81,11 @@ class SyncSite:
     steps: int  # in how many it happened
     on_most_steps: bool
     runs_the_loop: bool  # the line is a call such as `trainer.train()`
+
+    @property
+    def widening_factor(self) -> float:
+        sent = self.total.bytes_to_device
+        return sent / (sent - self.total.widened_bytes) if sent > self.total.widened_bytes else 1
 
 
 @dataclass(frozen=True)

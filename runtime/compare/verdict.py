@@ -21,6 +21,7 @@ from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.rank import RankComparison, compare_rank
 from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
 from detlint.runtime.compare.settings import Settings
+from detlint.runtime.compare.syncs import count_syncs
 from detlint.runtime.store.layout import OUTPUT_LOG, Kind
 from detlint.runtime.store.trace import Trace
 
@@ -88,7 +89,8 @@ def run_of(trace: Trace) -> Run:
     log = trace.launches[0].folder / OUTPUT_LOG
     shown = str(log) if log.exists() else None
     stopped = trace.cut_short_at is not None
-    return Run(str(trace.path), trace.exit_code, trace.draw_count, trace.step_count, shown, stopped)
+    counts = trace.draw_count, trace.step_count
+    return Run(str(trace.path), trace.exit_code, *counts, shown, stopped, count_syncs(trace))
 
 
 def _leftovers(traces: Sequence[Trace]) -> list[Leftover]:

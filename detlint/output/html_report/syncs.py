@@ -45,7 +45,7 @@ def _sites(counts: SyncCounts) -> Content:
     figures = sync_text.headings(counts)
     rows = [
         row(
-            *[*sync_text.columns(site), f"{site.count:,}"][: len(figures)],
+            *sync_text.columns(site),
             [
                 source_line(site.source.place),
                 (tag("div.detail", detail) for detail in sync_text.beneath(site)),
