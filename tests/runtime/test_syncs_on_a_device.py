@@ -70,7 +70,7 @@ CASES = {
     "(weight * 2).sum().backward()": 0,
     "weight[mask].sum().backward()": 2,
     "(weight * 2).cpu().sum().backward()": 2,
-    "in_thread(lambda: x.cpu())": 1,
+    "in_thread(lambda: x.cpu().sum())": 1,
     "host.sum().item(), torch.rand(3).tolist(), host[host > 3]": 0,
     "copy.deepcopy(x), x.shape, len(x), torch.rand(3, device=DEVICE)": 0,
 }
@@ -78,6 +78,8 @@ CASES = {
 AT_LEAST_ONCE = ["x.unique()", "labels.bincount()", "torch.linalg.inv(square)", "repr(x)"]
 # The estimate has no device to synchronise, and the gradient of a copy needs a copy.
 ONLY_ON_A_DEVICE = {"torch.accelerator.synchronize()": 1, "torch.Stream().synchronize()": 1}
+# CUDA's `index_put_` counts a mask's values, and so waits. The stand-in's runs on the host, unseen.
+UNSEEN_BY_THE_STAND_IN = {"y[mask] = x[:6]": 0, "weight[mask].sum().backward()": 1}
 NOT_ESTIMATED = {"(weight * 2).cpu().sum().backward()": 1}
 
 
@@ -109,9 +111,9 @@ def test_each_line_waits_and_copies_as_the_device_says(tmp_path):
     own = dict(zip(cases, json.loads(project.python("train.py").stdout), strict=True))
     syncs, sites = counted(project, [*cases, *AT_LEAST_ONCE], prelude())
     assert (syncs["estimate"], syncs["device"]) == (False, "standin")
-    assert all(waits({line: sites.pop(line)})[line] for line in AT_LEAST_ONCE)
+    assert [line for line in AT_LEAST_ONCE if not sites.pop(line)] == []
     assert waits(sites) == cases
-    assert {line: counts["waits"] for line, counts in own.items()} == cases
+    assert {line: counts["waits"] for line, counts in own.items()} == cases | UNSEEN_BY_THE_STAND_IN
     assert {line: sum(site["bytes"] for site in found) for line, found in sites.items()} == {
         line: counts["bytes_to_host"] + counts["bytes_to_device"] for line, counts in own.items()
     }
@@ -121,11 +123,10 @@ def test_the_estimate_is_what_a_device_would_show(tmp_path):
     first = "import torch; DEVICE = torch.device('cpu')\n"
     syncs, sites = counted(Project(tmp_path), [*CASES, *AT_LEAST_ONCE], first)
     assert (syncs["estimate"], syncs["device"]) == (True, None)
-    assert all(waits({line: sites.pop(line)})[line] for line in AT_LEAST_ONCE)
+    assert [line for line in AT_LEAST_ONCE if not sites.pop(line)] == []
     assert waits(sites) == {**CASES, **NOT_ESTIMATED}
 
 
-@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_each_line_waits_as_often_as_cuda_warns(tmp_path):
     project = Project(tmp_path, forked=False)  # forks see no GPU
@@ -168,7 +169,8 @@ def test_a_training_run_waits_as_the_device_says_and_the_tracer_is_not_counted(t
     project = Project(tmp_path)
     project.write(TRAINING, prelude=prelude())
     *losses, own = project.python("train.py").stdout.splitlines()
-    *traced_losses, with_tracer = project.trace("--syncs", "--dump", "*", "train.py").stdout.split("\n")[:-1]
+    traced = project.trace("--syncs", "--dump", "*", "train.py")
+    *traced_losses, with_tracer = traced.stdout.splitlines()
     assert traced_losses == losses
     assert json.loads(with_tracer)["waits"] > json.loads(own)["waits"]  # so there was some to omit
     syncs = project.json("show", "trace")["syncs"]

@@ -22,7 +22,8 @@ from detlint.runtime.store.sync_layout import COMPILED_FACT, COUNTING_FACT, Sync
 
 # Each waits at least once, in a way that `kernels` cannot see or cannot trace to its argument.
 _COPYING_READS = frozenset({"__array__", "__repr__", "numpy", "tolist"})
-_READS = _COPYING_READS | {"__contains__", "__format__", "allclose"}
+_TRUTH_READS = frozenset({"__contains__", "allclose"})
+_READS = _COPYING_READS | _TRUTH_READS | {"__format__"}
 _BACKWARD = frozenset({"backward", "grad"})
 _SECOND_OUTPUT_ON_HOST = frozenset({"_pack_padded_sequence", "_pad_packed_sequence"})
 _FAST_PATHS = ("MultiheadAttention", "TransformerEncoder", "TransformerEncoderLayer")
@@ -80,12 +81,18 @@ def _read(name: str, args: Arguments) -> Sync | None:
     tensor = next(filter(placement.device_of, args), None)
     if tensor is None or (name in _COPYING_READS and not tensor.numel()):
         return None
-    size = tensor.dtype.itemsize * (tensor.numel() if name in _COPYING_READS else 1)
+    count = tensor.numel() if name in _COPYING_READS else 1
+    size = 1 if name in _TRUTH_READS else count * tensor.dtype.itemsize
     return Sync(SyncKind.READ, name, placement.device_of(tensor) or "", 1, size)
 
 
 def _after(function: Any, name: str, args: Arguments, kwargs: Keywords, result: Any) -> None:
     _note_line(frames.caller())
+    _count(function, name, args, kwargs, result)
+    placement.settle(args, result)
+
+
+def _count(function: Any, name: str, args: Arguments, kwargs: Keywords, result: Any) -> None:
     if name == "__get__":
         name = getattr(function.__self__, "__name__", "")
         if name == "device" and placement.is_estimating():

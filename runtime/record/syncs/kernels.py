@@ -63,8 +63,8 @@ def _kernel(name: str, redispatch: Any, below: Any) -> Callable[..., Any]:
 
 
 def _describe(name: str, args: Arguments, kwargs: Keywords) -> Sync | None:
-    # The estimate knows nothing of a tensor that is made inside a call, as the one to check is.
-    candidates = (*args, *CALL.args) if name == _CHECK else args
+    # The estimate knows nothing of a tensor that is made inside a call, so others speak for it.
+    candidates = (*args, *(CALL.args if name == _CHECK else args[1] if name == _PUT else ()))
     device = next(filter(None, map(placement.device_of, candidates)), None)
     if device is None:
         return None

@@ -5,8 +5,7 @@ with `device=`, or was computed from any of those. On the CPU a move returns the
 and a copy in its place could change the program's results. So a mark is all that moves.
 """
 
-import dis
-import functools
+import _thread
 import sys
 from collections.abc import Iterable
 from types import CodeType
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 from detlint.runtime.record import frames, tensors
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.record.steps import STEPS
+from detlint.runtime.record.syncs import bytecode
 from detlint.runtime.record.syncs.marks import Marks
 from detlint.runtime.store.layout import Flag
 from detlint.runtime.store.sync_layout import ACCELERATOR_FACT
@@ -36,6 +36,16 @@ _uploads: dict[_Position, tuple[_Mark, list[int]]] = {}  # each call's mark, and
 # `x.device` makes a new object each time, so the object tells where `x` would be.
 _device_objects: dict[int, tuple[Any, bool]] = {}
 _accelerators: set[str] = set()
+
+
+class _Loan(_thread._local):
+    """A tensor that stands for its own copy until a chain of calls ends, and its mark before."""
+
+    tensor: Any = None
+    mark: _Mark | None = None
+
+
+_LOAN = _Loan()
 
 
 def forget() -> None:
@@ -123,6 +133,33 @@ def upload(source: Any, result: Any) -> bool:
     return True
 
 
+def lend(tensor: Any) -> None:
+    """Call before marking a tensor that a move has returned in place of a copy."""
+    if _LOAN.tensor is not tensor:
+        _end_loan()
+        _LOAN.tensor, _LOAN.mark = tensor, MARKS.get(tensor)
+
+
+def settle(args: tuple[Any, ...], result: Any) -> None:
+    """Call after each call. Once `x.cpu().numpy()` is over, `x` is on the device as it was."""
+    if (lent := _LOAN.tensor) is None or not args or args[0] is not lent:
+        return
+    frame = frames.caller()
+    fate = bytecode.Fate.DROPPED
+    if frame and result is lent:
+        fate = bytecode.fate(frame.f_code, frame.f_lasti)
+    if fate is bytecode.Fate.DROPPED:
+        _end_loan()
+    elif fate is bytecode.Fate.KEPT:
+        _LOAN.tensor = None
+
+
+def _end_loan() -> None:
+    if (lent := _LOAN.tensor) is not None:
+        MARKS.set(lent, _LOAN.mark) if _LOAN.mark else MARKS.discard(id(lent))
+        _LOAN.tensor = None
+
+
 def note_device_object(device: Any, owner: Any) -> None:
     if len(_device_objects) > _MOST_DEVICE_OBJECTS:
         for key, entry in list(_device_objects.items()):
@@ -138,22 +175,6 @@ def stands_for_accelerator(device: Any, function: str) -> bool:
     frame = frames.caller()
     if frame is None or THREAD.flags & Flag.FETCHING:  # datasets work on the host
         return False
-    if frames.OWNERS[frame.f_code.co_filename] == frames.TORCH:
-        return function == "to" and not _names_the_host(frame.f_code, frame.f_lasti, function)
-    return not _names_the_host(frame.f_code, frame.f_lasti, function)
-
-
-@functools.lru_cache(maxsize=8192)
-def _names_the_host(code: CodeType, offset: int, function: str) -> bool:
-    """Whether the call's arguments spell it out, as `"cpu"` and `cpu_device` do."""
-    before = [each for each in dis.get_instructions(code) if each.offset <= offset]
-    words: list[str] = []
-    for instruction in reversed(before):
-        word = instruction.argval
-        if word == function or instruction.opname.startswith(("STORE_", "POP_TOP")):
-            break
-        is_method = word == "cpu" and instruction.opname != "LOAD_CONST"
-        if isinstance(word, str) and not is_method:
-            words.append(word.lower())
-    is_a_choice = any(word.startswith(("cuda", "mps", "xpu", "is_available")) for word in words)
-    return not is_a_choice and any("cpu" in word for word in words)
+    if frames.OWNERS[frame.f_code.co_filename] == frames.TORCH and function != "to":
+        return False
+    return not bytecode.names_the_host(frame.f_code, frame.f_lasti, function)

@@ -15,9 +15,12 @@ CONSTRUCTORS = frozenset({"as_tensor", "asarray", "new_tensor", "tensor"})
 def moved(name: str, args: Arguments, kwargs: Keywords, result: Any) -> None:
     """After `x.to(...)` and its relatives."""
     source = args[0]
-    start, end = placement.device_of(source), placement.real_device(result)
+    end = placement.real_device(result)  # first, since it may end the estimate
+    start = placement.device_of(source)
     if placement.is_estimating():
         wanted = _wants_device(name, args, kwargs)
+        if wanted is not None and result is source:
+            placement.lend(source)
         if wanted:
             start, end = None if placement.upload(source, result) else start, "cpu"
         elif wanted is None:
@@ -85,7 +88,7 @@ def constructed(name: str, args: Arguments, kwargs: Keywords, result: Any) -> No
     """After `torch.tensor(data, device=...)` and its relatives, which make a blocking copy."""
     like, rest = (args[0], args[1:]) if name == "new_tensor" else (None, args)
     data = rest[0] if rest else kwargs.get("data", kwargs.get("obj"))
-    start, end = placement.device_of(data), placement.real_device(result)
+    end, start = placement.real_device(result), placement.device_of(data)
     if placement.is_estimating():
         if (device := kwargs.get("device")) is not None:
             end = "cpu" if placement.stands_for_accelerator(device, name) else None
