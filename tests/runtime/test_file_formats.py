@@ -13,6 +13,7 @@ import sqlite3
 import tracemalloc
 import zipfile
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -137,6 +138,8 @@ DIFFERENT = {
     "NumPy scalar": (saved(lambda n: {"a": np.float64(n)}), "`a` is 0.0 in run 1 and 1.0"),
     "pickled tensor": (pickled(grid), AT),
     "pickled array": (pickled(lambda n: grid(n).numpy(), 5), AT),
+    "joblib": (lambda n: joblib.dump({"a": np.ones(3), "b": grid(n).numpy()}, "out"), f"`b` {AT}"),
+    "joblib's objects": (lambda n: joblib.dump(np.array([None, n]), "out"), "0 in run 1 and 1"),
     "pickled set": (pickled(lambda n: {"ids": {1, 2 + n}}), "`ids.1` is 2 in run 1 and 3 in run 2"),
     "old date": (pickled(lambda n: datetime.datetime(2001 + n, 1, 1)), "2001-01-01T00:00:00"),
     "pickle of protocol 0": (pickled(lambda n: [n], 0), "`out` differs"),

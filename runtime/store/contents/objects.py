@@ -210,7 +210,7 @@ class _Walk:
         if isinstance(data, list):  # an array of objects
             shaped = data if len(shape) == 1 else {"shape": str(shape), "flat": data}
             return self.entries(shaped if shape else data[0], key)
-        dtype = _numpy_dtype(described)
+        dtype = numpy_dtype(described)
         if dtype is None or dtype.hasobject:
             return None
         if function == "scalar" and dtype.kind in "biufU" and dtype.char != "g":
@@ -218,15 +218,15 @@ class _Walk:
         return array_entries(key, Span.of_bytes(as_bytes(data)), dtype, tuple(shape), fortran)
 
 
-def _numpy_dtype(recipe: Any) -> "np.dtype[Any] | None":
+def numpy_dtype(recipe: Any) -> "np.dtype[Any] | None":
     if name_of(recipe) != "numpy.dtype" or not isinstance(recipe.arguments[0], str):
         return None
     code, (_, order, repeated, names, fields, size, *_) = recipe.arguments[0], recipe.state
     if repeated:
-        element = _numpy_dtype(repeated[0])
+        element = numpy_dtype(repeated[0])
         return None if element is None else np.dtype((element, repeated[1]))
     if names:
-        formats = [_numpy_dtype(fields[name][0]) for name in names]
+        formats = [numpy_dtype(fields[name][0]) for name in names]
         offsets = [fields[name][1] for name in names]
         layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
         return None if any(part is None for part in formats) else np.dtype(layout)

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from detlint.runtime.store.contents.spans import Span, Unparsable
 
-_LARGEST = 1 << 26  # bytes; a pickle has no index, so it is held in memory whole
+LARGEST = 1 << 26  # bytes; a pickle has no index, so it is held in memory whole
 
 
 class Recipe:
@@ -45,6 +45,12 @@ class Recipe:
         return Recipe(self, *arguments)
 
 
+def stand_in(module: str, name: str) -> type[Recipe]:
+    module = "builtins" if module == "__builtin__" else module
+    module = module.replace("numpy.core", "numpy._core")
+    return type("Named", (Recipe,), {"name": f"{module}.{name}"})
+
+
 class _InertUnpickler(pickle.Unpickler):
     """It imports nothing, and all that the pickle can call is `Recipe`."""
 
@@ -53,9 +59,7 @@ class _InertUnpickler(pickle.Unpickler):
         self._storage = storage
 
     def find_class(self, module: str, name: str) -> type[Recipe]:
-        module = "builtins" if module == "__builtin__" else module
-        module = module.replace("numpy.core", "numpy._core")
-        return type("Named", (Recipe,), {"name": f"{module}.{name}"})
+        return stand_in(module, name)
 
     def persistent_load(self, identity: Any) -> Any:
         return self._storage(identity) if self._storage else Recipe(identity)
@@ -63,11 +67,11 @@ class _InertUnpickler(pickle.Unpickler):
 
 def load(span: Span, storage: Callable[[Any], Any] | None = None) -> tuple[Any, Span]:
     """The first object in `span`, and what follows it. `storage` resolves torch's references."""
-    stream = span.part(0, min(span.size, _LARGEST)).open()
+    stream = span.part(0, min(span.size, LARGEST)).open()
     try:
         content = _InertUnpickler(stream, storage).load()
     except (EOFError, pickle.UnpicklingError) as error:
-        too_large = stream.tell() >= _LARGEST
+        too_large = stream.tell() >= LARGEST
         raise Unparsable("its pickle is too large" if too_large else str(error)) from None
     return content, span.part(stream.tell())
 

@@ -15,6 +15,7 @@ from typing import IO, Any
 from detlint.runtime.store.contents import (
     arrays,
     databases,
+    joblib_files,
     pickles,
     tensorboard,
     texts,
@@ -64,7 +65,10 @@ def _read_pickles(span: Span) -> Iterator[Entry]:
     """`pickle.dump` may be called several times on one open file."""
     number = 0
     while span.size:
-        content, rest = pickles.load(span)
+        try:
+            content, rest = pickles.load(span)
+        except Unparsable:
+            content, rest = joblib_files.load(span)
         if type(content) is int and content == torch_tensors.LEGACY_MAGIC:
             content, rest = torch_tensors.load_legacy(span)
         yield from flatten(content, (number,) if number else ())
