@@ -28,11 +28,20 @@ _MOST_FORMULAS = 40  # that are followed from one number to the next
 _MOST_STOPWATCHES = 16  # that one call starts, and that run side by side
 _LONGEST_WINDOW = 128
 _SPREAD = 0.2  # by which two measurements of the same work commonly differ
+_PERCENTILES = (5, 10, 25, 75, 90, 95, 99, 99.9)
 _NOTHING = np.empty(0)
 
 CallKey = tuple[str, str, str, int]  # a clock, the text of its line and its caller's, an ordinal
 Summary = Literal[
-    "latest", "since first", "total", "each", "since any", "recent", "statistics", "reading"
+    "latest",
+    "since first",
+    "total",
+    "each",
+    "since any",
+    "recent",
+    "statistics",
+    "percentiles",
+    "reading",
 ]
 
 
@@ -215,6 +224,8 @@ def _summarise(intervals: Array, summary: Summary) -> Array:
         return np.array([intervals.sum(), intervals.mean()])
     if summary == "statistics":
         return np.array([np.median(intervals), intervals.std(), intervals.std(ddof=1)])
+    if summary == "percentiles":
+        return np.percentile(intervals, _PERCENTILES)
     # Sums and means of a window, and of all but a warm-up.
     sums, lengths = np.cumsum(intervals[::-1]), np.arange(1, len(intervals) + 1)
     kept = (lengths <= _LONGEST_WINDOW) | (lengths > len(intervals) - 20)

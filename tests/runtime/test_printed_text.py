@@ -139,6 +139,20 @@ SAME = {
         if SECOND: warnings.warn("the folder exists")
         print("accuracy 0.9")
     """,
+    "percentiles of a latency": """
+        import numpy
+        times = []
+        for step in range(6):
+            start = time.perf_counter(); work(); times.append(time.perf_counter() - start)
+        print("p50 {:.6f} p95 {:.6f}".format(*numpy.percentile(times, [50, 95])))
+    """,
+    "a processor's load": """
+        print(f"cpu {40 + SECOND}% | gpu_util: {90 + SECOND}")
+    """,
+    "a table whose index has no heading": """
+        start = time.time(); work()
+        print(f"   model  accuracy  fit_time\\n0  ridge       0.5      {time.time() - start:.2f}")
+    """,
     "a smoothed time and a sum of sections": """
         smooth, totals = 0.01, {"rollout": 0.0, "learn": 0.0}
         for step in range(5):
@@ -164,6 +178,7 @@ LOOKALIKES = {
     "a replay memory": 'print("memory:", 640 + SECOND)',
     "a step size": 'print("eta", 0.5 + SECOND / 4)',
     "a simulation's clock": 'print("time", 0.5 + SECOND / 4)',
+    "a share of the model on a device": 'print(f"gpu accuracy {40 + SECOND}%")',
     "a size": 'print(f"wrote {12 + SECOND} MB")',
     "a value before a rate's label": 'print(f"dice 0.{7 + SECOND} fps {9 / took} n 1")',
     "a file in a temporary folder": 'print("first: /tmp/data/" + "ab"[SECOND])',

@@ -26,6 +26,7 @@ DATE = "a date or a time of the run"
 _NAMED_TIME = "a time, by its label or unit"
 _NAMED_RATE = "a rate, by its label or unit"
 _MEMORY = "memory, by its label or unit"
+_LOAD = "a processor's load, by its label or unit"
 _FOLDER = "a folder that the run made"
 _PROCESS = "a process id"
 _TEMPORARY = "a temporary path"
@@ -156,8 +157,13 @@ class Judge:
             return ARGUMENT
         if label is Meaning.METRIC:
             return None
-        if self._numbers_a_folder(a.token, b.token):
+        if self._numbers_a_folder(a.token, b.token) or (
+            kinds == {"code"} and self._are_own_folders(a.token.text, b.token.text)
+        ):
             return _FOLDER
+        is_share = a.line.text.startswith("%", a.token.start + len(a.token.text))
+        if (meaning(f"{a.token.label} %") if is_share else label) is Meaning.LOAD:
+            return _LOAD
         if kinds == {"clockface"}:
             return self._clockface(a, b, label)
         if kinds <= {"size", "number"} and (reason := self._memory(a, b, label, meaning(noun))):
@@ -168,10 +174,14 @@ class Judge:
         a, b = self._runs
         if first in a.temporary and second in b.temporary:
             return _TEMPORARY
-        own = first in a.folders - b.folders and second in b.folders - a.folders
-        if own and not _NAMES_A_RESULT.search(first):
+        if self._are_own_folders(first, second):
             return _FOLDER
         return (self.echoes(first, second, "") and ARGUMENT) or self._own_parts(first, second)
+
+    def _are_own_folders(self, first: str, second: str) -> bool:
+        a, b = self._runs
+        own = first in a.folders - b.folders and second in b.folders - a.folders
+        return own and not _NAMES_A_RESULT.search(first)
 
     def _numbers_a_folder(self, first: Token, second: Token) -> bool:
         """Lightning shows `v_num: 3` for its folder `version_3`."""

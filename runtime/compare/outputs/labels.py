@@ -20,6 +20,7 @@ class Meaning(Enum):
     MAYBE_TIMED = auto()  # `survival_time`, `speed`: the clocks have to bear it out
     MEMORY = auto()
     MAYBE_MEMORY = auto()  # `memory` may also count a replay buffer: it needs a unit
+    LOAD = auto()  # of a processor
     PROCESS = auto()
     PORT = auto()
 
@@ -34,6 +35,8 @@ _TIME = _ONLY_TIME | _UNITS | _set("time times timing timings duration dur laten
 _FORECAST = _set("eta remaining left estimated")
 _RATE = _set("fps sps ips wps ups qps throughput mfu flops gflops tflops speedup")
 _SPEED = _set("speed perf clock")
+_PROCESSORS = _set("cpu cuda gpu self")
+_LOAD = _set("load percent usage util utilisation utilization")
 _BYTES = _set("bytes kb mb gb kib mib gib")
 _ONLY_MEMORY = _set("rss maxrss vms vram ram allocated reserved heap")
 _MEMORY = _set("mem memory peak")
@@ -45,7 +48,7 @@ _METRIC = _set(
 # Words that change nothing about what is measured.
 _FILLER = _set(
     "avg average mean median total max min std best last so far is was of in after the a "
-    "taken spent used usage use cost p"
+    "taken spent used usage use cost p percentile"
 )
 # The work that a training script times. Of a section, little else is ever reported.
 _SECTIONS = _set("data load loading forward backward fwd bwd optimizer compile setup")
@@ -72,6 +75,12 @@ def meaning(label: str) -> Meaning:
         if said[-1] in _UNITS:
             return Meaning.METRIC if _METRIC.intersection(said[-3:]) else Meaning.RATE
         said = said[:-2]
+    if (
+        _PROCESSORS.intersection(said)
+        and (_PROCESSORS | _LOAD).issuperset(said)
+        and (_LOAD.intersection(every) or "%" in label)
+    ):
+        return Meaning.LOAD
     if all(word in _WORK for word in said):
         return Meaning.MAYBE_TIMED if _SECTIONS.intersection(said) else Meaning.NOTHING
     return _of_last_word(said, every) or _of_other_words(said)

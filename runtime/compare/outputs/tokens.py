@@ -86,6 +86,7 @@ _TIME_OF_DAY = (
 _LAST_CLAUSE = re.compile(r".*(?:[,;:|\]\[{=\t]|\s\s| - |\. )", re.DOTALL)
 _AFTER_LABEL = " \t:=|'\"-~([{)"
 _BEFORE_A_COUNT = re.compile(r" (?:for|at|in|on|of|over|after)(?: [A-Za-z]+)?$")
+_PERCENTILE = re.compile(r"[pP]\d{1,3}")
 _WRAPPER = re.compile(r"(?:tensor|array|np\.\w*)\(\[*$")
 _CELLS = re.compile(r"\s*[|,;│┃]\s*|\s+")
 
@@ -120,7 +121,7 @@ class Tokeniser:
             tokens.append(token._replace(label=_label(before, token, tokens, line)))
             wording += before, HOLE
             end = token.start + len(token.text)
-        if header and tokens and not any(token.label for token in tokens[1:]):
+        if header and not all(token.label for token in tokens):
             tokens = _labelled_by_column(tokens, line, header)
         joined = " ".join("".join([*wording, line[end:]]).split())
         # A value that is padded to a width may or may not have a space beside it.
@@ -172,6 +173,8 @@ def _label(before: str, token: Token, earlier: list[Token], line: str) -> str:
         )
     if label:
         return label
+    if earlier and _PERCENTILE.fullmatch(earlier[-1].text):
+        return f"{earlier[-1].text} percentile"
     if not earlier or token.kind != "number":
         return ""
     # `time 0.12 (0.13)`, `time 0.1/0.2` and `times: [0.1, 0.2]` have one label for all.
@@ -184,7 +187,10 @@ def _label(before: str, token: Token, earlier: list[Token], line: str) -> str:
 def _labelled_by_column(tokens: list[Token], line: str, header: str) -> list[Token]:
     for separator in (re.compile(r"\s*[|,;│┃\t]\s*|\s\s+"), _CELLS):
         names = [name for name in separator.split(header) if name]
-        if len(names) == len([cell for cell in separator.split(line) if cell]) > 1:
+        cells = len([cell for cell in separator.split(line) if cell])
+        if cells == len(names) + 1 and header[:1].isspace() and not line[:1].isspace():
+            names.insert(0, "")  # pandas gives its index no heading
+        if len(names) == cells > 1:
             columns = (
                 len([cell for cell in separator.split(line[: token.start + 1]) if cell]) - 1
                 for token in tokens
