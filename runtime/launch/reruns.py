@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from detlint.runtime.compare import observation, verdict
-from detlint.runtime.compare.causes import operators, suspects
+from detlint.runtime.compare.causes import operators, statements, suspects
 from detlint.runtime.compare.causes.catalogue import Reason
 from detlint.runtime.compare.causes.explanation import not_repeated, suspecting, with_suspicion
 from detlint.runtime.compare.report import Divergence, Evidence, Leftover
@@ -38,6 +38,12 @@ class Investigation:
     _probes: int = 0
 
     def cause(self, found: Divergence) -> Divergence:
+        found = self._mechanism(found)
+        if self.scope.anything and statements.lacks_a_line(found):
+            return self._hash_statements(found)
+        return found
+
+    def _mechanism(self, found: Divergence) -> Divergence:
         if found.doubted:
             found = self._despite_seeding(found)
         is_hashed = not found.settled
@@ -96,6 +102,15 @@ class Investigation:
             return with_suspicion(found, Reason.LEFTOVER_FILE, site, file=file)
         race = next((suspect for suspect in found.suspects if suspect.kind in _RACES), None)
         return suspecting(found, race) if race else found
+
+    def _hash_statements(self, found: Divergence) -> Divergence:
+        self.say("Hashing what each statement reads and makes, to find where the data parts.")
+        options = self._bounded(found, _STEPS_BEYOND)._replace(statements=True)
+        first, second = (
+            self._run(f"statements{n + 1}", f"statement pass {n + 1} of 2", n > 0, options)
+            for n in range(2)
+        )
+        return statements.with_line(found, first, second)
 
     def _bounded(self, found: Divergence, beyond: int) -> Options:
         """What is not tied to an event, such as a file, may be written only as the program ends."""

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 import detlint
-from detlint.runtime.store.layout import LONGEST_LINE, Flag, Place
+from detlint.runtime.store.layout import LONGEST_LINE, PICKLED_CODE, Flag, Place
 
 USER, LIBRARY, TORCH, STANDARD, TOOL, MACHINERY, OURS = range(7)
 
@@ -42,6 +42,8 @@ _LAUNCHERS = (
     "deepspeed",
     "ipykernel",
     "ipykernel_launcher",
+    "joblib",
+    "loky",
     "lightning",
     "pytest",
     "torch",
@@ -118,7 +120,7 @@ def _classify(filename: str) -> int:
     if filename.startswith("<frozen importlib"):
         return MACHINERY
     if filename.startswith("<"):
-        typed = filename.startswith(("<stdin>", "<ipython", "<python-input"))
+        typed = filename.startswith(("<stdin>", "<ipython", "<python-input", PICKLED_CODE))
         return USER if typed or (filename == "<string>" and _COMMAND_IS_USERS) else STANDARD
     if "torchinductor_" in filename or _is_entry_point(filename):
         return STANDARD

@@ -23,6 +23,7 @@ class Options(NamedTuple):
     perturb: tuple[str, ...] = ()
     earlier_runs: tuple[int, int] | None = None  # when they ran, in nanoseconds since the epoch
     operators_from: int | None = None  # the step from which every operator is hashed
+    statements: bool = False  # hash what each statement reads and makes
     filler: int = 0  # in such a pass, what uninitialised memory is filled with
     pins: tuple[str, ...] = ()  # in a probe, what is held fixed; see hooks/pins.py
     varied: str = ""  # the pin that gets other fixed values

@@ -103,6 +103,10 @@ def _install(at_boot: bool) -> None:
         "torch.distributed.distributed_c10d": lambda m, _: processes.install_distributed(m),
     }
     imports.after_import(hooks, fresh=at_boot)
+    if RECORDER.options.statements:
+        from detlint.runtime.record.hooks import statements
+
+        statements.install()
     if RECORDER.options.pins:
         from detlint.runtime.record.hooks import pins  # other runs are spared its imports
 

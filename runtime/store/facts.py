@@ -19,6 +19,7 @@ from detlint.runtime.store.layout import (
     Shard,
     Site,
     Split,
+    Statement,
     Use,
 )
 from detlint.runtime.store.text_facts import ClockCall, Printed, Reading
@@ -131,6 +132,10 @@ def _texts(raw: Any) -> dict[str, str]:
     return {name: str(value) for name, value in raw.items()}
 
 
+def _hashes(raw: Any) -> dict[str, int]:
+    return {name: _number(hashed, most=MASK) for name, hashed in raw.items()}
+
+
 def _optimizer(raw: Any) -> dict[str, Any]:
     return {
         "row": _number(raw["row"]),
@@ -171,6 +176,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "environment": _texts,
     "optimizer": _optimizer,
     "arguments": lambda raw: (_number(raw[0], most=MASK), _texts(raw[1])),
+    "statement": lambda raw: Statement(_place(raw[0]), int(raw[1]), *map(_hashes, raw[2:4])),
     "pinned": lambda raw: (str(raw[0]), _place(raw[1])),
     "module": lambda raw: (str(raw[0]), str(raw[1])),
     "stack": lambda raw: (_number(raw[0]), _places(raw[1]), tuple(map(str, raw[2]))),

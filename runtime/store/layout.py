@@ -36,6 +36,7 @@ EVENT_FIELDS = (
 EVENT = struct.Struct("<" + "".join(code for _, code in EVENT_FIELDS))
 MASK = 2**64 - 1
 LONGEST_LINE = 300  # of the text that a place holds
+PICKLED_CODE = "<dynamic-code>"  # the file of a function that cloudpickle has sent to a process
 UNKNOWN = 0  # in place of a hash that could not be taken
 
 
@@ -155,6 +156,15 @@ class Numbered(NamedTuple):
     place: Place | None
     role: str
     names: tuple[str, ...]
+
+
+class Statement(NamedTuple):
+    """One run of a statement, with the hashes of the plain values that it read and made."""
+
+    place: Place | None
+    number: int  # counts its runs from 1, or from -1 down the calls of the user's that it makes
+    read: dict[str, int]
+    made: dict[str, int]
 
 
 class LoaderDetail(NamedTuple):

@@ -6,9 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from detlint.errors import DetlintError
-from detlint.runtime.store import events, facts, family, folder
+from detlint.runtime.store import events, facts, family, folder, sources
 from detlint.runtime.store.events import EventFile
-from detlint.runtime.store.layout import EVENTS_SUFFIX, FACTS_SUFFIX, FORMAT, MANIFEST, MARKER
+from detlint.runtime.store.layout import (
+    EVENTS_SUFFIX,
+    FACTS_SUFFIX,
+    FORMAT,
+    MANIFEST,
+    MARKER,
+    PICKLED_CODE,
+)
 from detlint.runtime.store.outputs import Outputs
 from detlint.runtime.store.trace import Launch, Process, Trace
 
@@ -30,9 +37,17 @@ def read_trace(path: Path) -> Trace:
         raise DetlintError(f"{path}: the trace is empty")
     trace = Trace(path, launches, processes)
     family.arrange(trace)
+    for process in processes:
+        _place_pickled_code(process)
     for process in () if trace.is_huge else processes:
         process.events = process.stored.load()  # now, so that the folder may be replaced
     return trace
+
+
+def _place_pickled_code(process: Process) -> None:
+    for number, site in enumerate(process.sites):
+        if site.user and site.user.file == PICKLED_CODE:
+            process.sites[number] = site._replace(user=sources.with_its_file(process, site.user))
 
 
 def _check_marker(path: Path) -> None:

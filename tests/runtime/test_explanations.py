@@ -1,5 +1,6 @@
 """A cause is observed, confirmed by reruns, or called a guess; and its words fit the mechanism."""
 
+import ctypes
 import re
 import textwrap
 from pathlib import Path
@@ -331,6 +332,51 @@ def test_a_suspect_that_reruns_clear_is_not_blamed(forks):
     found = explain(forks, text)
     assert (found.cause, *answer(found)) == ("other", "from_outside", "observed", None)
     assert size(found) == 0.5
+
+
+def test_a_native_generator_is_found_by_hashing_statements(forks):
+    text = """
+        native = ctypes.CDLL(None)
+        def jitter(row):
+            shift = native.arc4random()  # native
+            return [value + shift / 2**32 for value in row]
+        began = time.time()
+        unused = native.arc4random()
+        rows = {"first": jitter([0.5] * 8)}
+        learn(opt, model(torch.tensor(rows["first"])).sum())
+    """
+    if not hasattr(ctypes.CDLL(None), "arc4random"):
+        pytest.skip("this C library has no arc4random")
+    assert answer(explain(forks, text, dropout=0.0)) == ("from_outside", "suspected", "native")
+
+
+@pytest.mark.slow
+def test_numbas_generator_is_confirmed_at_the_call_that_seeds_it(forks):
+    pytest.importorskip("numba")
+    text = """
+        import numba
+        @numba.njit
+        def noise():
+            return np.random.random()
+        np.random.seed(0)
+        x = torch.full((8,), noise())  # call
+        learn(opt, model(x).sum())
+    """
+    found = explain(forks, text, dropout=0.0)
+    assert answer(found) == ("numba_generator", "confirmed", "call")
+
+
+@pytest.mark.e2e
+def test_a_draw_in_a_task_that_joblib_pickles_keeps_its_line(project):
+    project.write("""
+        import random, joblib
+        def fold(number):
+            return number + random.random()  # draw
+        random.seed(0)
+        print(joblib.Parallel(2)(joblib.delayed(fold)(n) for n in range(4)))
+    """)
+    found = project.verify("--no-rerun", "train.py")["divergence"]
+    assert (found["cause"], found["site"]) == ("unseeded", project.at("draw"))
 
 
 def test_memory_that_numpy_has_filled_is_not_said_to_be_unfilled(forks):

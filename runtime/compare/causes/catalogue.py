@@ -540,6 +540,15 @@ PINS = {
     Varying.PROCESS_ID: "the id at this line",
     Varying.ENTROPY: "what this line gets from the system",
 }
+FIRST_VALUE = (
+    "Two more runs first part in `{name}` at the line below, where all the numbers, text and "
+    "arrays that it reads agree."
+)
+LOOK_BENEATH = (
+    "look in what that line calls, and the objects that it uses, for a generator of their own, "
+    "a hash table's order, or threads"
+)
+SORT_BENEATH = "sort what that line gives, or set PYTHONHASHSEED if the set is inside a library"
 UNMEASURED = ", by an amount that could not be measured"
 SIZE = " (relative difference {size})"
 GROWING_SIZE = " (relative difference {size}, which grows to {largest})"

@@ -111,6 +111,10 @@ def confirming(known: Divergence, suspect: Suspect) -> Divergence:
 def _reason(known: Divergence, suspect: Suspect) -> Reason:
     if suspect.kind is Varying.SET and suspect.place is None:
         return Reason.STRING_HASHES
+    if suspect.kind is Varying.ENTROPY and suspect.place:  # Numba seeds itself from the system
+        kernels = (s.place for s in known.suspects if s.kind is Varying.NUMBA)
+        if any(each and f"{each.function}(" in suspect.place.text for each in kernels):
+            return Reason.NUMBA_GENERATOR
     if suspect.kind is Varying.HASH and known.cause == "order":
         return Reason.STRING_HASHES  # it is a key to sort by
     return _REASONS[suspect.kind]
