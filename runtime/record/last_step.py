@@ -1,4 +1,4 @@
-"""With `--every N`, the weights after an optimiser's last step, which may be no multiple of N.
+"""The weights after an optimiser's last step, if some steps did not hash them whole.
 
 Only the optimiser's end shows which step was its last, and its model may be freed with it.
 """
@@ -22,7 +22,7 @@ def forget() -> None:
 
 
 def watch(optimizer: Any, weights: _Weights) -> None:
-    if RECORDER.options.results and RECORDER.options.every > 1:
+    if RECORDER.options.results and weights:
         _waiting[id(optimizer)] = weights
         weakref.finalize(optimizer, _released, id(optimizer)).atexit = False
 

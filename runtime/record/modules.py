@@ -1,5 +1,6 @@
 """The program's modules: what their parts are called, and which draws initialised them."""
 
+import itertools
 import os
 import weakref
 from collections import Counter
@@ -9,6 +10,7 @@ from typing import Any
 
 from detlint.runtime.record import frames, rewrites, tensors
 from detlint.runtime.record.frames import RawPlace
+from detlint.runtime.record.module_index import ModuleIndex
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag
 
@@ -17,6 +19,7 @@ _BUILDERS = frozenset({"__init__", "reset_parameters", "_init_weights", "init_we
 _INIT_MODULE = os.path.join("torch", "nn", "init.py")
 _CALL = "_wrapped_call_impl"  # of the frames that call a module, the one with the fewest variables
 _NOTABLE = _BUILDERS | {_CALL, "from_pretrained"}
+_MOST_SHARERS = 32  # optimisers that each watch the whole of one model
 
 # By id, in order of creation: a module may define equality, or be unhashable.
 _alive: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
@@ -25,12 +28,32 @@ _draws_by_owner: dict[int, list[int]] = {}
 _draws_by_address: dict[int, list[int]] = {}
 _initialised_at: dict[int, int] = {}  # from the id of a module to the site of its last draw
 _fills_parameters: dict[RawPlace | None, bool] = {}  # by the line's first draw
-_parameter_owners: dict[int, int] = {}  # from an address to the id of a module
+_births: dict[int, int] = {}  # from the id of a module to its place in the order of creation
+_birth_numbers = itertools.count()
+_optimizer_counts: dict[int, int] = {}  # by the id of a model
+
+_by_child = ModuleIndex(_alive, lambda module: {id(c) for _, c in _part(module, "_modules")})
+_by_weight = ModuleIndex(_alive, lambda module: {id(w) for _, w in own_weights(module)})
+_by_address = ModuleIndex(_alive, lambda module: _parameter_addresses(module))
+_INDEXES = _by_child, _by_weight, _by_address
+
+
+def note_change(module: Any) -> None:
+    """It is about to get a child, a parameter or a buffer."""
+    if _alive.get(id(module)) is not module:
+        track(module)
+    else:
+        for index in _INDEXES:
+            index.note_change(module)
 
 
 def track(module: Any) -> None:
     if _alive.get(id(module)) is not module:
         _alive[id(module)] = module
+        _births[id(module)] = next(_birth_numbers)
+        for index in _INDEXES:
+            index.note_change(module)
+        _optimizer_counts.pop(id(module), None)
         _paths.pop(id(module), None)
         _draws_by_owner.pop(id(module), None)
         _initialised_at.pop(id(module), None)
@@ -51,6 +74,8 @@ def forget_draws() -> None:
     _fills_parameters.clear()
     _initialised_at.clear()
     rewrites.forget()
+    for index in _INDEXES:
+        index.forget()
 
 
 def _part(module: Any, table: str) -> list[tuple[str, Any]]:
@@ -65,9 +90,13 @@ def walk(module: Any, path: str = "", seen: set[int] | None = None) -> Iterator[
         seen.add(id(module))
         yield path, module
         for name, child in _part(module, "_modules"):
-            # Compiling a model, or wrapping it for several ranks, does not rename its parts.
-            wrapper = name == "_orig_mod" or (name == "module" and not path)
-            yield from walk(child, path if wrapper else _join(path, name), seen)
+            yield from walk(child, _child_path(path, name), seen)
+
+
+def _child_path(path: str, name: str) -> str:
+    # Compiling a model, or wrapping it for several ranks, does not rename its parts.
+    is_wrapper = name == "_orig_mod" or (name == "module" and not path)
+    return path if is_wrapper else _join(path, name)
 
 
 def _join(path: str, name: str) -> str:
@@ -78,6 +107,37 @@ def roots() -> list[Any]:
     alive = tracked()
     children = {id(child) for module in alive for _, child in _part(module, "_modules")}
     return [module for module in alive if id(module) not in children]
+
+
+def _birth(module: Any) -> int:
+    return _births[id(module)]
+
+
+def models_holding(weights: list[Any]) -> list[Any]:
+    """The models that an optimiser of `weights` trains, in order of creation."""
+    _by_child.begin_search()
+    _by_weight.begin_search()
+    level = _by_weight.holders_of_all(set(map(id, weights)))
+    holders = set(map(id, level))
+    above: dict[int, Any] = {}
+    while level:
+        above.update((id(module), module) for module in level)
+        level = [m for m in _by_child.holders(set(map(id, level))) if id(m) not in above]
+    children = {id(child) for module in above.values() for _, child in _part(module, "_modules")}
+    models = [module for number, module in above.items() if number not in children]
+    return [_share_of(model, holders, set(above)) for model in sorted(models, key=_birth)]
+
+
+def _share_of(model: Any, holders: set[int], above: set[int]) -> Any:
+    """A population may lie in one ModuleList. Its later optimisers watch their own members."""
+    count = _optimizer_counts[id(model)] = _optimizer_counts.get(id(model), 0) + 1
+    while count > _MOST_SHARERS and id(model) not in holders:
+        above.discard(id(model))
+        children = [child for _, child in _part(model, "_modules") if id(child) in above]
+        if len(children) != 1:
+            break
+        model = children[0]
+    return model
 
 
 def own_weights(module: Any) -> list[tuple[str, Any]]:
@@ -112,10 +172,16 @@ def weight(module: Any, attribute: str) -> Any:
 def path_of(module: Any) -> str:
     if id(module) not in _paths or _alive.get(id(module)) is not module:
         track(module)
-        for root in roots():
-            for path, part in walk(root):
-                track(part)
-                _paths[id(part)] = path
+        if _by_child.begin_search():
+            for root in roots():
+                for path, part in walk(root):
+                    track(part)
+                    _paths[id(part)] = path
+        elif parents := _by_child.holders({id(module)}):
+            parent = max(parents, key=_birth)
+            name = next(name for name, child in _part(parent, "_modules") if child is module)
+            _paths[id(module)] = ""  # in case it is its own ancestor
+            _paths[id(module)] = _child_path(path_of(parent), name)
     return _paths.setdefault(id(module), "")
 
 
@@ -174,13 +240,7 @@ def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int]:
 def _owner_of_parameter(drawn: Any) -> Any:
     """The module whose parameter `drawn` is, or is a view of, as `weight.data` is."""
     address = storage_address(drawn) if tensors.is_tensor(drawn) else 0
-    known = _alive.get(_parameter_owners.get(address, 0))
-    if not address or (known is not None and address in _parameter_addresses(known)):
-        return known
-    _parameter_owners.clear()
-    for module in tracked():
-        _parameter_owners.update(dict.fromkeys(_parameter_addresses(module), id(module)))
-    return _alive.get(_parameter_owners.get(address, 0))
+    return max(_by_address.holders_of_all({address}), key=_birth, default=None) if address else None
 
 
 def _parameter_addresses(module: Any) -> set[int]:

@@ -9,10 +9,19 @@ from detlint.runtime.record.batch_objects import BatchObjects
 from detlint.runtime.record.hashing import hash_bytes, memory
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.record.recorder import RECORDER, THREAD
-from detlint.runtime.store.layout import MASK, ON_DEVICE, UNKNOWN, Form, Kind, float_to_bits
+from detlint.runtime.store.layout import (
+    IN_PART,
+    MASK,
+    ON_DEVICE,
+    UNKNOWN,
+    Form,
+    Kind,
+    float_to_bits,
+)
 
 _LARGEST_COPIED = 4096  # bytes; a larger tensor is summed where it lives
 _MOST_PENDING = 20_000
+_LARGEST_EXPANDED = 1 << 24  # bytes of a view that is hashed as if it were a copy
 _ACCELERATORS = ("cuda", "xpu", "mps")
 _LAZY_DEVICES = ("lazy", "xla")
 _EMPTY = hash_bytes(b"")
@@ -41,6 +50,34 @@ def record_tensor(
     THREAD.run = None
     numbered = RECORDER.form(form)
     return RECORDER.log.append(kind, at[0], numbered, number, writer, value, position, at[1])
+
+
+def record_part(kind: Kind, form: Form, part: Any, which: str, at: tuple[int, int]) -> None:
+    """Record a tensor of this `form` by the hash of a part. It pairs only with such a record."""
+    form = form._replace(operator=form.operator + IN_PART + which)
+    if (value := tensors.digest(part)) == UNKNOWN:
+        _record_unread(kind, form, part, at, 0)
+    else:
+        RECORDER.log.append(kind, at[0], RECORDER.form(form), value=value, flags=at[1])
+        THREAD.run = None
+
+
+def record_if_expanded(
+    kind: Kind, operator: str, name: str, tensor: Any, at: tuple[int, int]
+) -> bool:
+    """Record a huge view from `expand` by the values that it repeats. False for other tensors."""
+    with tensors.torch._C.DisableTorchFunction():
+        if tensors.plain(tensor) is not tensor or tensor.nbytes <= _LARGEST_EXPANDED:
+            return False
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        axes = [axis for axis, (size, stride) in enumerate(steps) if size > 1 and not stride]
+    if axes:
+        with tensors.Unobserved():
+            part = tensor.detach()
+            for axis in axes:
+                part = part.narrow(axis, 0, 1)
+        record_part(kind, tensors.form(operator, tensor, name), part, f"expanded on {axes}", at)
+    return bool(axes)
 
 
 class _Resident(NamedTuple):

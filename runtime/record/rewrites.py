@@ -36,8 +36,11 @@ def check(training: bool) -> None:
         return
     due = [*_unchecked, *(_watched if training else ())]
     rewritten = {drawn.number for drawn in due if _is_rewritten(drawn)}
-    kept = [] if training else [*_watched, *(d for d in due if d.number not in rewritten)]
-    _watched[:], _unchecked[:] = kept, []
+    _unchecked.clear()
+    if training:
+        _watched.clear()
+    else:
+        _watched.extend(drawn for drawn in due if drawn.number not in rewritten)
     if rewritten:
         RECORDER.log.fact("rewritten", sorted(rewritten))
 

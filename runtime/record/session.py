@@ -17,6 +17,7 @@ from detlint.runtime.record import (
     modules,
     numpy_views,
     patching,
+    repeated_reads,
     results,
     shutdown,
     stand_ins,
@@ -163,6 +164,7 @@ def _forget() -> None:
     results.forget()
     writes.forget()
     last_step.forget()
+    repeated_reads.forget()
     modules.forget_draws()
 
 
@@ -187,6 +189,7 @@ def _record_ending() -> None:
         training.record_final_weights()
     last_step.record()
     numpy_views.flush()
+    repeated_reads.flush()
     results.flush()
     printing.flush()
     clocks.flush()

@@ -1,9 +1,11 @@
 """Reading tensors without the program, its modes or its subclasses noticing."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record.hashing import hash_bytes, hash_memory
+from detlint.runtime.record import pieces
+from detlint.runtime.record.hashing import hash_bytes, hash_memory, hash_pieces, memory
 from detlint.runtime.store.layout import UNKNOWN, Form
 
 torch: Any = None  # set once the program has imported it
@@ -94,16 +96,23 @@ def digest_unguarded(tensor: Any) -> int:
         address, size = tensor.data_ptr(), tensor.nbytes
         if not address or (tensor.storage_offset() and not tensor.untyped_storage().nbytes()):
             return UNKNOWN if size else hash_bytes(b"")  # FSDP frees storage in place
-        if not tensor.is_contiguous() or _is_lazy_view(tensor):
+        if not tensor.is_contiguous() or is_lazy_view(tensor):
             with Unobserved():
-                tensor = resolved(tensor).contiguous()
-            address = tensor.data_ptr()
+                return hash_pieces(_copied_pieces(tensor.detach()))
     except RuntimeError:  # sparse tensors, and vmap's wrappers, have no storage of their own
         return UNKNOWN
     return hash_memory(address, size)
 
 
-def _is_lazy_view(tensor: Any) -> bool:
+def _copied_pieces(tensor: Any) -> Iterator[memoryview]:
+    """Each is valid until the next is asked for."""
+    is_small = tensor.nbytes <= pieces.PIECE_BYTES
+    for index in [None] if is_small else pieces.row_major(tensor.shape, tensor.element_size()):
+        piece = resolved(tensor if index is None else tensor[index]).contiguous()
+        yield memory(piece.data_ptr(), piece.nbytes)
+
+
+def is_lazy_view(tensor: Any) -> bool:
     """`x.conj()` has the memory of `x` and a flag, and its `imag` has a flag for its sign."""
     return bool(tensor.is_conj() or tensor.is_neg())
 
@@ -162,6 +171,8 @@ def first_numbers(tensor: Any, count: int) -> list[float]:
         try:
             if not tensor.data_ptr():
                 return []
+            if not tensor.is_contiguous():
+                tensor = tensor.detach()[pieces.head(tensor.shape, count)]
             head = torch._C.TensorBase.tolist(resolved(tensor).reshape(-1)[:count])
         except RuntimeError:
             return []

@@ -11,8 +11,8 @@ from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
-from detlint.runtime.record import tensors
-from detlint.runtime.record.hashing import hash_bytes
+from detlint.runtime.record import pieces, tensors
+from detlint.runtime.record.hashing import hash_bytes, hash_pieces
 from detlint.runtime.store.layout import MASK, UNKNOWN, float_to_bits
 
 _DEEPEST = 8
@@ -44,7 +44,7 @@ def digest(
     elif is_array(value):
         if value.dtype.kind in "OTU":
             return digest(value.ravel()[:longest].tolist(), longest, depth + 1, passed_over)
-        hashed = UNKNOWN if value.dtype.hasobject else hash_bytes(_without_padding(value))
+        hashed = UNKNOWN if value.dtype.hasobject else _digest_array(value)
     elif kind.__module__.startswith("pathlib"):
         return digest(str(value), passed_over=passed_over)
     elif depth < _DEEPEST and _is_container(value):
@@ -54,6 +54,15 @@ def digest(
     if passed_over is not None and hashed == UNKNOWN:
         passed_over.append(value)
     return hashed
+
+
+def _digest_array(array: Any) -> int:
+    if array.nbytes <= pieces.PIECE_BYTES or not array.ndim:
+        return hash_bytes(_without_padding(array))
+    indexes = pieces.row_major(array.shape, array.itemsize)
+    if type(array).__module__.partition(".")[0] != "numpy":  # its indexing is the program's
+        array = sys.modules["numpy"].asarray(array)
+    return hash_pieces(_without_padding(array[index]) for index in indexes)
 
 
 def _without_padding(array: Any) -> bytes:
@@ -148,7 +157,7 @@ def first_numbers(value: Any, count: int) -> list[float]:
     if tensors.is_tensor(value):
         return tensors.first_numbers(value, count)
     if is_array(value):
-        items = value.ravel()[:count].tolist()
+        items = sys.modules["numpy"].asarray(value).flat[:count].tolist()
     else:
         items = value[:count] if type(value) is list else [value]
     return [float(x) for x in items if type(x) in (int, float, bool) and abs(x) < 1e300]

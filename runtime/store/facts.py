@@ -6,6 +6,7 @@ from typing import Any
 
 from detlint.runtime.store.layout import (
     CUT_SHORT,
+    HASH_REUSED,
     MASK,
     ROW_FACTS,
     EntropyRead,
@@ -165,6 +166,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "world": lambda raw: _number(raw, most=_MOST_RANKS),
     "limit": _number,
     CUT_SHORT: _number,
+    HASH_REUSED: _number,
     "printed": _printed,
     "clock": _clock,
     "readings": _readings,

@@ -242,6 +242,10 @@ OUTSIDE = "lift_fresh"
 SKETCH_SUMS = 10  # in the SKETCH records of one tensor
 # Appended to the device of a result that was summed there, and so equals no host hash.
 ON_DEVICE = " checksum"
+# In the operator of a result that was hashed by a part of it. What follows says which part.
+IN_PART = ", in part: "
+# The fact that a site's readbacks were given the hash of an earlier one.
+HASH_REUSED = "hash-reused"
 
 _DOUBLE = struct.Struct("<d")
 

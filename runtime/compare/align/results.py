@@ -12,6 +12,7 @@ import numpy as np
 
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.keys import match, mix, rest, token, unmatched
+from detlint.runtime.compare.align.partial_hashes import part_key, reused_hashes
 from detlint.runtime.compare.align.processes import RankPair, loader_identity
 from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.align.timed_readbacks import is_timed
@@ -37,7 +38,7 @@ class Results:
 
 
 def compare_results(ranks: RankPair) -> Results:
-    results = Results()
+    results = Results(excused=list(reused_hashes(ranks)))
     pairs = [(a, b) for a, b in ranks.ordered if a and b]
     ordered = {process for pair in ranks.ordered for process in pair if process}
     for kind in KINDS:
@@ -175,7 +176,7 @@ class _Grouping:
             labels = np.where(known, labels, table.by_form(_shape))
         scheme = table.by_form(lambda form: form.device.endswith(ON_DEVICE))
         in_order = known & (not self._scattered and self.kind != Kind.FINAL)
-        return mix(labels, steps, scheme), in_order
+        return mix(labels, steps, scheme, table.by_form(part_key)), in_order
 
 
 def _shape(form: Form) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detlint.runtime.compare.align.keys import mix
+from detlint.runtime.compare.align.partial_hashes import part_key
 from detlint.runtime.compare.align.processes import RankPair, site_identity
 from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.outputs.array_differences import shape_text
@@ -107,11 +108,20 @@ def _excuse(ranks: RankPair, lone: _Lone) -> str | None:
         return "it is recorded at exit, and a helper process may be ended before that"
     if event.kind == Kind.WEIGHT and _interval(own) != _interval(other):
         return "the runs were traced with different values of --every"
+    if _is_hashed_otherwise(other, event):
+        return "one trace hashed it whole and the other in part, as two releases of detlint may"
     if event["time"] <= _last_cached(own, other):
         return "the other run read what this one left, instead of computing it"
     if event.kind == Kind.LOADED and any("leftover" in process.facts for process in own):
         return "loaded from what the other run left"
     return None
+
+
+def _is_hashed_otherwise(processes: list[Process], event: Event) -> bool:
+    """Whether they have a tensor of this name and shape, and just one side hashed it in part."""
+    own = [form for form in event.process.forms if form[1:] == event.form[1:]]
+    others = [form for p in processes for form in p.forms if form[1:] == event.form[1:]]
+    return bool(others) and any(map(part_key, own)) != any(map(part_key, others))
 
 
 def fetches(processes: list[Process]) -> int:

@@ -3,9 +3,18 @@
 import functools
 from typing import Any
 
-from detlint.runtime.record import frames, numpy_views, patching, results, rewrites, tensors
+from detlint.runtime.record import (
+    frames,
+    numpy_views,
+    patching,
+    repeated_reads,
+    results,
+    rewrites,
+    tensors,
+)
 from detlint.runtime.record.hooks import clocks
 from detlint.runtime.record.hooks.saves import is_generator_state
+from detlint.runtime.record.log import Slot
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag, Kind
@@ -20,6 +29,7 @@ _METHODS = (
     "__repr__",
     "__array__",
 )
+_SHALLOW = ("numpy", "array", "repr", "format")
 _LONGEST_TIMES = 1024  # elements of a tensor whose values are kept, in case they are times
 _MOST_KEPT = 200_000  # such values in all
 _kept = [0]
@@ -50,13 +60,23 @@ def _read_back(operator: str, token: bool, args: Arguments, result: Any) -> None
     tensor = args[0]
     rewrites.check(training=False)
     if not is_generator_state(tensor):
-        slot = results.record_tensor(Kind.READBACK, operator, "", tensor, RECORDER.here())
+        slot = _record(operator, tensor, RECORDER.here())
         if slot and operator == "numpy":
             numpy_views.watch(result, slot)
         if clocks.READINGS.by_user:
             _keep_numbers(tensor)
             if clocks.READINGS.forked or RECORDER.options.max_steps:  # it may end with no flush
                 clocks.flush()
+
+
+def _record(operator: str, tensor: Any, at: tuple[int, int]) -> Slot | None:
+    """To print a tensor or to share its memory costs the program little, whatever its size."""
+    if operator in _SHALLOW:
+        if results.record_if_expanded(Kind.READBACK, operator, "", tensor, at):
+            return None
+        if repeated_reads.is_worth_remembering(tensor):
+            return repeated_reads.record(operator, tensor, at)
+    return results.record_tensor(Kind.READBACK, operator, "", tensor, at)
 
 
 def _keep_numbers(tensor: Any) -> None:

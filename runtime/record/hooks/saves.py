@@ -95,7 +95,8 @@ def _tensors(operator: str, args: Arguments, kwargs: Keywords) -> None:
     for name, tensor in values.named_tensors(args[0] if args else kwargs.get("tensors")):
         if not is_generator_state(tensor):
             at = at or RECORDER.here()
-            results.record_tensor(Kind.SAVED, operator, name, tensor, at)
+            if not results.record_if_expanded(Kind.SAVED, operator, name, tensor, at):
+                results.record_tensor(Kind.SAVED, operator, name, tensor, at)
 
 
 def _array(args: Arguments, kwargs: Keywords) -> None:

@@ -14,6 +14,7 @@ from detlint.runtime.record import (
     results,
     rewrites,
     settings,
+    sparse_tables,
     step_limit,
     tensors,
     uses,
@@ -35,23 +36,30 @@ class _Watched:
         self.size = len(parameters)
         self.steps = 0
         wanted = set(map(id, parameters))
-        models = [model for model in modules.roots() if _holds_any(model, wanted)]
+        owners: dict[int, Any] = {}
         self.names: dict[int, str] = {}
         self.buffers: list[_Held] = []
         self.frozen: list[_Held] = []
-        for name, module, attribute in modules.named_weights(models):
+        for name, module, attribute in modules.named_weights(modules.models_holding(parameters)):
             weight = modules.weight(module, attribute)
             if id(weight) in wanted:
-                self.names[id(weight)] = name
+                self.names[id(weight)], owners[id(weight)] = name, module
             else:
                 is_parameter = isinstance(weight, tensors.torch.nn.Parameter)
                 others = self.frozen if is_parameter else self.buffers
                 others.append((name, weakref.ref(module), attribute))
-        names = [self.names.get(id(parameter), "") for parameter in parameters]
-        self.residents = results.Residents(parameters, names)
-        last_step.watch(optimizer, list(zip(names, parameters, strict=True)))
+        self.tables = {id(p) for p in parameters if sparse_tables.is_table(p, owners.get(id(p)))}
+        named = [(self.names.get(id(parameter), ""), parameter) for parameter in parameters]
+        dense = [(name, weight) for name, weight in named if id(weight) not in self.tables]
+        self.residents = results.Residents([p for _, p in dense], [name for name, _ in dense])
+        tables = [(name, weight) for name, weight in named if id(weight) in self.tables]
+        last_step.watch(optimizer, named if RECORDER.options.every > 1 else tables)
 
     def record(self, kind: Kind, parameters: list[Any], at: tuple[int, int]) -> None:
+        if self.tables and kind == Kind.WEIGHT:
+            for table in (p for p in parameters if id(p) in self.tables):
+                sparse_tables.record(self.names.get(id(table), ""), table, at)
+            parameters = [p for p in parameters if id(p) not in self.tables]
         if kind == Kind.INITIAL or not self.residents.record(parameters, at):
             for parameter in parameters:
                 name = self.names.get(id(parameter), "")
@@ -73,11 +81,6 @@ def _record_held(kind: Kind, role: str, weights: list[_Held], at: tuple[int, int
 _watched: dict[int, _Watched] = {}
 
 
-def _holds_any(model: Any, wanted: set[int]) -> bool:
-    parts = (part for _, part in modules.walk(model))
-    return any(id(weight) in wanted for part in parts for _, weight in modules.own_weights(part))
-
-
 def install(torch: Any) -> None:
     patching.on_undo(_watched.clear)
     _track_modules(torch)
@@ -96,14 +99,16 @@ def install(torch: Any) -> None:
 
 
 def _track_modules(torch: Any) -> None:
-    def track(module: Any, *_: Any) -> None:
-        modules.track(module)
+    def track(module: Any, name: Any, part: Any = None) -> None:
+        modules.note_change(module)
+        if issubclass(type(part), torch.nn.Module):  # it may get its own parts unannounced
+            modules.track(part)
 
     hooks = torch.nn.modules.module
     for kind in ("module", "parameter", "buffer"):
         register = getattr(hooks, f"register_module_{kind}_registration_hook")
         patching.on_undo(register(patching.callback(track)).remove)
-    patching.wrap(torch.nn.Module, "__setstate__", lambda args, _: track(*args))  # deepcopy
+    patching.wrap(torch.nn.Module, "__setstate__", lambda args, _: track(args[0], None))  # deepcopy
 
 
 def _watch_backward(torch: Any) -> None:
