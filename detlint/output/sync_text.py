@@ -12,7 +12,10 @@ ESTIMATE = (
     "This is an estimate: no accelerator was used, so it counts what would wait or be copied if "
     "the model, and what goes through `.to(device)`, were on one."
 )
-COMPILED = "Inside compiled calls, waits are counted, but copies and `.tolist()` are not."
+COMPILED = (
+    "Compiled code ran. Its copies and `.tolist()` are not counted, and an estimate may miss "
+    "other waits in it or on its results."
+)
 _MOST_SITES = 20
 _WIDEST_SOURCE = 60
 _DETAILS = {

@@ -13,7 +13,7 @@ from tests.support import REPOSITORY
 pytestmark = pytest.mark.slow
 
 SETUP = """
-import copy, json, threading
+import copy, io, json, threading
 import numpy as np
 from torch import nn
 torch.manual_seed(0)
@@ -72,15 +72,18 @@ CASES = {
     "(weight * 2).cpu().sum().backward()": 2,
     "in_thread(lambda: x.cpu().sum())": 1,
     "host.sum().item(), torch.rand(3).tolist(), host[host > 3]": 0,
+    "torch.save(x, io.BytesIO())": 1,
+    "nn.Linear(2, 2).to(DEVICE).to(DEVICE)": 2,
     "copy.deepcopy(x), x.shape, len(x), torch.rand(3, device=DEVICE)": 0,
 }
 # How often these wait is each backend's own affair.
 AT_LEAST_ONCE = ["x.unique()", "labels.bincount()", "torch.linalg.inv(square)", "repr(x)"]
-# The estimate has no device to synchronise, and the gradient of a copy needs a copy.
+# The estimate has no device to synchronise.
 ONLY_ON_A_DEVICE = {"torch.accelerator.synchronize()": 1, "torch.Stream().synchronize()": 1}
 # CUDA's `index_put_` counts a mask's values, and so waits. The stand-in's runs on the host, unseen.
 UNSEEN_BY_THE_STAND_IN = {"y[mask] = x[:6]": 0, "weight[mask].sum().backward()": 1}
-NOT_ESTIMATED = {"(weight * 2).cpu().sum().backward()": 1}
+# On the CPU a move has no gradient of its own, and saving copies nothing.
+NOT_ESTIMATED = {"(weight * 2).cpu().sum().backward()": 1, "torch.save(x, io.BytesIO())": 0}
 
 
 def write_cases(project, lines, first, around=""):

@@ -11,6 +11,7 @@ class Fate(Enum):
 
     DROPPED = auto()
     CHAINED = auto()  # as `x.cpu()` is in `x.cpu().numpy()`
+    STORED_IN_OBJECT = auto()  # as in `self.x = x.cpu()`
     KEPT = auto()
 
 
@@ -28,7 +29,11 @@ def fate(code: CodeType, offset: int) -> Fate:
     now = sum(each.offset <= offset for each in _instructions(code)) - 1
     if names[now] == "PRECALL":  # Python 3.11 may make the call here, one instruction early
         now += 1
-    return _FATES.get(names[now + 1], Fate.KEPT) if names[now + 1 :] else Fate.KEPT
+    following = names[now + 1 :] or [""]
+    after_loads = next((name for name in following if not name.startswith("LOAD_")), "")
+    if following[0] not in _FATES and after_loads in ("STORE_ATTR", "STORE_SUBSCR"):
+        return Fate.STORED_IN_OBJECT
+    return _FATES.get(following[0], Fate.KEPT)
 
 
 @functools.lru_cache(maxsize=8192)

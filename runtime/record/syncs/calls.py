@@ -3,7 +3,7 @@
 The mode shows what the dispatcher cannot: the name that the user wrote, a move that does nothing on
 the CPU, and which copies were asked for, as against those of a backend that borrows CPU kernels.
 Unlike a dispatch mode, it leaves torch's choice of kernels alone. The two places where it would not
-are attention's fast path and the compiler, and it is taken off the stack for both.
+are attention's fast path and the compiler, and it is hidden from both.
 """
 
 import contextlib
@@ -26,7 +26,6 @@ _TRUTH_READS = frozenset({"__contains__", "allclose"})
 _READS = _COPYING_READS | _TRUTH_READS | {"__format__"}
 _BACKWARD = frozenset({"backward", "grad"})
 _SECOND_OUTPUT_ON_HOST = frozenset({"_pack_padded_sequence", "_pad_packed_sequence"})
-_FAST_PATHS = ("MultiheadAttention", "TransformerEncoder", "TransformerEncoderLayer")
 _MOST_POSITIONS = 100_000  # a program may compile new code for ever
 
 _positions: dict[tuple[int, int], object] = {}  # the user's calls that have run, with their code
@@ -41,8 +40,8 @@ def install(torch: Any) -> None:
     patching.on_undo(_positions.clear)
     patching.on_undo(lambda: _take_off(mode))
     patching.wrap(torch.utils, "swap_tensors", _before_swap)
-    for name in _FAST_PATHS:
-        _keep_fast_path(getattr(torch.nn, name), mode)
+    patching.wrap(torch.UntypedStorage, "copy_", transfers.copying_storage)
+    _keep_fast_paths(torch, mode)
     hooks: dict[str, imports.Hook] = {
         "torch._dynamo.eval_frame": lambda module, _: _hide_from_compiler(module, mode),
         "threading": lambda module, _: _enter_in_threads(module, mode),
@@ -174,30 +173,31 @@ def _set_stack(modes: list[Any]) -> None:
         native._push_on_torch_function_stack(mode)
 
 
-def _keep_fast_path(cls: type, mode: Any) -> None:
-    """In eval mode these modules use a fused kernel, but not under a mode. It rounds otherwise."""
+def _keep_fast_paths(torch: Any, mode: Any) -> None:
+    """In eval mode attention uses a fused kernel, but not under a mode. It rounds otherwise.
 
-    def wrapper(module: Any, *args: Any, **kwargs: Any) -> Any:
-        call = tensors.torch.nn.Module.__call__
-        if patching.is_compiling() or module.training:
-            return call(module, *args, **kwargs)
+    So torch's modules, and people's copies of them, get a check that overlooks the mode. The rest
+    of torch gets the real one, which TorchScript and Dynamo know by its identity.
+    """
+    overrides, name = torch.overrides, "has_torch_function"
+
+    def without_mode(arguments: Any) -> Any:
         put_back = _take_off(mode)
         try:
-            result = call(module, *args, **kwargs)
-        except BaseException as error:
-            patching.drop_our_frames(error)
-            raise
+            return vars(overrides)[name](arguments)
         finally:
             put_back()
-        counting.watching(_mark_model_output, result)
-        return result
 
-    patching.replace(cls, "__call__", wrapper)
+    def get(module: Any) -> Any:
+        code = sys._getframe(1).f_code
+        is_torch = frames.OWNERS[code.co_filename] == frames.TORCH
+        is_model = code.co_name == "forward" if is_torch else code.co_name != "<module>"
+        return without_mode if is_model and name in code.co_names else vars(module)[name]
 
-
-def _mark_model_output(result: Any) -> None:
-    for output in _tensors_in((result,)) if placement.is_estimating() else ():
-        placement.mark(output, True)
+    chosen = property(get, lambda module, new: vars(module).update({name: new}))
+    plain = type(overrides)
+    overrides.__class__ = type(plain.__name__, (plain,), {name: chosen})
+    patching.on_undo(lambda: setattr(overrides, "__class__", plain))
 
 
 def _hide_from_compiler(eval_frame: Any, mode: Any) -> None:

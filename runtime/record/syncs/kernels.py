@@ -66,7 +66,7 @@ def _describe(name: str, args: Arguments, kwargs: Keywords) -> Sync | None:
     # The estimate knows nothing of a tensor that is made inside a call, so others speak for it.
     candidates = (*args, *(CALL.args if name == _CHECK else args[1] if name == _PUT else ()))
     device = next(filter(None, map(placement.device_of, candidates)), None)
-    if device is None:
+    if device is None or (device == "cpu" and name == _SCALAR and _in_private_operator()):
         return None
     kind, waits = WAITING[name], 1
     if name == _PUT:
@@ -78,6 +78,11 @@ def _describe(name: str, args: Arguments, kwargs: Keywords) -> Sync | None:
     operator = CALL.name or ("item" if name == _SCALAR else name.partition(".")[0].strip("_"))
     size = args[0].dtype.itemsize if name == _SCALAR else 0
     return Sync(kind, operator, device, waits, size)
+
+
+def _in_private_operator() -> bool:
+    """Those such as `_fused_adam_` exist to avoid a wait. Only their CPU kernels read a value."""
+    return CALL.name.startswith("_") and not CALL.name.startswith("__")
 
 
 def _masks_to_count(indices: list[Any], value: Any, accumulate: bool = False) -> int:

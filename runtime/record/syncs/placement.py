@@ -100,7 +100,8 @@ def inherit(outputs: Iterable[Any], inputs: list[Any]) -> None:
     """What is computed from a tensor on the device is there too."""
     if any(map(device_of, inputs)):
         for output in outputs:
-            mark(output, True)
+            if not isinstance(output, tensors.torch.nn.Parameter):  # it has yet to be moved
+                mark(output, True)
     elif inputs:
         for output in outputs:
             if output.requires_grad and not output.is_leaf:  # it would pass for the model's
@@ -111,11 +112,17 @@ def upload(source: Any, result: Any) -> bool:
     """Note a move to the device. Return False if `source` would have been there already.
 
     A loop may send the same host tensors in every epoch. So what a call has sent is on the host
-    again when it comes back to that call, or once the call runs in a later step.
+    again when it comes back to that call, or once the call runs in a later step. A library's move
+    is for good, as that of `Module.to` is, and so is one like `self.mask = self.mask.to(device)`.
     """
     frame = frames.caller()
-    if frame is None or frames.OWNERS[frame.f_code.co_filename] == frames.TORCH:
-        was_on_host = not device_of(source)  # `Module.to`, whose moves are for good
+    if (
+        frame is None
+        or frames.OWNERS[frame.f_code.co_filename] != frames.USER
+        or bytecode.fate(frame.f_code, frame.f_lasti) is bytecode.Fate.STORED_IN_OBJECT
+    ):
+        is_new_weight = isinstance(source, tensors.torch.nn.Parameter) and not MARKS.get(source)
+        was_on_host = is_new_weight or not device_of(source)
         mark(result, True)
         return was_on_host
     position = frame.f_code, frame.f_lasti
@@ -150,7 +157,7 @@ def settle(args: tuple[Any, ...], result: Any) -> None:
         fate = bytecode.fate(frame.f_code, frame.f_lasti)
     if fate is bytecode.Fate.DROPPED:
         _end_loan()
-    elif fate is bytecode.Fate.KEPT:
+    elif fate is not bytecode.Fate.CHAINED:
         _LOAN.tensor = None
 
 

@@ -84,6 +84,17 @@ def copied(args: Arguments, kwargs: Keywords) -> None:
             counting.record(_copy("copy_", source, target, start, end, _is_blocking(args, kwargs)))
 
 
+def copying_storage(args: Arguments, kwargs: Keywords) -> None:
+    """Before `storage.copy_(source)`, by which `torch.save` and `torch.load` move their data."""
+    target, source = args[0], args[1] if args[1:] else kwargs.get("src")
+    places = [getattr(getattr(each, "device", None), "type", "meta") for each in (source, target)]
+    if places.count("cpu") == 1 and "meta" not in places and (size := target.nbytes()):
+        kind = SyncKind.UPLOAD if places[0] == "cpu" else SyncKind.DOWNLOAD
+        device = places[kind is SyncKind.UPLOAD]
+        placement.note_accelerator(device)
+        counting.record(Sync(kind, "copy_", device, int(_is_blocking(args, kwargs)), size))
+
+
 def constructed(name: str, args: Arguments, kwargs: Keywords, result: Any) -> None:
     """After `torch.tensor(data, device=...)` and its relatives, which make a blocking copy."""
     like, rest = (args[0], args[1:]) if name == "new_tensor" else (None, args)
