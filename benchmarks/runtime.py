@@ -30,6 +30,8 @@ Round = Callable[[str], tuple[float, str]]  # from a request to CPU seconds and 
 def figures(scratch: Path) -> Iterator[Figure]:
     yield from _overhead("transformer", "transformer", 10, 1.05, scratch)
     yield from _overhead("tiny MLP", "tiny_mlp", 300, 1.35, scratch)
+    yield _syncs_overhead("transformer", "transformer", 10, scratch)
+    yield _syncs_overhead("tiny MLP", "tiny_mlp", 100, scratch)
     yield from _huge_traces(scratch)
     yield from _growth("draws", 100_000, scratch)
     yield from _growth("steps", 2_000, scratch)
@@ -75,6 +77,16 @@ def _overhead(
     detail = f"{step * 1e3:.2f} ms a step untraced, median of {len(rounds)} pairs"
     yield Figure(f"trace: the {name}'s loop", ratio, at_most=target, detail=detail)
     yield Figure(f"torch's DebugMode with hashes: the {name}'s loop", min(peer) / step)
+
+
+def _syncs_overhead(name: str, workload: str, steps: int, scratch: Path) -> Figure:
+    tracer: list[str | Path] = [DETLINT, "trace", "--syncs", "-o", scratch / f"{workload}-syncs"]
+    with _trainer([sys.executable], workload) as plain, _trainer(tracer, workload) as counted:
+        rounds = [(plain(str(steps)), counted(str(steps))) for _ in range(9)]
+    if any(base[1] != ours[1] for base, ours in rounds):
+        raise RuntimeError(f"--syncs changed the weights of {workload}")
+    ratio = statistics.median(ours[0] / base[0] for base, ours in rounds)
+    return Figure(f"trace --syncs: the {name}'s loop", ratio)
 
 
 def _trace(what: str, *numbers: int, to: Path) -> Cost:

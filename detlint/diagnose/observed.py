@@ -12,7 +12,7 @@ from detlint.lint.observations import WIDENED, FileObservations, Observation
 from detlint.lint.settings import display_name
 from detlint.lint.source import with_plain_newlines
 from detlint.runtime.compare import observation
-from detlint.runtime.compare.syncs import SyncSite, count_syncs
+from detlint.runtime.compare.syncs import Source, SyncSite, count_syncs
 from detlint.runtime.store.layout import Kind, Place
 from detlint.runtime.store.reader import read_trace
 from detlint.runtime.store.sources import source_text
@@ -28,7 +28,14 @@ _RULES = {
     SyncKind.SYNCHRONIZE: ("DET201", "remove it, or wait only on the steps that are timed"),
     SyncKind.IMPLICIT_UPLOAD: ("DET201", "build it once, on the device, before the loop"),
 }
-_SCALER_HELP = "a fused optimiser (`fused=True`) checks for overflow on the device"
+_INDEX_HELP = "move the index to the device once, and index with that tensor"
+_LIBRARY_HELP = "see whether the library can be told to skip it, or call it on fewer steps"
+_HELP_BY_LIBRARY_FUNCTION = {
+    ("torch/amp/grad_scaler.py", "get_scale"): "read the scale only on the steps that are logged",
+    ("torch/amp/grad_scaler.py", ""): "a fused optimiser (`fused=True`) checks on the device",
+    ("torch/distributions/distribution.py", ""): "pass `validate_args=False`",
+    ("torch/nn/modules/transformer.py", "_detect_is_causal_mask"): "say whether it `is_causal`",
+}
 
 
 class ObservedRun:
@@ -138,6 +145,17 @@ def _same_text(ran: str | None, now: str) -> bool:
     return ran is not None and ran.rstrip("\n") == with_plain_newlines(now).rstrip("\n")
 
 
+def _help(source: Source) -> str:
+    if library := source.library:
+        keys = (library.file, library.function), (library.file, "")
+        known = next(filter(None, map(_HELP_BY_LIBRARY_FUNCTION.get, keys)), None)
+        if known or not library.file.startswith("torch/"):
+            return known or _LIBRARY_HELP
+    if source.kind is SyncKind.IMPLICIT_UPLOAD and source.operator.endswith("etitem__"):
+        return _INDEX_HELP
+    return _RULES[source.kind][1]
+
+
 def _observation(site: SyncSite, place: Place, is_estimate: bool) -> Observation:
     source, waits = site.source, site.total.syncs > 0
     code, help, message = "DET3", "", ""  # a batch has to be sent, so a plain upload is no fault
@@ -150,14 +168,12 @@ def _observation(site: SyncSite, place: Place, is_estimate: bool) -> Observation
             f"so {site.widening_factor:g} times the bytes {verb} sent"
         )
     elif waits and source.kind in _RULES:
-        code, help = _RULES[source.kind]
+        code, help = _RULES[source.kind][0], _help(source)
         inside = f", in {source.library}," if source.library else ""
         during = " in the backward pass" if source.in_backward else ""
         verb = "would make" if is_estimate else "made"
         message = f"{source.operation}{inside} {verb} the host wait for the device{during}"
         message += " on most steps"
-        if source.library and source.library.file.endswith("grad_scaler.py"):
-            help = _SCALER_HELP if source.library.function != "get_scale" else help
     return Observation(
         row=place.line,
         code=code,

@@ -16,6 +16,7 @@ PAGES = [
     "dumps",
     "checkpoints",
     "python-api",
+    "gpu-waits",
     "example-two-pipelines",
     "example-faster-step",
     "example-recurrent",

@@ -103,6 +103,7 @@ def test_check_joins_the_counts_and_adds_what_no_rule_sees(traced):
     assert read["observed"] == {"count": 9, "per_step": 1, "bytes": 36}
     assert found[key(traced, "hidden", "DET202")]["observed"]["per_step"] == 2
     assert "would make" in found[key(traced, "hidden", "DET202")]["message"]
+    assert "`validate_args=False`" in found[key(traced, "hidden", "DET202")]["help"]
     assert found[key(traced, "never", "DET201")]["observed"] is None
     (cast,) = (finding for place, finding in found.items() if place[2] == "DET301")
     assert cast["observed"]["bytes"] == 9 * 4 * 8 * 4
