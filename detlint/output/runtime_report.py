@@ -98,7 +98,7 @@ def _footer(report: Report, paint: Painter) -> Iterator[str]:
             plural(n, _SINGULAR.get(name, name[:-1]), name) for name, n in report.compared.items()
         )
         yield f"Compared {', '.join(counts)}."
-    yield from change_lines([run.syncs for run in report.runs], paint)
+    yield from change_lines([run.syncs for run in report.runs], report.newer_first, paint)
     yield from map(paint, report.notes)
     yield from map(paint, set_aside_lines(report.set_aside))
     for name, (first, second) in report.environment.items():

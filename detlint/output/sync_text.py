@@ -136,12 +136,15 @@ def sync_lines(counts: SyncCounts | None, paint: Painter) -> Iterator[str]:
         yield f"and {plural(rest, 'more site')}, which `show --output-format json` lists"
 
 
-def change_lines(runs: Sequence[SyncCounts | None], paint: Painter) -> Iterator[str]:
+def change_lines(
+    runs: Sequence[SyncCounts | None], newer_first: bool, paint: Painter
+) -> Iterator[str]:
     """For `diff` and `verify`."""
     if not any(runs):
         return
     first, second = runs[:2] if len(runs) > 1 else (runs[0], None)
     if first and second:
-        yield from map(paint, (*change(first, second), *caveats([first, second])))
+        before, after = (second, first) if newer_first else (first, second)
+        yield from map(paint, (*change(before, after), *caveats([before, after])))
     elif len(runs) > 1:
         yield f"Syncs were not counted in run {1 if first is None else 2}: trace it with --syncs."

@@ -232,4 +232,5 @@ class Report:
     set_aside: tuple[SetAside, ...] = ()
     edits: tuple[Edit, ...] = ()  # between two revisions, the nearest to the cause first
     bisection: Bisection | None = None
+    newer_first: bool = False  # run 1 is a later version of run 2's program
     state: tuple[StateRow, ...] = ()  # if one run resumes the other

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -131,6 +132,14 @@ def test_the_cache_keeps_the_joined_findings_apart(copy):
     check(copy)
     plain = json.loads(copy.detlint("check", "--output-format", "json").stdout)
     assert plain and not any("observed" in each or each["code"] == "DET202" for each in plain)
+
+
+def test_against_a_revision_the_working_tree_comes_after(copy):
+    for words in "init -q", "add *.py", "-c user.name=a -c user.email=a@b commit -qm first":
+        subprocess.run(["git", *words.split()], cwd=copy.folder, check=True)
+    copy.write("def is_bad(loss):\n    return loss > 9\n", "helpers.py")
+    result = copy.detlint("verify", "--syncs", "--against-rev", "HEAD", "train.py")
+    assert "syncs a step: 8.12 before, 7.12 after (estimated)" in result.stdout, result.stdout
 
 
 def test_without_the_option_nothing_is_loaded_or_patched(project):

@@ -41,7 +41,7 @@ def comparison_page(report: Report, traces: Sequence[Trace]) -> str:
         findings.cause_section(report, traces),
         findings.hazard_section(hazards, traces),
         tensor_section(report),
-        sync_section([run.syncs for run in report.runs]),
+        sync_section([run.syncs for run in report.runs], report.newer_first),
         loss_section(runs, parting),
         timeline_section(runs, parting),
         aligned_section(runs, parting, racing=found is not None and found.cause == "race"),

@@ -20,12 +20,12 @@ from detlint.runtime.compare.syncs import SyncCounts
 _MOST_ROWS = 100
 
 
-def sync_section(runs: Sequence[SyncCounts | None]) -> Content:
+def sync_section(runs: Sequence[SyncCounts | None], newer_first: bool = False) -> Content:
     """Of one run, or of the two that were compared."""
     counted = {number: run for number, run in enumerate(runs[:2], 1) if run}
     if not counted:
         return None
-    found = list(counted.values())
+    found = list(counted.values())[:: -1 if newer_first else 1]
     totals = sync_text.change(*found) if len(found) == 2 else sync_text.totals(found[0])
     return section(
         "syncs",

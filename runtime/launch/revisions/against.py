@@ -79,7 +79,7 @@ def described(runs: RevisionRuns, report: Report, *tried: Tried) -> Report:
     which = ", and ".join(f"run {n} is {each.name}" for n, each in enumerate(tried, 1))
     notes = (f"R{which[1:]}.", *runs.notes(*tried), *report.notes)
     environment = {name: both for name, both in report.environment.items() if name != "commit"}
-    return runs.as_in_tree(replace(report, notes=notes, environment=environment))
+    return runs.as_in_tree(replace(report, notes=notes, environment=environment, newer_first=True))
 
 
 def _cause(runs: RevisionRuns, report: Report, new: Tried, old: Tried) -> Divergence:
