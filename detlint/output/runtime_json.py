@@ -8,7 +8,6 @@ from detlint.output.sync_json import syncs_json
 from detlint.runtime.compare.report import Bisection, Divergence, Hazard, Report, TensorRow
 from detlint.runtime.compare.summary import SiteSummary, Summary
 from detlint.runtime.store.layout import Place
-from detlint.runtime.store.trace import Event
 
 VERSION = 1
 Json = dict[str, Any]
@@ -58,26 +57,7 @@ def summary_json(summary: Summary) -> Json:
     }
 
 
-def event_json(event: Event) -> Json:
-    form = event.form
-    return {
-        "kind": event.kind.name.lower().replace("_", "-"),
-        "process": event.process.name,
-        "thread": event.site.thread or None,
-        "step": event.step,
-        "site": _place(event.place),
-        "module": event.site.module or None,
-        "operator": form.operator,
-        "name": form.name,
-        "shape": list(form.shape),
-        "dtype": form.dtype or None,
-        "device": form.device or None,
-        "hash": f"{event['value']:016x}",
-        "values": _numbers(event.numbers),
-    }
-
-
-def _numbers(numbers: Sequence[float]) -> list[float | str]:
+def numbers_json(numbers: Sequence[float]) -> list[float | str]:
     """JSON has no NaN and no infinity."""
     return [number if math.isfinite(number) else str(number) for number in numbers]
 
@@ -104,7 +84,7 @@ def _tensor(row: TensorRow) -> Json:
         "max_abs_diff": _measure(row.max_abs_diff),
         "mean_abs_diff": _measure(row.mean_abs_diff),
         "max_at": row.max_at,
-        "values": row.values and _numbers(row.values),
+        "values": row.values and numbers_json(row.values),
         "smaller": smaller,
         "note": row.note or None,
     }

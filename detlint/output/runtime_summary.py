@@ -1,15 +1,13 @@
 """The summary of one run, as `trace` and `show` print it."""
 
-import math
 from collections.abc import Iterator, Sequence
 
-from detlint.output.runtime_text import hazard_lines, help_line, numbers, table_lines
+from detlint.output.runtime_text import hazard_lines, help_line, table_lines
 from detlint.output.sync_text import sync_lines
 from detlint.output.terminal import Painter, plural
 from detlint.runtime.compare.dumps.verdict import unmatched_patterns
 from detlint.runtime.compare.summary import SiteSummary, Summary
 from detlint.runtime.store.layout import Kind, is_global
-from detlint.runtime.store.trace import Event
 
 _WIDEST_SOURCE = 60
 _MOST_BENEATH = 8
@@ -101,21 +99,3 @@ def beneath_site(site: SiteSummary) -> Iterator[str]:
     if len(ordered) > _MOST_BENEATH:
         rest = ordered[_MOST_BENEATH:]
         yield f"{sum(count for _, count in rest):,} in {plural(len(rest), 'other place')}"
-
-
-def event_line(event: Event, paint: Painter) -> str:
-    form, values = event.form, event.numbers
-    who = event.process.name + (f":{event.site.thread}" if event.site.thread else "")
-    what = [form.operator, str(list(form.shape)) if form.shape else "", form.dtype, form.name]
-    if event.kind == Kind.SEED:
-        what.append(f"seed {event['value']}")
-    elif event.kind == Kind.SYNC:
-        what.append(f"{plural(event['count'], 'wait')}, {plural(event['value'], 'byte')}")
-    elif event["value"] and event.kind != Kind.ENTROPY:
-        what.append(f"#{event['value']:016x}")
-    if event.kind == Kind.DRAW and event["count"] > 1:
-        what.append(f"x{event['count']}")
-    what.append(numbers(values, math.prod(form.shape) > len(values)) if values else "")
-    kind = event.kind.name.lower().replace("_", "-")
-    head = f"{who}  step {event.step}  {kind}  {event.place or '-'}"
-    return paint("  ".join(filter(None, [head, " ".join(filter(None, what)), event.site.module])))

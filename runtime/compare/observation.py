@@ -46,7 +46,7 @@ def _rank_trouble(trace: Trace) -> list[str]:
 def environment(trace: Trace, at_first: bool = False) -> dict[str, str]:
     """That of the process which did the most: as it ended, or `at_first` sight."""
     described = [process for process in trace.processes if "environment" in process.facts]
-    busiest = max(described, key=lambda p: (len(p.step_ends), len(p.events)), default=None)
+    busiest = max(described, key=lambda p: (len(p.step_ends), len(p.stored)), default=None)
     snapshots = busiest.facts["environment"] if busiest else []
     found: dict[str, str] = {}
     for snapshot in snapshots[:1] if at_first else snapshots:

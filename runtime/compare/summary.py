@@ -1,21 +1,23 @@
 """One run, told by call site."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from detlint.runtime.compare import observation
 from detlint.runtime.compare.align.keys import mix
+from detlint.runtime.compare.align.large_traces import thinned_alone
 from detlint.runtime.compare.hazards.detect import find_hazards
-from detlint.runtime.compare.provenance import Provenance
+from detlint.runtime.compare.provenance import ANCHORS, CHAIN, Origin, Provenance
 from detlint.runtime.compare.report import Hazard
 from detlint.runtime.compare.syncs import SyncCounts, count_syncs
+from detlint.runtime.store import streaming
 from detlint.runtime.store.layout import Kind, Place
-from detlint.runtime.store.trace import Event, Process, Trace
+from detlint.runtime.store.trace import Array, Event, Process, Trace
 
 Beneath = tuple[Place | None, str]  # a library's line, and a module's path
+_NO_ORIGIN = Origin("unknown", None)
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Seeding:
 class Summary:
     """What `show` says of a run."""
 
-    trace: Trace
+    trace: Trace  # thinned, if it is huge
     sites: list[SiteSummary]
     seedings: list[Seeding]
     hazards: list[Hazard]
@@ -56,19 +58,23 @@ class Summary:
 
 
 def summarise(trace: Trace) -> Summary:
-    provenance = Provenance()
+    trace, provenance = thinned_alone(trace), Provenance()
     sites: dict[object, SiteSummary] = {}
     for process in trace.processes:
-        for draw, count in _distinct_draws(process, provenance):
-            origin = provenance.origin(draw)
-            key = (draw.place, draw.form.name, origin.how, origin.place)
+        for (site_number, form_number, anchor), count in _count_draws(process).items():
+            at, form = process.sites[site_number], process.forms[form_number]
+            origin = provenance.origin(Event(process, anchor)) if anchor >= 0 else _NO_ORIGIN
+            key = (process.place_of(at), form.name, origin.how, origin.place)
             site = sites.setdefault(key, SiteSummary(*key))
             site.draws += count
-            site.operators.add(draw.form.operator)
-            site.beneath[draw.site.library if draw.site.user else None, draw.site.module] += count
+            site.operators.add(form.operator)
+            site.beneath[at.library if at.user else None, at.module] += count
             if origin.how == "seed" and origin.event:
                 site.seeds.add(origin.event["value"])
-    ordered = sorted(sites.values(), key=lambda s: (_position(s.place), s.generator, s.how))
+    ordered = sorted(
+        sites.values(),
+        key=lambda s: (_position(s.place), s.generator, s.how, _position(s.seeded_at)),
+    )
     return Summary(
         trace,
         ordered,
@@ -84,13 +90,41 @@ def _position(place: Place | None) -> tuple[str, int]:
     return (place.file, place.line) if place else ("", 0)
 
 
-def _distinct_draws(process: Process, provenance: Provenance) -> Iterator[tuple[Event, int]]:
-    """One draw for each site, form and stream, with the number that it stands for."""
-    rows, events = process.rows(Kind.DRAW), process.events
-    keys = mix(events["site"][rows], events["form"][rows], provenance.streams(process, rows))
-    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-    counts = np.bincount(groups, events["count"][rows], len(firsts))
-    return zip(process.each(rows[firsts]), map(int, counts), strict=True)
+def _count_draws(process: Process) -> Counter[tuple[int, int, int]]:
+    """All draws, also those left out, by site, form and the row that began their stream.
+
+    That is its seeding, restore or creation; else the generator's first record, or -1.
+    """
+    anchors = process.rows(*ANCHORS, background=True)
+    chained = process.rows(*CHAIN, background=True)
+    generators, firsts = np.unique(process.events["generator"][chained], return_index=True)
+    rows = np.concatenate([[-1], chained[firsts], anchors])
+    owners = np.concatenate([[-1], generators, process.events["generator"][anchors]])
+    ordinals = np.concatenate([np.zeros(1 + len(firsts), np.int64), np.arange(len(anchors)) + 1])
+    starts = _stream_keys(owners, ordinals)
+    order = np.argsort(starts, kind="stable")
+    rows, owners, starts = rows[order], owners[order], starts[order]
+    counts: Counter[tuple[int, int, int]] = Counter()
+    passed = 0
+    for _, block in streaming.blocks(process):
+        so_far = passed + np.cumsum(streaming.is_among(block, ANCHORS))
+        passed, at = int(so_far[-1]), np.flatnonzero(streaming.is_draw(block))
+        draws = block.take(at)
+        latest = starts.searchsorted(_stream_keys(draws["generator"], so_far[at]), "right") - 1
+        began = np.where(owners[latest] == draws["generator"], rows[latest], -1)
+        keys = mix(draws["site"], draws["form"], began)
+        _, one, groups = np.unique(keys, return_index=True, return_inverse=True)
+        totals = np.bincount(groups, draws["count"], len(one)).astype(np.int64)
+        columns = draws["site"][one], draws["form"][one], began[one], totals
+        for site, form, row, total in zip(*(column.tolist() for column in columns), strict=True):
+            counts[site, form, row] += total
+    return counts
+
+
+def _stream_keys(generators: Array, anchors_so_far: Array) -> Array:
+    """They sort by generator, and then by time."""
+    keys: Array = (generators.astype(np.int64) << 31) + anchors_so_far
+    return keys
 
 
 def _seedings(trace: Trace) -> list[Seeding]:
@@ -105,10 +139,3 @@ def _seedings(trace: Trace) -> list[Seeding]:
                 counts[event.place, event.form.name, names[event.kind]] += count
     seedings = [Seeding(*key, count) for key, count in counts.items()]
     return sorted(seedings, key=lambda s: (_position(s.place), s.generator, s.kind))
-
-
-def events(trace: Trace) -> Iterator[Event]:
-    """Every event that a user would know, process by process."""
-    kinds = [kind for kind in Kind if kind not in (Kind.SAMPLE, Kind.OPERAND, Kind.FETCH)]
-    for process in trace.processes:
-        yield from (Event(process, int(row)) for row in process.rows(*kinds))

@@ -23,12 +23,13 @@ from detlint.runtime.store.layout import (
 from detlint.runtime.store.outputs import Outputs
 
 _HUGE = 200_000  # events
-_STEP_KINDS = (Kind.EXPLICIT_STEP, Kind.OPTIMIZER_STEP, Kind.LOSS)
+STEP_KINDS = (Kind.EXPLICIT_STEP, Kind.OPTIMIZER_STEP, Kind.LOSS)
+SAMPLE_REACH = 15  # rows within which a sample follows its record, since threads may interleave
 _NO_ROWS = np.empty(0, np.int64)
 
 
 class Omitted(NamedTuple):
-    """The draws that a comparison has left out of a process's `events`."""
+    """The draws that were left out of a process's `events`."""
 
     draws: int = 0
     total: int = 0  # a sum of their hashes
@@ -63,6 +64,16 @@ class Process:
     @cached_property
     def events(self) -> Array:
         return self.stored.load()
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether `events` has been read, and holds every record."""
+        return "events" in vars(self) and len(self.events) == len(self.stored) <= _HUGE
+
+    def place_of(self, site: Site) -> Place | None:
+        """A spawned worker may hold no line of the user's; its loader's line then stands in."""
+        loader = site.loader or self.loader
+        return site.user or (loader.place if loader else None) or site.library
 
     @property
     def leader(self) -> "Process":
@@ -105,7 +116,7 @@ class Process:
     @cached_property
     def step_ends(self) -> Array:
         """The rows that end a step: explicit ones, else an optimiser's, else backward passes."""
-        return next((rows for k in _STEP_KINDS if len(rows := self.rows(k))), _NO_ROWS)
+        return next((rows for k in STEP_KINDS if len(rows := self.rows(k))), _NO_ROWS)
 
     def steps(self, rows: Array) -> Array:
         """How many steps were complete at each row. A child that takes none uses its parent's."""
@@ -166,9 +177,7 @@ class Event:
 
     @property
     def place(self) -> Place | None:
-        """A spawned worker may hold no line of the user's; its loader's line then stands in."""
-        loader = self.loader
-        return self.site.user or (loader.place if loader else None) or self.site.library
+        return self.process.place_of(self.site)
 
     @property
     def loader(self) -> Loader | None:
@@ -191,11 +200,15 @@ class Event:
         if self.kind in (Kind.LOSS, Kind.READBACK):
             known = self["value"] and all(size == 1 for size in self.form.shape)
             return (bits_to_float(self["before"]),) if known else ()
-        for after in self.process.events[self.row + 1 : self.row + 16]:  # threads may interleave
+        for after in self.process.events[self.row + 1 : self.row + 1 + SAMPLE_REACH]:
             if after["kind"] == Kind.SAMPLE and after["generator"] == self.row:
-                kept = [int(after[column]) for column in ("before", "after", "value")]
-                return tuple(map(bits_to_float, kept[: after["count"]]))
+                return sample_values(after)
         return ()
+
+
+def sample_values(sample: Any) -> tuple[float, ...]:
+    kept = [int(sample[column]) for column in ("before", "after", "value")]
+    return tuple(map(bits_to_float, kept[: sample["count"]]))
 
 
 @dataclass(eq=False)

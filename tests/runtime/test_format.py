@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 from detlint.errors import DetlintError
-from detlint.output.runtime_json import event_json, report_json, summary_json
+from detlint.output import event_lines
+from detlint.output.runtime_json import report_json, summary_json
 from detlint.runtime.compare import summary
+from detlint.runtime.compare.listing import listed_events
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.verdict import compare_runs
 from detlint.runtime.store import folder
@@ -119,7 +121,8 @@ def damage_beneath_the_seal(trace, rng):
 def use_in_every_way(path, rng):
     trace, other = read_trace(path), read_trace(SAMPLES / rng.choice(["training", "unseeded"]))
     json.dumps(summary_json(summary.summarise(trace)))
-    json.dumps([event_json(event) for event in summary.events(trace)])
+    json.loads("".join(event_lines.json_lines({"version": 1}, listed_events(trace))))
+    list(event_lines.text_lines(listed_events(trace)))
     settings = Settings(rng.choice(["all", "all", "draws", "results"]))
     json.dumps(report_json(compare_runs(rng.sample([trace, other], 2), settings)))
 

@@ -7,10 +7,16 @@ from dataclasses import replace
 
 import pytest
 
+from detlint.output.html_report import huge_runs
+from detlint.output.html_report.page import comparison_page
+from detlint.output.runtime_json import summary_json
 from detlint.runtime.compare.align import large_traces
+from detlint.runtime.compare.listing import listed_events
 from detlint.runtime.compare.settings import Settings
+from detlint.runtime.compare.summary import summarise
 from detlint.runtime.compare.verdict import compare_runs
 from detlint.runtime.store import events, trace
+from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.reader import read_trace
 from tests.runtime.helpers import Project
 
@@ -27,6 +33,9 @@ PROGRAM = """
             rng = np.random.default_rng()
         if change == "repeat" and i % 1000 == 0:
             rng = np.random.default_rng(0)
+        if change == "restored" and i == 1500:
+            state, rng = rng.bit_generator.state, np.random.default_rng()
+            rng.bit_generator.state = state
         if change == "interleaved":
             other.normal(0, 1, 2)
         rng.random(3 if at == "shape" else 2)
@@ -58,7 +67,7 @@ CAUSES = {
 def traces(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("huge"))
     project.write(PROGRAM)
-    for change in CAUSES:
+    for change in [*CAUSES, "restored"]:
         project.trace("--values", "train.py", change, to=change)
     return project.folder
 
@@ -68,6 +77,8 @@ def lower_the_limits(monkeypatch):
     monkeypatch.setattr(events, "_BLOCK", 1000)
     for name, limit in {"_STRIDE": 16, "_HEAD": 256, "_WINDOW": 64, "_BUDGET": 512}.items():
         monkeypatch.setattr(large_traces, name, limit)
+    monkeypatch.setattr(large_traces, "_HUGE_ALONE", 4000)
+    monkeypatch.setattr(huge_runs, "_REACH", 300)
 
 
 @pytest.mark.parametrize("change", CAUSES)
@@ -89,6 +100,51 @@ def test_thinning_changes_no_answer(traces, change, monkeypatch):
     if whole.divergence:  # the draws that were left out may not have been compared
         report = replace(report, compared=whole.compared)
     assert report == whole
+
+
+@pytest.mark.parametrize("change", ["none", "unseeded", "repeat", "restored"])
+def test_thinning_changes_no_summary(traces, change, monkeypatch):
+    whole = summarise(read_trace(traces / change))
+    assert sum(site.draws for site in whole.sites) == 6002
+    assert {site.how for site in whole.sites} <= {"seed", "entropy"}
+    lower_the_limits(monkeypatch)
+    thin = summarise(read_trace(traces / change))
+    assert thin.trace.processes[0].omitted.draws > 4000
+    assert summary_json(thin) == summary_json(whole)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["none", "extra", "value", "longer"])
+def test_thinning_changes_no_page(traces, change, monkeypatch):
+    def page():
+        both = [read_trace(traces / name) for name in ("none", change)]
+        return comparison_page(report, both)
+
+    report = compare_runs([read_trace(traces / name) for name in ("none", change)], Settings())
+    whole = page()
+    lower_the_limits(monkeypatch)
+    assert page() == whole
+
+
+def test_a_listing_in_blocks_tells_what_each_event_does(project, monkeypatch):
+    project.torch("""
+        model, noisy = nn.Linear(1, 1), lambda items: torch.rand(len(items), 1)
+        for batch in DataLoader(range(24), 2, num_workers=1, collate_fn=noisy):
+            update(model, model(batch + torch.rand(1).item()).sum())
+    """)
+    project.trace("--values", "train.py")
+    whole = read_trace(project.folder / "trace")
+    kinds = set(Kind) - {Kind.SAMPLE, Kind.FETCH}
+    expected = [
+        (p.name, event.place, event.step, event["value"], event.numbers)
+        for p in whole.processes
+        for event in p.each(p.rows(*kinds))
+    ]
+    assert any("worker" in name and step for name, _, step, _, _ in expected)
+    monkeypatch.setattr(trace, "_HUGE", 1)
+    monkeypatch.setattr(events, "_BLOCK", 7)
+    listed = listed_events(read_trace(project.folder / "trace"))
+    assert [(t.process, t.place, step, value, n) for t, step, value, _, n in listed] == expected
 
 
 def test_a_difference_that_thinning_misses_is_still_found(traces, monkeypatch):

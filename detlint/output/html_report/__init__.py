@@ -5,6 +5,7 @@ from pathlib import Path
 
 from detlint.errors import DetlintError
 from detlint.runtime.compare.report import Report
+from detlint.runtime.compare.summary import Summary
 from detlint.runtime.store.trace import Trace
 
 
@@ -15,10 +16,10 @@ def write_comparison(path: Path, report: Report, traces: Sequence[Trace]) -> Non
     _write(path, comparison_page(report, traces))
 
 
-def write_summary(path: Path, trace: Trace) -> None:
+def write_summary(path: Path, summary: Summary) -> None:
     from detlint.output.html_report.page import summary_page
 
-    _write(path, summary_page(trace))
+    _write(path, summary_page(summary))
 
 
 def _write(path: Path, page: str) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from detlint.output.html_report.runs import Parting, ShownRun
+from detlint.output.html_report.runs import Parting, ShownRun, counterpart
 from detlint.runtime.compare.align.processes import RankPair
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import UNKNOWN, Kind
@@ -54,7 +54,7 @@ def around(runs: Sequence[ShownRun], parting: Parting, racing: bool) -> Neighbou
     x, y = parting.events
     named = x or y
     a, b = (
-        event.process if event else _counterpart(run, named, parting)
+        event.process if event else counterpart(run, named and named.process.key, parting.process)
         for run, event in zip(runs, parting.events, strict=True)
     )
     if a is None or b is None:
@@ -91,13 +91,6 @@ def _by_purpose(
     again = _walk(first, second, _REACH_AHEAD, extra)
     differing = (at for at, each in enumerate(again) if each.status == "different")
     return [*pairings[:start], *again], start + next(differing, 0)
-
-
-def _counterpart(run: ShownRun, named: Event | None, parting: Parting) -> Process | None:
-    processes = run.trace.processes
-    same_key = [p for p in processes if named and p.key == named.process.key]
-    same_name = [p for p in processes if p.name == parting.process]
-    return next(iter(same_key or same_name or (processes if len(processes) == 1 else [])), None)
 
 
 def _listed(process: Process, thread: str | None) -> Array:

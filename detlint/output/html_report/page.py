@@ -6,6 +6,7 @@ from importlib import resources
 from detlint import __version__
 from detlint.output.html_report import findings, tables
 from detlint.output.html_report.aligned import aligned_section
+from detlint.output.html_report.huge_runs import thinned_runs
 from detlint.output.html_report.losses import loss_section
 from detlint.output.html_report.markup import Content, Markup, render, tag
 from detlint.output.html_report.runs import ShownRun, compared_runs, find_parting
@@ -15,7 +16,7 @@ from detlint.output.html_report.timeline import timeline_section
 from detlint.output.terminal import plural
 from detlint.runtime.compare.dumps.verdict import unmatched_patterns
 from detlint.runtime.compare.report import Report
-from detlint.runtime.compare.summary import summarise
+from detlint.runtime.compare.summary import Summary
 from detlint.runtime.store.trace import Trace
 
 # With this the browser itself refuses to run a script or to fetch anything.
@@ -29,7 +30,7 @@ _HEAD = Markup(
 
 
 def comparison_page(report: Report, traces: Sequence[Trace]) -> str:
-    runs = compared_runs(report, traces)
+    runs = thinned_runs(compared_runs(report, traces), report.divergence)
     parting = find_parting(report, runs)
     found = report.divergence
     explained = ("unseeded", found.site, found.origin) if found else None
@@ -51,8 +52,8 @@ def comparison_page(report: Report, traces: Sequence[Trace]) -> str:
     )
 
 
-def summary_page(trace: Trace) -> str:
-    summary = summarise(trace)
+def summary_page(summary: Summary) -> str:
+    trace = summary.trace
     runs = [ShownRun(trace)]
     gaps = [f"The program {summary.failure}."] if summary.failure else []
     gaps += [f"In this run, {spot}." for spot in (*summary.unobserved, *unmatched_patterns(trace))]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detlint.runtime.compare.report import Report, Side
-from detlint.runtime.store.trace import Event, Trace
+from detlint.runtime.compare.report import Divergence, Report, Side
+from detlint.runtime.store.trace import Event, Process, Trace
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,18 @@ def find_parting(report: Report, runs: Sequence[ShownRun]) -> Parting | None:
     if found is None or not runs:
         return None
     events = runs[0].find(found.sides[0]), runs[1].find(found.sides[1])
-    counted_by = runs[found.sides[0] is None and found.sides[1] is not None]
-    step = None if found.step is None else found.step + counted_by.offset
     culprit = runs[0].find(found.culprit) or runs[1].find(found.culprit)
-    return Parting(found.process, step, events, culprit)
+    return Parting(found.process, parting_step(found, runs), events, culprit)
+
+
+def parting_step(found: Divergence, runs: Sequence[ShownRun]) -> int | None:
+    counted_by = runs[found.sides[0] is None and found.sides[1] is not None]
+    return None if found.step is None else found.step + counted_by.offset
+
+
+def counterpart(run: ShownRun, key: str | None, name: str) -> Process | None:
+    """The process of this run that answers to one of the other's."""
+    processes = run.trace.processes
+    same_key = [p for p in processes if p.key == key]
+    same_name = [p for p in processes if p.name == name]
+    return next(iter(same_key or same_name or (processes if len(processes) == 1 else [])), None)

@@ -1,6 +1,7 @@
 """When each process drew from each generator. Draws are counted into bins, however many."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from detlint.output.html_report import plotting
 from detlint.output.html_report.markup import Content, note, section
 from detlint.output.html_report.runs import Parting, ShownRun
+from detlint.runtime.store import streaming
 from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.trace import Array, Process
 
@@ -38,12 +40,16 @@ class _Scale:
         width = -(-length // _MOST_BINS)
         return cls(in_steps, width, -(-length // width))
 
-    def positions(self, process: Process, rows: Array, offset: int) -> Array:
-        if self.in_steps:
-            return process.steps(rows) + offset
-        draws = process.rows(Kind.DRAW)
-        made = np.concatenate([[0], np.cumsum(process.events["count"][draws], dtype=np.int64)])
-        return made.take(np.searchsorted(draws, rows))
+    def blocks(self, process: Process, offset: int) -> Iterator[tuple[Array, Array]]:
+        """Each block of the process's records, with their positions."""
+        made = 0
+        for _, block, steps in streaming.blocks_with_steps(process):
+            if self.in_steps:
+                yield block, steps + offset
+            else:
+                counts = np.where(streaming.is_draw(block), block["count"], 0).astype(np.int64)
+                yield block, made + np.cumsum(counts) - counts
+                made += int(counts.sum())
 
     def tally(self, positions: Array, counts: Array) -> Array:
         if self.in_steps:
@@ -92,29 +98,33 @@ def _position(parting: Parting, scale: _Scale) -> int | None:
     if scale.in_steps:
         return parting.step
     event = parting.events[0] or parting.events[1]
-    return int(scale.positions(event.process, np.array([event.row]), 0)[0]) if event else None
+    if event is None:
+        return None
+    for block, positions in scale.blocks(event.process, 0):
+        if len(at := np.flatnonzero(block["time"] == np.uint64(event["time"]))):
+            return int(positions[at[0]])
+    return None
 
 
 def _lanes(runs: Sequence[ShownRun], scale: _Scale) -> dict[_Key, _Lane]:
-    lanes: dict[_Key, _Lane] = {}
+    lanes: dict[_Key, _Lane] = defaultdict(lambda: _Lane(np.zeros((len(runs), scale.bins))))
     for run in runs:
         for process in run.trace.processes:
-            rows = process.rows(Kind.DRAW, *_SEEDINGS)
             names = sorted({form.name for form in process.forms})
             numbers = {name: number for number, name in enumerate(names)}
-            labels = np.array([numbers[form.name] for form in process.forms], np.int32)
-            labels = labels[process.events["form"][rows]]
-            positions = scale.positions(process, rows, run.offset)
-            drawn = process.events["kind"][rows] == Kind.DRAW
-            for label in np.unique(labels[drawn]):
-                empty = _Lane(np.zeros((len(runs), scale.bins)))
-                lane = lanes.setdefault((process.name, names[label]), empty)
-                own = labels == label
-                counts = process.events["count"][rows[own & drawn]]
-                lane.draws[run.side] += scale.tally(positions[own & drawn], counts)
-                seeded = np.minimum(positions[own & ~drawn] // scale.width, scale.bins - 1)
-                lane.seedings[run.side, seeded] = True
-    return lanes
+            by_form = np.array([numbers[form.name] for form in process.forms], np.int32)
+            for block, positions in scale.blocks(process, run.offset):
+                labels, drawn = by_form[block["form"]], streaming.is_draw(block)
+                seeds = streaming.is_among(block, _SEEDINGS) & streaming.in_foreground(block)
+                for label in np.flatnonzero(np.bincount(labels[drawn | seeds])):
+                    lane, own = lanes[process.name, names[label]], labels == label
+                    if (counts := block["count"][own & drawn]).size:
+                        lane.draws[run.side] += scale.tally(positions[own & drawn], counts)
+                    seeded = np.minimum(positions[own & seeds] // scale.width, scale.bins - 1)
+                    lane.seedings[run.side, seeded] = True
+    for lane in lanes.values():  # a fork seeds generators that it never draws from
+        lane.seedings[~lane.draws.any(axis=1)] = False
+    return {key: lane for key, lane in lanes.items() if lane.draws.any()}
 
 
 def _fewer(lanes: dict[_Key, _Lane], parting_process: str | None) -> dict[_Key, _Lane]:

@@ -8,7 +8,7 @@ every seeding, and those around the place where two runs stop matching. The rest
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,27 +16,28 @@ from detlint.runtime.compare.align.draws import Alignment
 from detlint.runtime.compare.align.keys import mix, token
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks, site_identity
 from detlint.runtime.compare.settings import Settings
-from detlint.runtime.store.events import EVENT_DTYPE, Array
-from detlint.runtime.store.layout import MASK, ROW_FACTS, Flag, Form, Kind
-from detlint.runtime.store.trace import Omitted, Process, Trace
+from detlint.runtime.store import streaming
+from detlint.runtime.store.events import Array
+from detlint.runtime.store.layout import MASK, Flag, Form, Kind
+from detlint.runtime.store.thinning import thin_trace
+from detlint.runtime.store.trace import STEP_KINDS, Process, Trace
 
 _STRIDE = 256  # draws between two running sums
 _HEAD = 16_384  # draws kept from the start of one process
 _WINDOW = 4_096  # and on each side of a difference
 _BUDGET = 65_536  # for all processes' heads in one trace, and again for their windows
 _EACH_LINE = 64
+_HUGE_ALONE = 1_000_000  # records; one run's hazards are sought in all of fewer
 _FILTER_SIZE = 1 << 21
 
 _ALWAYS = Flag.INIT | Flag.PRETRAINED | Flag.LOADER_SEED
 _STARTS = (Kind.SEED, Kind.RESEED, Kind.RESTORE, Kind.CREATE, Kind.GAP)
-_STEPS = (Kind.LOSS, Kind.OPTIMIZER_STEP, Kind.EXPLICIT_STEP)
 
 
 @dataclass
 class _Survey:
     """What one pass over a process's events learns."""
 
-    draws: int
     total: int  # of the draws' keys
     rows: Array  # of every _STRIDE-th draw
     sums: tuple[Array, Array]  # up to each of those: of the keys, and of the keys with their roles
@@ -91,17 +92,6 @@ def _form_keys(process: Process) -> Array:
     return np.array([_form_key(form) for form in process.forms], np.uint64)
 
 
-def _is_draw(block: Array) -> Array:
-    counted: Array = (block["kind"] == Kind.DRAW) & (block["flags"] & Flag.BACKGROUND == 0)
-    return counted
-
-
-def _is_among(kinds: Array, wanted: tuple[Kind, ...]) -> Array:
-    table = np.zeros(256, bool)
-    table[list(wanted)] = True
-    return table.take(kinds)
-
-
 def _surveys(trace: Trace) -> Iterator[tuple[Process, _Survey]]:
     for lane in trace.lanes().values():
         seen: Counter[int] = Counter()
@@ -116,13 +106,13 @@ def _survey(process: Process, seen: Counter[int]) -> _Survey:
     totals = np.zeros(2, np.uint64)
     states, rows, sums = [], [np.empty(0, np.int64)], [np.empty((2, 0), np.uint64)]
     for start, block in process.stored.blocks():
-        at = np.flatnonzero(_is_draw(block))
+        at = np.flatnonzero(streaming.is_draw(block))
         draws, step = block, steps
         if len(at) < len(block):
             kinds = block["kind"]
-            states.append(block["after"][_is_among(kinds, _STARTS)])
+            states.append(block["after"][streaming.is_among(block, _STARTS)])
             loads = loads or bool((kinds == Kind.LOADED).any())
-            so_far = np.cumsum(_is_among(kinds, _STEPS), dtype=np.uint64) + steps
+            so_far = np.cumsum(streaming.is_among(block, STEP_KINDS), dtype=np.uint64) + steps
             draws, step, steps = block.take(at), so_far.take(at), so_far[-1:]
         if not len(at):
             continue
@@ -135,7 +125,7 @@ def _survey(process: Process, seen: Counter[int]) -> _Survey:
         sums.append(running[:, marks].copy())
         count, totals = count + len(at), running[:, -1].copy()
     by_key, by_role = np.concatenate([*sums, totals[:, None]], axis=1)
-    return _Survey(count, int(totals[0]), np.concatenate(rows), (by_key, by_role), states, loads)
+    return _Survey(int(totals[0]), np.concatenate(rows), (by_key, by_role), states, loads)
 
 
 def _notable(draws: Array, lines: Array, seen: Counter[int]) -> Iterator[Array]:
@@ -211,34 +201,34 @@ class _States:
 
 
 def _thin_trace(trace: Trace, kept: _States, surveys: dict[Process, _Survey]) -> Trace:
-    thin = {process: _thin(process, kept, surveys[process]) for process in trace.processes}
-    for process in thin.values():
-        process.parent = process.parent and thin[process.parent]
-    return replace(trace, processes=list(thin.values()))
+    def choose(process: Process, start: int, block: Array) -> Array:
+        wanted: Array = kept.holds(block["before"]) | (block["kind"] != Kind.DRAW)
+        return wanted
 
-
-def _thin(process: Process, kept: _States, survey: _Survey) -> Process:
-    parts, places = [np.empty(0, EVENT_DTYPE)], [np.empty(0, np.int64)]
-    for start, block in process.stored.blocks():
-        kinds = block["kind"].copy()
-        wanted = kept.holds(block["before"]) | (kinds != Kind.DRAW)
-        wanted[1:] &= wanted[:-1] | (kinds[1:] != Kind.SAMPLE)  # a sample follows its draw
-        at = np.flatnonzero(wanted)
-        parts.append(block.take(at))
-        places.append(at + start)
-    events, rows = np.concatenate(parts), np.concatenate(places)
-    samples = events["kind"] == Kind.SAMPLE
-    events["generator"][samples] = _renumbered(events["generator"][samples], rows)
-    draws = events[_is_draw(events)]
-    total = survey.total - int(_keys(draws, _form_keys(process)).sum())
-    facts = dict(process.facts)
-    for name in ROW_FACTS:
-        facts[name] = [_renumbered(np.array(own), rows).tolist() for own in facts.get(name, [])]
-    thin = replace(process, facts=facts, omitted=Omitted(survey.draws - len(draws), total & MASK))
-    thin.events = events
+    thin = thin_trace(trace, choose)
+    for whole, process in zip(trace.processes, thin.processes, strict=True):
+        draws = process.events[streaming.is_draw(process.events)]
+        total = surveys[whole].total - int(_keys(draws, _form_keys(process)).sum())
+        process.omitted = process.omitted._replace(total=total & MASK)
     return thin
 
 
-def _renumbered(old: Array, rows: Array) -> Array:
-    """The new number of each row, or one past the end if it was left out."""
-    return np.where(np.isin(old, rows), rows.searchsorted(old), len(rows))
+def thinned_alone(trace: Trace) -> Trace:
+    """What the summary of one run needs: a huge one loses most draws, and each step's weights."""
+    if sum(len(process.stored) for process in trace.processes) <= _HUGE_ALONE:
+        return trace
+    surveys = dict(_surveys(trace))
+    needed = _States([state for survey in surveys.values() for state in survey.states])
+    heads, room = _States(list(_heads(trace, surveys))), _HUGE_ALONE // 2
+
+    def choose(process: Process, start: int, block: Array) -> Array:
+        nonlocal room
+        is_draw = block["kind"] == Kind.DRAW
+        # The draw that ends in a restored or inherited state shows where that state is from.
+        wanted: Array = needed.holds(block["before"]) | needed.holds(block["after"])
+        if room > 0:  # a run that keeps starting over would be kept whole
+            repeats = heads.holds(block["before"]) & is_draw
+            wanted, room = wanted | repeats, room - int(repeats.sum())
+        return np.where(is_draw, wanted, block["kind"] != Kind.WEIGHT)
+
+    return thin_trace(trace, choose)
