@@ -32,7 +32,7 @@ class Guess:
         self._holds = lru_cache(maxsize=2**12)(self._search)
 
     def __call__(self, *names: str) -> bool:
-        return any(map(self._holds, names))
+        return self._holds(names[0]) if len(names) == 1 else any(map(self._holds, names))
 
     def _search(self, name: str) -> bool:
         return any(map(_spelled(name).__contains__, self._needles))

@@ -191,6 +191,7 @@ def _serve(connection: Connection, parents_end: Connection) -> None:
     speed_up_nodes()
     gc.disable()  # a tree is all garbage once its job is done, and none of it before
     gc.freeze()
+    _reserve_frames(_answer)
     on_deep_stack(lambda: _answer(connection))  # a thread for each job would hop between cores
 
 
@@ -206,6 +207,15 @@ def _answer(connection: Connection) -> None:
                 signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
             connection.send(work(job, ask))
             gc.collect(0)
+
+
+def _reserve_frames(function: Callable[..., None]) -> None:
+    """Has Python allocate one large block for the frames of all that `function` calls.
+
+    It otherwise maps and unmaps a small block each time that a recursion crosses its edge. A block
+    is rounded up to a power of two, so asking for just over one leaves as much again for callees.
+    """
+    function.__code__ = function.__code__.replace(co_stacksize=2**17 + 1)
 
 
 def _cap_memory() -> None:

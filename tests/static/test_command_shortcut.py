@@ -21,7 +21,15 @@ def parsed_by_typer(words):
 
 @pytest.mark.parametrize(
     "words",
-    [[], ["a.py", "--fix", "my src/", "--fix"], ["~", "*.py", "check"], *([s] for s in SWITCHES)],
+    [
+        [],
+        ["a.py", "--fix", "my src/", "--fix"],
+        ["~", "*.py", "check", "lr=3.py"],
+        ["--jobs", "2", "a.py", "--jobs=1", "--output-format", "json", "--fail-on=error"],
+        ["--select", "DET1,DET2", "--select=DET5", "--ignore", "DET101", "--extend-select", "ALL"],
+        ["--baseline", "old=1.json", "--stdin-filename=a b.py"],
+        *([switch] for switch in SWITCHES),
+    ],
     ids=str,
 )
 def test_the_arguments_are_typers(words):
@@ -29,7 +37,12 @@ def test_the_arguments_are_typers(words):
 
 
 @pytest.mark.parametrize(
-    "line", ["", "explain", "check -", "check -h", "check -- -a.py", "check --jobs 1", "check --fi"]
+    "line",
+    [
+        *("", "explain", "check -", "check -h", "check -- -a.py", "check --fi", "check --fi a.py"),
+        *("check --jobs 0", "check --jobs", "check --jobs=x", "check --output-format JSON"),
+        *("check --select --fix", "check --select=", "check --fix=1"),
+    ],
 )
 def test_everything_else_is_left_to_typer(line):
     assert plain_check_arguments(line.split()) is None

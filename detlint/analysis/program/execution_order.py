@@ -271,12 +271,9 @@ def execution_order(context: Context) -> ExecutionOrder:
 def own_calls(function: cst.FunctionDef | None, context: Context) -> list[cst.Call]:
     """Those of a function, or of the top level, in the order that they finish."""
     tree = context.tree
-    calls = [
-        call
-        for call in tree.within(function.body if function else tree.module, cst.Call)
-        if tree.function_of(call) is function
-    ]
-    return sorted(calls, key=lambda call: (tree.extent(call)[1], -tree.order(call)))
+    calls = tree.within(function.body if function else tree.module, cst.Call)
+    own = [call for call in reversed(calls) if tree.function_of(call) is function]
+    return sorted(own, key=tree.end)  # stable, so of two that end together the inner is first
 
 
 def affects_results(draw: Draw, context: Context) -> bool:

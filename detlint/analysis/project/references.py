@@ -51,23 +51,26 @@ class Referencer:
         self.functions = {each: n for n, each in enumerate(tree.all(cst.FunctionDef))}
         self.classes = {each: n for n, each in enumerate(tree.all(cst.ClassDef))}
         nothing: References = ()
-        self._of = Question(Solver(tree.order), self._find, nothing, (UNKNOWN,))
+        solver = Solver(lambda binding: tree.order(binding.node))
+        self._held_by = Question(solver, self._bound, nothing, (UNKNOWN,))
 
     def of(self, node: cst.CSTNode | None) -> References:
-        return self._of(node) if type(node) in _HOLDERS else ()  # type: ignore[arg-type]
+        if type(node) is cst.Name:
+            return self._variable(node)
+        if type(node) is cst.Attribute:
+            return _then(self.of(node.value), f".{node.attr.value}")
+        return self._find(node) if type(node) in _HOLDERS else ()  # type: ignore[arg-type]
 
     def any_of(self, nodes: Iterable[cst.CSTNode | None]) -> References:
         return _limited(each for node in nodes for each in self.of(node))
 
-    def bound(self, bindings: Iterable[Binding]) -> References:
-        return _limited([each for binding in bindings for each in self._bound(binding)])
+    def bound(self, bindings: list[Binding]) -> References:
+        if len(bindings) == 1:
+            return self._held_by(bindings[0])
+        return _limited([each for binding in bindings for each in self._held_by(binding)])
 
     def _find(self, node: cst.CSTNode) -> References:
         match node:
-            case cst.Name():
-                return self._variable(node)
-            case cst.Attribute():
-                return _then(self.of(node.value), f".{node.attr.value}")
             case cst.Call():
                 return self._result(node)
             case cst.IfExp():
@@ -104,9 +107,8 @@ class Referencer:
         if isinstance(site, cst.ClassDef):
             return (f"class:{self.classes[site]}",)
         if isinstance(site, cst.Param) and isinstance(binding.scope, cst.FunctionDef):
-            return f"parameter:{self.functions[binding.scope]}:{binding.name}", *self.of(
-                site.default
-            )
+            passed = f"parameter:{self.functions[binding.scope]}:{binding.name}"
+            return _limited((passed, *self.of(site.default)))
         if binding.origin is Origin.UPDATE:
             return ()
         given = binding.value
@@ -128,13 +130,20 @@ class Referencer:
             return (f"super:{self.classes[owner]}",) if owner else ()
         if method_name(call) in RETURNS_SAME_MODULE:
             return self.of(receiver(call))
-        return () if is_data_method(call, self._context) else _then(self.of(call.func), "()")
+        return _then(self.callee(call), "()")
+
+    def callee(self, call: cst.Call) -> References:
+        """`x.view()` and `rows.append()` are most calls, and are not worth following."""
+        if imported := self._names.callee(call):
+            return () if imported.partition(".")[0] in INSTALLED else self.of(call.func)
+        is_data = method_name(call) in _DATA_METHODS
+        return (
+            () if is_data and not self._names.instance_class(receiver(call)) else self.of(call.func)
+        )
 
 
 _HOLDERS = frozenset(
     (
-        cst.Name,
-        cst.Attribute,
         cst.Call,
         cst.IfExp,
         cst.BooleanOperation,
@@ -158,18 +167,12 @@ _DATA_METHODS = (
 ) - name_set("__init__ encode eval get train update")
 
 
-def is_data_method(call: cst.Call, context: Context) -> bool:
-    """`x.view()` and `rows.append()` are most calls, and are not worth following."""
-    if method_name(call) not in _DATA_METHODS:
-        return False
-    return not (context.names.callee(call) or context.names.instance_class(receiver(call)))
-
-
 def _then(references: References, step: str) -> References:
-    return references and _limited(
+    longer = [
         f"{each} {step}" if each != UNKNOWN and each.count(" ") < _MOST_STEPS else UNKNOWN
         for each in references
-    )
+    ]
+    return _limited(longer) if len(longer) > 1 else tuple(longer)
 
 
 def _limited(references: Iterable[str]) -> References:

@@ -20,7 +20,7 @@ from detlint.analysis.program.execution_order import (
 )
 from detlint.analysis.program.resuming import resumes
 from detlint.analysis.program.weights import initialises_weights, overwrites_weights
-from detlint.analysis.project.references import Referencer, is_data_method
+from detlint.analysis.project.references import Referencer
 from detlint.analysis.project.summary import References, Site
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.randomness.seedings import Seeding
@@ -67,7 +67,7 @@ class Sites:
         found: list[Site] = []
         done: set[tuple[str, str, bool]] = set()
         for call in own_calls(function, self._context):
-            callee = () if is_data_method(call, self._context) else self._references.of(call.func)
+            callee = self._references.callee(call)
             acts, handed = list(self._acts(call)), list(self._handed_over(call))
             if not callee:  # only the first of a kind is ever looked at, or the last that loads
                 acts = [a for a in acts if a[:3] not in done or a[0] is Act.LOAD_WEIGHTS]
@@ -90,17 +90,16 @@ class Sites:
         return tuple(found)
 
     def _site(self, call: cst.Call) -> Site:
-        tree = self._tree
-        around = [parent for _, parent in tree.local_lineage(call)]
+        around = [parent for _, parent in self._tree.local_lineage(call)]
+        kinds = set(map(type, around))
         return Site(
             self._numbers[call],
             *self.place(call),
             label=dotted(call.func) or last_name(call.func),
-            later=cst.Lambda in map(type, around),
-            in_loop=any(type(each) in (cst.For, cst.While) for each in around),
-            under_main_guard=any(
-                type(each) is cst.If and is_main_guard(each.test) for each in around
-            ),
+            later=cst.Lambda in kinds,
+            in_loop=cst.For in kinds or cst.While in kinds,
+            under_main_guard=cst.If in kinds
+            and any(type(each) is cst.If and is_main_guard(each.test) for each in around),
         )
 
     def _leading_to(self, callee: References, call: cst.Call, site: Site) -> Site:
@@ -116,9 +115,9 @@ class Sites:
         is_layer = all(each.startswith("self:") and each.count(" ") == 1 for each in callee)
         is_hot = heat and context.hot_paths.of(call)
         objects = () if is_hot and is_layer else [(key, self._references.of(v)) for key, v in given]
-        values = [
-            (key, sketch(context.values.of(v))) for key, v in given if is_hot and not is_layer
-        ]
+        # The file itself knows what its own functions are given.
+        leaves_file = is_hot and not is_layer and not _runs_own_function(callee, call, context)
+        values = [(key, sketch(context.values.of(v))) for key, v in given if leaves_file]
         return site._replace(
             callee=callee,
             seldom=heat is None,
@@ -201,6 +200,11 @@ class Sites:
             and not any(map(context.seedings.restores, seeding.libraries))
             and {*decorator_names(function)} <= {"inference_mode", "no_grad"}
         )
+
+
+def _runs_own_function(callee: References, call: cst.Call, context: Context) -> bool:
+    is_plain = len(callee) == 1 and callee[0].startswith("function:") and " " not in callee[0]
+    return is_plain and context.calls.target(call) is not None
 
 
 def _act_of(draw: Draw, context: Context) -> Act:

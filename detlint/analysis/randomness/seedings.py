@@ -121,12 +121,14 @@ class Seedings:
             return False
         if self._elsewhere.effects(call, Act.MAY_SEED):
             return True
-        if self._calls.target(call) or self._calls.constructed(call) or self._is_seen(call):
-            return False
-        if not callee and conventions.looks_like_seeding_only_itself(dotted(call.func) or ""):
-            return False
+        return self._looks_like_it_seeds(call, callee, label) and not (
+            self._calls.target(call) or self._calls.constructed(call) or self._is_seen(call)
+        )
+
+    def _looks_like_it_seeds(self, call: cst.Call, callee: str, label: str) -> bool:
         if conventions.looks_like_seeding(label) or self._is_given_a_seed(call):
-            return True
+            spelled = dotted(call.func) or ""
+            return bool(callee) or not conventions.looks_like_seeding_only_itself(spelled)
         if callee.startswith(("transformers.", "trl.")) and conventions.looks_like_trainer(label):
             return True
         if not callee:

@@ -50,14 +50,14 @@ class Solver:
         attempt.assumed |= not attempt.evaluated
         return attempt.answer
 
-    def solve(self, question: "Question[Any, Any]", subject: Any) -> None:
+    def solve(self, question: "Question[Any, Any]", subject: Any, key: int) -> None:
         """Leaves the answer final, or open if it belongs to a circle that began further out."""
         depth, shallowest, assumptions = len(self._open), self._shallowest, self._assumptions
         try:
             root = self._evaluate(question, subject)
             if self._shallowest == _NO_CIRCLE and len(self._open) == depth + 1:  # nearly always
-                del self._open[depth], question.open[id(subject)]
-                question.final[id(subject)] = root.answer
+                del self._open[depth], question.open[key]
+                question.final[key] = root.answer
                 return
             if self._shallowest == depth:
                 self._iterate(root)
@@ -122,9 +122,9 @@ class Question(Generic[Subject, Answer]):
         self.open: dict[int, _Attempt] = {}
 
     def __call__(self, subject: Subject) -> Answer:
-        key = id(subject)
-        while key not in self.final:
+        key, final = id(subject), self.final
+        while key not in final:
             if key in self.open:
                 return self._solver.lean_on(self.open[key])  # type: ignore[no-any-return]
-            self._solver.solve(self, subject)
-        return self.final[key]
+            self._solver.solve(self, subject, key)
+        return final[key]

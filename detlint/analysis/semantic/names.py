@@ -87,7 +87,11 @@ class Names:
 
     def callee(self, call: cst.CSTNode | None) -> str:
         """The qualified name of what `call` calls, or an empty string."""
-        return (self.qualified(call.func) or "") if type(call) is cst.Call else ""
+        return self._callees.get(id(call), "")
+
+    @cached_property
+    def _callees(self) -> dict[int, str]:
+        return {id(call): self.qualified(call.func) or "" for call in self._tree.all(cst.Call)}
 
     def definitions(self, node: cst.CSTNode | None) -> list[Binding]:
         """The bindings that can have given this name or attribute its value.
@@ -96,10 +100,12 @@ class Names:
         """
         if type(node) is not cst.Name and type(node) is not cst.Attribute:
             return []
-        if id(node) not in self._definitions:
+        if (found := self._definitions.get(id(node))) is None:
             found = self._variable(node) if isinstance(node, cst.Name) else self._attribute(node)
-            self._definitions[id(node)] = list(dict.fromkeys(found))
-        return self._definitions[id(node)]
+            if len(found) > 1:
+                found = list(dict.fromkeys(found))
+            self._definitions[id(node)] = found
+        return found
 
     def reads(self, binding: Binding) -> list[Reference]:
         """The names and attributes that can see the value which `binding` gave."""
@@ -131,10 +137,14 @@ class Names:
 
     def instance_class(self, node: cst.CSTNode) -> cst.ClassDef | None:
         """The class whose instance `node` is, if it is the first parameter of a method."""
-        if type(node) is not cst.Name:
+        if type(node) is not cst.Name or node.value not in self._instance_names:
             return None
         method = self.bindings.owner(node.value, node)
         return self._instances.get((id(method), node.value))
+
+    @cached_property
+    def _instance_names(self) -> frozenset[str]:
+        return frozenset(name for _, name in self._instances)
 
     @cached_property
     def _instances(self) -> dict[tuple[int, str], cst.ClassDef]:

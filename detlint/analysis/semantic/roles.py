@@ -23,14 +23,20 @@ class Roles:
         self._tree = tree
         self._names = names
         self._elsewhere = elsewhere
+        self._in_test: dict[cst.FunctionDef | None, bool] = {None: False}
+        self._data_code: dict[cst.FunctionDef | None, bool] = {None: False}
+        self._modules: dict[cst.ClassDef | None, bool] = {None: False}
 
     def base_names(self, definition: cst.ClassDef) -> list[str]:
         """The qualified names of its bases, and of theirs in the project's other files."""
         return [*self._names.base_names(definition), *self._elsewhere.bases.get(definition, ())]
 
     def is_module(self, definition: cst.ClassDef | None) -> bool:
-        if definition is None:
-            return False
+        if definition and definition not in self._modules:
+            self._modules[definition] = self._is_module(definition)
+        return self._modules[definition]
+
+    def _is_module(self, definition: cst.ClassDef) -> bool:
         bases = self.base_names(definition)
         if "torch.nn.Sequential" in bases or any(
             conventions.looks_like_module_class(base)
@@ -48,8 +54,11 @@ class Roles:
 
     def is_data_code(self, function: cst.FunctionDef | None) -> bool:
         """Whether it runs in a loader, where all values are on the host."""
-        if function is None:
-            return False
+        if function and function not in self._data_code:
+            self._data_code[function] = self._is_data_code(function)
+        return self._data_code[function]
+
+    def _is_data_code(self, function: cst.FunctionDef) -> bool:
         owner = self._tree.class_of(function)
         collates = conventions.looks_like_collate(
             function.name.value, owner.name.value if owner else ""
@@ -74,7 +83,9 @@ class Roles:
 
     def in_test(self, node: cst.CSTNode) -> bool:
         function = self._tree.function_of(node)
-        return function is not None and (self.is_test(function) or self.in_test(function))
+        if function and function not in self._in_test:
+            self._in_test[function] = self.is_test(function) or self.in_test(function)
+        return self._in_test[function]
 
     def is_set_up(self, function: cst.FunctionDef | None) -> bool:
         name = function.name.value if function else ""

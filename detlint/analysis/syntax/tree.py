@@ -66,6 +66,7 @@ class Tree:
         parents: list[int] = []
         ends: list[int] = []
         by_type: defaultdict[type, list[int]] = defaultdict(list)
+        name, names = cst.Name, by_type[cst.Name]
 
         def enter(node: Any, parent: int) -> None:
             index, node_type = len(nodes), node.__class__
@@ -76,7 +77,12 @@ class Tree:
             if fields := _FIELDS[node_type]:
                 for field in fields:
                     child = getattr(node, field)
-                    if child.__class__ in _SEQUENCES:
+                    if child.__class__ is name:  # half of all nodes, so spared a call
+                        names.append(len(nodes))
+                        nodes.append(child)
+                        parents.append(index)
+                        ends.append(len(nodes))
+                    elif child.__class__ in _SEQUENCES:
                         for each in child:
                             enter(each, index)
                     elif child.__class__ not in _ABSENT:
@@ -155,6 +161,9 @@ class Tree:
         index = self._index[id(node)]
         return index, self._ends[index]
 
+    def end(self, node: cst.CSTNode) -> int:
+        return self._ends[self._index[id(node)]]
+
     def contains(self, outer: cst.CSTNode, inner: cst.CSTNode) -> bool:
         start, end = self.extent(outer)
         return start <= self._index[id(inner)] < end
@@ -210,10 +219,14 @@ class Tree:
 
     def local_lineage(self, node: cst.CSTNode) -> Iterator[tuple[cst.CSTNode, cst.CSTNode]]:
         """`lineage`, ending below the function that holds `node`."""
-        for child, parent in self.lineage(node):
-            if type(parent) is cst.FunctionDef and child is parent.body:
+        nodes, parents = self._nodes, self._parents
+        index = parents[self._index[id(node)]]
+        while index >= 0:
+            parent = nodes[index]
+            if type(parent) is cst.FunctionDef and node is parent.body:
                 return
-            yield child, parent
+            yield node, parent
+            node, index = parent, parents[index]
 
     def loops_around(self, node: cst.CSTNode) -> list[cst.For | cst.While]:
         """The loops of its own function that repeat `node`, innermost first."""

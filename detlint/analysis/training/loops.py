@@ -94,7 +94,8 @@ class Loops:
         return self.is_training_call(call) or self._in_other_file(call, Act.STEP, Act.TRAIN)
 
     def _in_other_file(self, call: cst.Call, *acts: Act) -> bool:
-        return any(not each.later for each in self._values.elsewhere.effects(call, *acts))
+        effects = self._values.elsewhere.effects(call, *acts)
+        return bool(effects) and not all(each.later for each in effects)
 
     def trains(self, root: cst.CSTNode) -> bool:
         """Whether training happens in this code, or in the functions that it calls."""

@@ -5,7 +5,6 @@ torch.from_numpy(pixels).to(device)   # a tensor of uint8, on the accelerator
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property
 
 import libcst as cst
@@ -42,6 +41,11 @@ from detlint.analysis.values.value import Device, Value, ValueKind, container, j
 
 _IDENTITY_TESTS = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
 _DEVICE_TENSOR = known.TENSOR.but(device=Device.ACCELERATOR).guessed()
+_LITERALS: dict[type, Value] = {
+    type(None): known.UNKNOWN,
+    cst.SimpleString: known.STRING,
+    **dict.fromkeys((cst.Integer, cst.Float), known.NUMBER),
+}
 _DESCRIPTIONS = {
     **dict.fromkeys(tensor_ops.NUMBER_ATTRIBUTES, known.NUMBER),
     "device": known.DEVICE,
@@ -67,7 +71,8 @@ class Values:
         self._results_by_function: dict[int, list[cst.CSTNode]] = {}
 
     def of(self, node: cst.CSTNode | None) -> Value:
-        return known.UNKNOWN if node is None else self._needed(self._nodes(node))
+        value = _LITERALS.get(type(node)) or self._nodes(node)  # type: ignore[arg-type]
+        return self._needed(value) if value is known.PENDING else value
 
     def bound(self, binding: Binding) -> Value:
         return self._needed(self._bindings(binding))
@@ -124,7 +129,7 @@ class Values:
         if value.kind is ValueKind.UNKNOWN:
             return self._judged_by_use(binding, value).guessed()
         if value.kind in (ValueKind.SEQUENCE, ValueKind.SET) and not value.items:
-            return replace(value, items=self._added_items(binding))
+            return value._replace(items=self._added_items(binding))
         return value
 
     def _of_function(self, function: cst.FunctionDef) -> Value:
@@ -180,7 +185,7 @@ class Values:
                 made = container(
                     *items, kind=ValueKind.SET if type(node) is cst.Set else ValueKind.SEQUENCE
                 )
-                return replace(made, small=bool(items) and all(item.small for item in items))
+                return made._replace(small=bool(items) and all(item.small for item in items))
             case cst.ListComp() | cst.GeneratorExp():
                 return container(self.of(node.elt).guessed())
             case cst.SetComp():
@@ -350,7 +355,7 @@ class Values:
         if "backward" in called and looks_like_loss(binding.name):
             return _DEVICE_TENSOR
         if called & tensor_ops.TENSOR_ONLY_METHODS - {"backward", "expand"}:
-            return replace(value, kind=ValueKind.TENSOR)
+            return value._replace(kind=ValueKind.TENSOR)
         if "astype" in called and not value.on_device:
             return known.ARRAY
         return value
@@ -381,7 +386,7 @@ def _refined(declared: Value | None, seen: Value) -> Value:
         return seen
     if seen.kind is declared.kind:
         items, maker = seen.items or declared.items, seen.maker or declared.maker
-        return replace(seen, items=items, maker=maker, evidence=declared.evidence)
+        return seen._replace(items=items, maker=maker, evidence=declared.evidence)
     if seen.kind is ValueKind.UNKNOWN and declared.is_tensor:
         return declared.but(device=seen.device)
     return declared

@@ -4,7 +4,6 @@ torch.randint(9, (4,), device=device)   # a tensor of int64, on the accelerator
 loss.item()                             # a number
 """
 
-from dataclasses import replace
 from typing import Protocol
 
 import libcst as cst
@@ -166,7 +165,7 @@ class CallResults:
         if callee in ("torch.nn.Parameter", "torch.nn.Buffer"):
             return _DEVICE_TENSOR
         if callee in MODULE_WRAPPERS or (package == "torch.nn" and name[0].isupper()):
-            made = replace(known.MODULE, maker=callee)
+            made = known.MODULE._replace(maker=callee)
             return made.resting_on(first) if callee in MODULE_WRAPPERS else made
         if callee in ops.LIKE_FACTORIES:
             return self._from_factory(call, callee, first)
@@ -187,7 +186,7 @@ class CallResults:
             ]
             made = self._operated(call, name, operands or [known.UNKNOWN], ValueKind.TENSOR)
             may_be_tuple = name in ops.SEVERAL_RESULTS or package == "torch.linalg"
-            return replace(made, evidence=Evidence.GUESSED if may_be_tuple else Evidence.PROVED)
+            return made._replace(evidence=Evidence.GUESSED if may_be_tuple else Evidence.PROVED)
         if name in ("clip_grad_norm_", "get_total_norm"):
             return _DEVICE_TENSOR
         return known.UNKNOWN
@@ -211,12 +210,12 @@ class CallResults:
     def _from_numpy(self, call: cst.Call, callee: str, first: Value) -> Value:
         name = callee.rpartition(".")[2]
         if dtype := argument(call, "dtype", 1 if name in ("memmap", "frombuffer") else None):
-            return replace(known.ARRAY, dtype=self._values.conversions.dtype(dtype), maker=callee)
+            return known.ARRAY._replace(dtype=self._values.conversions.dtype(dtype), maker=callee)
         if callee in CONVERTERS or name in ops.SAME_DTYPE:
             source = first.item() if first.kind is ValueKind.SEQUENCE else first
-            return replace(known.ARRAY, dtype=source.dtype, maker=source.maker, small=first.small)
+            return known.ARRAY._replace(dtype=source.dtype, maker=source.maker, small=first.small)
         default = "float64" if name in ("empty", "linspace", "ones", "zeros") else None
-        made = replace(known.ARRAY, dtype=default, maker=callee)
+        made = known.ARRAY._replace(dtype=default, maker=callee)
         return made if default else made.guessed()  # NumPy returns scalars and tuples too
 
     def _device_of(self, device: cst.BaseExpression | None) -> Device:
@@ -310,7 +309,7 @@ class CallResults:
         if name == "tolist":
             return Value(ValueKind.SEQUENCE, Device.HOST, items=(known.NUMBER,) * base.is_tensor)
         if name in ("numpy", "astype", "to_numpy"):
-            return replace(known.ARRAY, dtype=base.dtype, maker=base.maker, small=base.small)
+            return known.ARRAY._replace(dtype=base.dtype, maker=base.maker, small=base.small)
         if base.kind is ValueKind.FRAME or (base.kind is ValueKind.IMAGE and name != "split"):
             return base
         if name in ops.STRING_METHODS or (
@@ -349,7 +348,7 @@ class CallResults:
         ):
             kind = ValueKind.TENSOR
         if conversions.move(call) or conversions.cast(call):
-            return replace(base, kind=kind)
+            return base._replace(kind=kind)
         if name in ops.SPLITTING:
             return container(base) if kind is not ValueKind.UNKNOWN else None
         if name.startswith("new_") and kind is ValueKind.TENSOR:
@@ -366,7 +365,7 @@ class CallResults:
     def _operated(self, call: cst.Call, name: str, operands: list[Value], kind: ValueKind) -> Value:
         first = operands[0]
         if name in ops.SAME_DTYPE:
-            return replace(first, kind=kind, items=())
+            return first._replace(kind=kind, items=())
         data = [each for each in operands if each.kind is not ValueKind.NUMBER] or operands
         device = join(Value(ValueKind.TENSOR, each.device) for each in data).device
         if first.on_host and not any(each.is_device_tensor or each.on_device for each in data):

@@ -7,8 +7,8 @@ x.detach()        # a tensor: guessed, since any class can have such a method
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from detlint.analysis.semantic.outside import Sketch
 
@@ -32,6 +32,8 @@ class ValueKind(Enum):
     SEQUENCE = auto()  # anything that is only iterated or indexed, loaders included
     SET = auto()
     MAPPING = auto()
+
+    __hash__ = object.__hash__  # Enum's own is written in Python
 
 
 class Evidence(Enum):
@@ -61,8 +63,7 @@ _CONTAINERS = (ValueKind.SEQUENCE, ValueKind.SET, ValueKind.MAPPING)
 _DEEPEST_CONTAINER = 4
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     """Only the kind can be proved, and only of a value that is not None. The rest is estimated."""
 
     kind: ValueKind = ValueKind.UNKNOWN
@@ -97,7 +98,7 @@ class Value:
     def item(self, position: int | None = None) -> Value:
         """What iterating, unpacking or indexing gives."""
         if self.kind in (ValueKind.TENSOR, ValueKind.ARRAY, ValueKind.STRING):
-            return replace(self, maker=None)
+            return self._replace(maker=None) if self.maker else self
         if position is not None and len(self.items) > 1 and 0 <= position < len(self.items):
             return self.items[position].resting_on(self)
         if self.items:
@@ -105,19 +106,16 @@ class Value:
         return Value(device=Device.HOST if self.on_host else self.device)
 
     def but(self, *, device: Device | None = None, dtype: str | None = "") -> Value:
-        return replace(
-            self, device=device or self.device, dtype=self.dtype if dtype == "" else dtype
-        )
+        dtype = self.dtype if dtype == "" else dtype
+        return Value(self.kind, device or self.device, dtype, *self[3:])
 
     def guessed(self) -> Value:
-        return replace(self, evidence=Evidence.GUESSED) if self.is_proved else self
+        return Value(*self[:-1], Evidence.GUESSED) if self.is_proved else self
 
     def resting_on(self, *others: Value) -> Value:
         """This value, proved only if all that it was worked out from is."""
-        return self if all(each.is_proved for each in others) else self.guessed()
-
-    def _depth(self) -> int:
-        return 1 + max((item._depth() for item in self.items), default=0)
+        is_lowered = self.is_proved and not all(each.is_proved for each in others)
+        return self.guessed() if is_lowered else self
 
 
 UNKNOWN = Value()
@@ -143,8 +141,12 @@ def sketched(sketch: Sketch) -> Value:
 def container(
     *items: Value, kind: ValueKind = ValueKind.SEQUENCE, maker: str | None = None
 ) -> Value:
-    shallow = tuple(item if item._depth() < _DEEPEST_CONTAINER else UNKNOWN for item in items)
+    shallow = tuple(item if _depth(item) < _DEEPEST_CONTAINER else UNKNOWN for item in items)
     return Value(kind, maker=maker, items=shallow)
+
+
+def _depth(value: Value) -> int:
+    return 1 + max(map(_depth, value.items)) if value.items else 1
 
 
 def join(values: Iterable[Value]) -> Value:
@@ -153,6 +155,8 @@ def join(values: Iterable[Value]) -> Value:
     Knowledge outweighs the lack of it, but is then only a guess.
     """
     everything = list(values)
+    if len(everything) == 1:
+        return everything[0]
     given = [value for value in everything if value is not PENDING] or everything
     present = [value for value in given if value.kind is not ValueKind.NONE]
     if len(present) <= 1:
