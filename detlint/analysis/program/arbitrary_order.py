@@ -20,6 +20,7 @@ from detlint.analysis.syntax.nodes import last_name, name_set
 from detlint.analysis.values.value import ValueKind
 
 _UNSTABLE = (ValueKind.STRING, ValueKind.TENSOR, ValueKind.MODULE)
+_SET_TYPES = name_set("FrozenSet Set frozenset set")
 _ITERATORS = name_set("enumerate iter list map tuple zip", "builtins.") | {"tqdm.tqdm"}
 
 
@@ -32,7 +33,7 @@ def listings(context: Context) -> list[cst.Call]:
 
 def iterated_sets(context: Context) -> Iterator[tuple[cst.BaseExpression, ValueKind]]:
     """The places where a set of unstable items turns into a sequence, and the kind of the items."""
-    if not (_makes_sets(context) or results_of_other_files(Arbitrary.SET, context)):
+    if not _near_sets(context):
         return
     tree = context.tree
     values = [loop.iter for loop in tree.all(cst.For)]
@@ -65,22 +66,52 @@ def handed_on(context: Context) -> dict[cst.FunctionDef, tuple[Arbitrary, cst.CS
             # As in `return sorted(files) if sort else files`.
             if not any("sort" in last_name(call.func) for call in tree.within(function, cst.Call)):
                 found[function] = kind, collection
-    for function in tree.all(cst.FunctionDef) if _makes_sets(context) else ():
+    for function in tree.all(cst.FunctionDef) if _near_sets(context) else ():
         match context.calls.returned(function):
             case [only] if _unstable_items(only, context) is ValueKind.STRING:
                 found[function] = Arbitrary.SET, only
     return dict(found)
 
 
-def _makes_sets(context: Context) -> bool:
+@once_per_file
+def _near_sets(context: Context) -> set[cst.CSTNode]:
+    """All that a set can flow into. Inferring every other value would take a sixth of a run."""
+    found: set[cst.CSTNode] = set()
+    pending = [*_sets(context), *results_of_other_files(Arbitrary.SET, context)]
+    for node in pending:
+        if node not in found:
+            found.add(node)
+            if not _uses_up(node, context):
+                pending += context.flow.computed_into(node)
+    return found
+
+
+def _sets(context: Context) -> Iterator[cst.CSTNode]:
+    """The expressions that make a set, or that an annotation says may hold one."""
     tree, calls = context.tree, context.calls
+    yield from tree.all(cst.Set, cst.SetComp)
+    yield from calls.to("builtins.set", "builtins.frozenset")
     keys = (tree.parent(call) for call in calls.of_method("keys"))
-    return any(type(each) is cst.BinaryOperation for each in keys) or bool(
-        tree.all(cst.Set, cst.SetComp) or calls.to("builtins.set", "builtins.frozenset")
-    )
+    yield from (each for each in keys if type(each) is cst.BinaryOperation)
+    for name in tree.all(cst.Name):
+        if name.value in _SET_TYPES and (annotation := tree.enclosing(name, cst.Annotation)):
+            holder = tree.parent(annotation)
+            if isinstance(holder, cst.FunctionDef):
+                yield from calls.callers(holder)
+            elif binding := context.names.binding_at(getattr(holder, "target", holder)):
+                yield from context.names.reads(binding)
+
+
+def _uses_up(value: cst.CSTNode, context: Context) -> bool:
+    """Whether what is made of `value` here is no set, and holds none of its own."""
+    user = context.tree.operation_on(value)
+    is_plain = type(user) in (cst.Comparison, cst.FormattedString)
+    return is_plain or context.names.callee(user) in ("builtins.len", "builtins.sorted")
 
 
 def _unstable_items(value: cst.BaseExpression, context: Context) -> ValueKind | None:
+    if value not in _near_sets(context):
+        return None
     imported = results_of_other_files(Arbitrary.SET, context)
     if imported and all(each in imported for each in context.flow.sources(value)):
         return ValueKind.STRING

@@ -45,6 +45,7 @@ class Calls:
         self._classes = Question(solver, self._find_class, None, None)
         nobody: list[cst.Call] = []
         self._callers = Question(solver, self._find_callers, nobody, nobody)
+        self._has_classes = bool(tree.all(cst.ClassDef))
         self._reachable: dict[int, list[cst.Call]] = {}
 
     @cached_property
@@ -72,7 +73,7 @@ class Calls:
         return sorted(filter(method_name, found), key=self._tree.order)
 
     def target(self, call: cst.Call) -> cst.FunctionDef | None:
-        return self._targets(call)
+        return None if self._names.callee(call) else self._targets(call)
 
     def function(self, callable_: cst.BaseExpression) -> cst.FunctionDef | None:
         """The function that runs when this expression is called."""
@@ -82,8 +83,11 @@ class Calls:
                 return binding.site
             if isinstance(binding.site, cst.ClassDef):
                 return self.method(binding.site, "__init__")
-        if isinstance(callable_, cst.Attribute) and (method := self._bound_method(callable_)):
-            return method
+        if isinstance(callable_, cst.Attribute):
+            if method := self._bound_method(callable_):
+                return method
+            if not self._names.definitions(callable_):
+                return None
         if owner := self.class_of(callable_):
             return self.method(owner, "__call__") or self.method(owner, "forward")
         return None
@@ -105,7 +109,8 @@ class Calls:
 
     def class_of(self, value: cst.BaseExpression | None) -> cst.ClassDef | None:
         """The class of this file of which `value` is an instance."""
-        return None if value is None else self._classes(value)
+        may_be = self._has_classes and type(value) in (cst.Attribute, cst.Call, cst.Name)
+        return self._classes(value) if may_be else None  # type: ignore[arg-type]
 
     def callers(self, function: cst.FunctionDef) -> list[cst.Call]:
         return self._callers(function)

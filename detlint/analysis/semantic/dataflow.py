@@ -114,7 +114,7 @@ class Flow:
                 entered.add(id(parameter.scope))
             returned = self._tree.enclosing(node, cst.Return)
             stays = returned is not None and id(self._tree.function_of(node)) in entered
-            for following in self._computed_into(node):
+            for following in self.computed_into(node):
                 if not stays or self._tree.contains(returned or node, following):
                     yield following
 
@@ -242,7 +242,8 @@ class Flow:
                 return [*self._copied_from(value), *self._tree.operands(value)]
         return []
 
-    def _computed_into(self, value: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    def computed_into(self, value: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        """One step of `influenced`."""
         parent = self._tree.parent(value)
         if type(parent) is cst.Attribute and parent.attr.value in _METADATA:
             return

@@ -274,7 +274,7 @@ class Names:
 
     def _attribute(self, attribute: cst.Attribute) -> list[Binding]:
         name = dotted(attribute)
-        if name not in self._assigned_attributes and type(attribute.value) is not cst.Name:
+        if name not in self._assigned_attributes and not self.instance_class(attribute.value):
             return []
         own: list[Binding] = []
         if self.bindings.in_scope(self._running_scope(attribute), name or ""):

@@ -11,7 +11,7 @@ from functools import cached_property
 import libcst as cst
 
 from detlint.analysis import conventions
-from detlint.analysis.libraries.random_apis import DATA_LOADER
+from detlint.analysis.libraries.random_apis import DATA_LOADER, DATA_LOADERS
 from detlint.analysis.libraries.tensor_ops import ITERATION_WRAPPERS, PROGRESS_BARS
 from detlint.analysis.semantic.fixed_point import Question, Solver
 from detlint.analysis.semantic.outside import Act
@@ -118,6 +118,15 @@ class Loops:
         )
 
     @cached_property
+    def _names_a_loader(self) -> bool:
+        """Most files do not, which spares inferring what each of their loops goes over."""
+        imported = (each.imported or "" for each in self._names.bindings.all)
+        classes = {name.rpartition(".")[2] for name in DATA_LOADERS}
+        return any(map(self._names.is_mentioned, classes)) or any(
+            name.rpartition(".")[2] in classes for name in imported
+        )
+
+    @cached_property
     def _has_training(self) -> bool:
         """Most files have none, which spares following each of their calls."""
         return any(map(self.leads_to_training, self._tree.all(cst.Call)))
@@ -147,7 +156,7 @@ class Loops:
             sources = list(self.iterated(loop.iter))
             targets = [name.value for name in self._tree.within(loop.target, cst.Name)]
         hints = self._hints(sources)
-        makers = (self._values.of(each).maker for each in sources)
+        makers = (self._values.of(each).maker for each in sources if self._names_a_loader)
         if not isinstance(loop, cst.While) and (
             conventions.looks_like_loader(*hints) or DATA_LOADER in makers
         ):

@@ -35,8 +35,18 @@ from detlint.analysis.values import value as known
 from detlint.analysis.values.conversions import CONVERTERS, TYPED_CONSTRUCTORS, Conversions
 from detlint.analysis.values.value import Device, Evidence, Value, ValueKind, container, join
 
-_HOST_PACKAGES = name_set("cv2 matplotlib scipy skimage sklearn")
+_HOST_PACKAGES = name_set("cv2 matplotlib random scipy skimage sklearn")
+# What their functions return can depend on the first argument.
+_PASSING_ON = name_set("builtins copy cv2 einops numpy torch") | {
+    name.partition(".")[0] for name in ops.ITERATION_WRAPPERS
+}
 _DEVICE_TENSOR = known.TENSOR.but(device=Device.ACCELERATOR)
+_FIXED_RESULTS = {
+    **dict.fromkeys(name_set("all any round", "builtins."), known.NUMBER),
+    **dict.fromkeys(name_set("getattr open print super type", "builtins."), known.UNKNOWN),
+    "builtins.dict": Value(ValueKind.MAPPING),
+    "builtins.range": container(known.NUMBER),
+}
 _DEFAULT_DTYPES = {"torch.randint": "int64", "torch.randperm": "int64"}
 
 
@@ -104,6 +114,8 @@ class CallResults:
             return container(known.ON_HOST, maker=DATA_LOADER)
         if callee in ops.NUMBER_FUNCTIONS:
             return known.NUMBER
+        if fixed := _FIXED_RESULTS.get(callee):
+            return fixed
         if package in ("math", "time"):
             return known.NUMBER.guessed()
         if callee in ops.STRING_FUNCTIONS:
@@ -112,6 +124,12 @@ class CallResults:
             return container(known.STRING)
         if callee in ops.FACTORIES:
             return self._from_factory(call, callee, known.UNKNOWN)
+        if package not in _PASSING_ON and last_name(call.func) not in ops.PROGRESS_BARS:
+            if package == "pandas":
+                return known.FRAME.guessed()
+            if callee.startswith("PIL.Image."):
+                return known.IMAGE.guessed()
+            return known.ON_HOST if package in _HOST_PACKAGES else None
         first = self._of(first_argument(call))  # last, since one value leads to many others
         if callee in ops.ITERATION_WRAPPERS or last_name(call.func) in ops.PROGRESS_BARS:
             wrapped = container(first.item(), maker=first.maker) if call.args else container()
@@ -122,35 +140,28 @@ class CallResults:
             return self._from_torch(call, callee, first)
         if package == "numpy":
             return self._from_numpy(call, callee, first)
-        if package == "pandas":
-            return known.FRAME.guessed()
-        if callee.startswith("PIL.Image."):
-            return known.IMAGE.guessed()
         if callee == "cv2.imread" and len(call.args) == 1:
             return known.ARRAY.but(dtype="uint8")
         if callee in ("cv2.cvtColor", "cv2.resize"):
             return known.ARRAY.but(dtype=first.dtype)
         if callee in ("einops.rearrange", "einops.repeat", "copy.copy", "copy.deepcopy"):
             return first
-        return known.ON_HOST if package in _HOST_PACKAGES or package == "random" else None
+        return known.ON_HOST if package in _HOST_PACKAGES else None
 
     def _from_builtin(self, call: cst.Call, name: str, first: Value) -> Value:
-        given = [self._of(each) for each in positional(call)]
+        given = map(self._of, positional(call))
         if name in ("set", "frozenset"):
             return container(*(each.item() for each in given), kind=ValueKind.SET)
         if name in ("max", "min", "sum", "next"):
-            return first.item() if len(given) == 1 or name in ("sum", "next") else join(given)
-        return {
-            "abs": first,
-            "all": known.NUMBER,
-            "any": known.NUMBER,
-            "dict": Value(ValueKind.MAPPING),
-            "enumerate": container(container(known.NUMBER, first.item()), maker=first.maker),
-            "range": container(known.NUMBER),
-            "round": known.NUMBER,
-            "sorted": container(first.item()),
-            "zip": container(container(*(each.item() for each in given))),
-        }.get(name, known.UNKNOWN)
+            of_items = len(positional(call)) == 1 or name in ("sum", "next")
+            return first.item() if of_items else join(given)
+        if name == "enumerate":
+            return container(container(known.NUMBER, first.item()), maker=first.maker)
+        if name == "zip":
+            return container(container(*(each.item() for each in given)))
+        if name == "sorted":
+            return container(first.item())
+        return first if name == "abs" else known.UNKNOWN
 
     def _from_torch(self, call: cst.Call, callee: str, first: Value) -> Value:
         package, _, name = callee.rpartition(".")
@@ -250,7 +261,7 @@ class CallResults:
         if method_name(call) and (value := self._from_method(call)):
             several = method_name(call) in ops.SEVERAL_RESULTS and call.args
             return value.guessed() if several else value.resting_on(self._receiver(call))
-        callable_, name = self._of(call.func), last_name(call.func)
+        callable_, name = self._called(call.func), last_name(call.func)
         prepares = conventions.looks_like_preprocessor(name)
         if prepares and not any(self._of(arg.value).on_device for arg in call.args):
             return known.ON_HOST
@@ -277,8 +288,14 @@ class CallResults:
         cheap = method_name(call) in ops.NUMBER_METHODS
         return known.UNKNOWN if cheap else self._of(receiver(call))
 
+    def _called(self, callable_: cst.BaseExpression) -> Value:
+        """An import or a plain method is no model, whatever it is a method of."""
+        names = self._values.names
+        is_method = type(callable_) is cst.Attribute and not names.definitions(callable_)
+        return known.UNKNOWN if is_method or names.qualified(callable_) else self._of(callable_)
+
     def is_model(self, callable_: cst.BaseExpression) -> bool:
-        if self._of(callable_).kind is ValueKind.MODULE:
+        if self._called(callable_).kind is ValueKind.MODULE:
             return True
         name = last_name(callable_)
         if not conventions.looks_like_model(name) or conventions.looks_like_factory(name):
