@@ -116,6 +116,7 @@ looks_like_rare_flag = Guess(
     "best debug debugging done dump first isinf isnan last plot profile verbose visualize"
 )
 looks_like_usual_flag = Guess("built hasattr initialised initialized initted isfinite ready")
+looks_like_logging = Guess("add_scalar log logger logging print set_postfix")
 looks_like_chore = Guess("checkpoint eval evaluate log logging print report save sync validate")
 looks_like_due = Guess("due need needs now should step time")
 looks_like_deadline = Guess("best last next time")

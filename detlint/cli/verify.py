@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,14 @@ from detlint.errors import DetlintError
 Runs = Annotated[int, typer.Option(min=2, metavar="N", help="How many times to run it.")]
 Against = Annotated[
     str | None, typer.Option(metavar="'PROGRAM'", help="Make the second run another command.")
+]
+Resume = Annotated[
+    str | None,
+    typer.Option(metavar="'PROGRAM'", help="Check that this command resumes the first checkpoint."),
+]
+StopAt = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="With --resume, the first checkpoint from step N on."),
 ]
 BeforeEach = Annotated[
     str | None, typer.Option(metavar="CMD", help="A shell command that resets what a run leaves.")
@@ -37,6 +46,8 @@ def verify(
     output: shared.Output = None,
     runs: Runs = 2,
     against: Against = None,
+    resume: Resume = None,
+    stop_at: StopAt = None,
     against_rev: AgainstRev = None,
     snapshot: Snapshot = None,
     update_snapshot: UpdateSnapshot = False,
@@ -72,6 +83,7 @@ def verify(
     from detlint.runtime.compare.settings import checked_settings
     from detlint.runtime.launch import verify as verification
     from detlint.runtime.launch.program import command_for
+    from detlint.runtime.launch.resume import verify_resume
     from detlint.runtime.launch.run import run_traced
     from detlint.runtime.record.options import SAMPLES_PER_SITE
     from detlint.runtime.store.folder import new_default_folder
@@ -83,10 +95,23 @@ def verify(
     gate.refuse(
         {
             "--against": against,
+            "--resume": resume,
             "--step-offset": step_offset,
             "--runs": runs != 2 and not update_snapshot,
             "--record draws": record is shared.Recorded.draws,
         }
+    )
+    _refuse_beside_resume(
+        resume,
+        stop_at,
+        {
+            "--against": against,
+            "--step-offset": step_offset,
+            "--runs": runs != 2,
+            "--every": every != 1,
+            "--record draws": record is shared.Recorded.draws,
+            "--compare draws": compare is shared.Compared.draws,
+        },
     )
     samples = -1 if values else SAMPLES_PER_SITE
     selection = (filter, start_step, end_step)
@@ -114,16 +139,29 @@ def verify(
         folder=output or new_default_folder("verify"),
     )
     mode = gate.report if gate else verification.verify
+    if resume is not None:
+        options = plan.options._replace(stop_at=stop_at or 1)
+        plan = replace(plan, against=command_for(_split(resume, "--resume")), options=options)
+        mode = verify_resume
     report = mode(plan, TerminalProgress(), context.obj or run_traced)
     folders = [Path(run.trace) for run in report.runs]
     shared.print_verdict(report, output_format, html, lambda: list(map(read_trace, folders)))
 
 
-def _split(command: str) -> list[str]:
+def _refuse_beside_resume(
+    resume: str | None, stop_at: int | None, given: dict[str, object]
+) -> None:
+    if resume is None and stop_at is not None:
+        raise DetlintError("--stop-at needs --resume 'PROGRAM'")
+    for name in (name for name, is_given in given.items() if is_given and resume is not None):
+        raise DetlintError(f"--resume cannot be combined with {name}")
+
+
+def _split(command: str, option: str = "--against") -> list[str]:
     try:
         return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
     except ValueError as error:
-        raise DetlintError(f"--against {command}: {error}") from None
+        raise DetlintError(f"{option} {command}: {error}") from None
 
 
 def _perturbations(text: str | None, known: tuple[str, ...]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import libcst as cst
 from detlint.analysis.libraries import nondeterminism, random_apis
 from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.syntax.nodes import index_of, last_name, literal, method_name, name_set
+from detlint.diagnose import counters
 from detlint.diagnose.dependencies import (
     COLLECTORS,
     dependencies,
@@ -16,7 +17,7 @@ from detlint.diagnose.dependencies import (
 )
 from detlint.diagnose.files import SourceFile, file_at, files_of
 from detlint.lint.parsing import on_deep_stack
-from detlint.runtime.compare.source_facts import UNFILLED, Suspect, Varying
+from detlint.runtime.compare.source_facts import UNFILLED, LoopEnd, Suspect, Varying
 from detlint.runtime.store.layout import Place
 from detlint.runtime.store.trace import Process
 
@@ -74,6 +75,16 @@ class StaticFacts:
             if library in seeding.libraries and any(file.context.tree.conditions_of(seeding.call))
         ]
 
+    def loop_ends(self, process: Process, line: Place) -> list[LoopEnd]:
+        file = file_at(process, line)
+        return list(counters.loop_ends(file, line.line)) if file else []
+
+    def decides(self, process: Process, attribute: str) -> bool:
+        return any(counters.decides(file, attribute) for file in files_of(process))
+
+    def feeds(self, process: Process, name: str, line: Place) -> bool:
+        return on_deep_stack(lambda: name in _names_behind(process, line))
+
     def runs_at_definition(self, process: Process, line: Place) -> bool:
         file = file_at(process, line)
         if file is None:
@@ -103,6 +114,12 @@ def _reaches(process: Process, source: Place, line: Place) -> bool:
         isinstance(node, cst.Call) and file.name == source.file and file.spans(node, source.line)
         for file, node in dependencies(process, nodes, in_order=False)
     )
+
+
+def _names_behind(process: Process, line: Place) -> set[str]:
+    start = file_at(process, line)
+    nodes = within(start, _inputs(start, line.line)) if start else []
+    return {last_name(node) for _, node in dependencies(process, nodes, in_order=False)}
 
 
 def _inputs(file: SourceFile, line: int) -> Iterator[cst.CSTNode]:

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from detlint.output.sync_json import syncs_json
-from detlint.runtime.compare.report import Bisection, Divergence, Hazard, Report, TensorRow
+from detlint.runtime.compare.report import (
+    Bisection,
+    Divergence,
+    Hazard,
+    Report,
+    StateRow,
+    TensorRow,
+)
 from detlint.runtime.compare.summary import SiteSummary, Summary
 from detlint.runtime.store.layout import Place
 
@@ -22,6 +29,7 @@ def report_json(report: Report) -> Json:
         "divergence": report.divergence and _divergence(report.divergence),
         "hazards": [_hazard(hazard) for hazard in report.hazards],
         "tensors": [_tensor(row) for row in report.tensors],
+        "state": [_state(row) for row in report.state],
         "compared": {name.replace(" ", "_"): count for name, count in report.compared.items()},
         "unobserved": list(report.unobserved),
         "set_aside": [
@@ -87,6 +95,18 @@ def _tensor(row: TensorRow) -> Json:
         "values": row.values and numbers_json(row.values),
         "smaller": smaller,
         "note": row.note or None,
+    }
+
+
+def _state(row: StateRow) -> Json:
+    return {
+        "name": f"{row.name} ({row.process})" if row.process else row.name,
+        "status": row.status,
+        "detail": row.detail,
+        "kind": row.kind,
+        "evidence": row.evidence.value,
+        "origin": _place(row.origin),
+        "help": "\n".join([row.help, *row.paste]),
     }
 
 

@@ -7,9 +7,10 @@ from detlint.output.runtime_revisions import bisection_lines, edit_lines
 from detlint.output.runtime_tensors import tensor_lines
 from detlint.output.runtime_text import hazard_lines, help_line, numbers, source_line
 from detlint.output.set_aside import set_aside_lines
+from detlint.output.state_table import state_lines
 from detlint.output.sync_text import change_lines
 from detlint.output.terminal import Painter, Style, plural
-from detlint.runtime.compare.report import Divergence, Evidence, Report, Side
+from detlint.runtime.compare.report import FROM_TABLE, Divergence, Evidence, Report, Side
 
 _STYLES: dict[str, Style] = {"identical": "green", "diverged": "red", "inconclusive": "yellow"}
 _SINGULAR = {"losses": "loss", "processes": "process", "hashes": "hash"}
@@ -22,7 +23,12 @@ def report_lines(report: Report, paint: Painter) -> Iterator[str]:
     prefix = "Inconclusive. " if report.verdict == "inconclusive" else ""
     headline = paint(prefix + report.outcome, _STYLES[report.verdict])
     found = report.divergence
-    if found:
+    if report.state:
+        yield headline
+        yield from state_lines(report.state, paint)
+        if found and found.reason != FROM_TABLE:
+            yield from _divergence(found, report.pair, paint)
+    elif found:
         where = f" The runs part in {paint(found.process)} at step {found.step}."
         yield headline + where * bool(found.process)  # two checkpoints have no processes
         yield from _divergence(found, report.pair, paint)
@@ -35,7 +41,7 @@ def report_lines(report: Report, paint: Painter) -> Iterator[str]:
     others = [h for h in report.hazards if h.kind != "unseeded" or (h.site, h.origin) != said]
     yield from hazard_lines(others, paint)
     yield from tensor_lines(report.tensors, paint)
-    if found or others or report.tensors:
+    if found or others or report.state or report.tensors:
         yield ""
     yield from _footer(report, paint)
 

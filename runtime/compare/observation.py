@@ -2,14 +2,15 @@
 
 import signal
 
+from detlint.runtime.store.state_facts import ENDED_BEFORE_SAVE
 from detlint.runtime.store.trace import Trace
 
 
 def failure(trace: Trace) -> str | None:
     """How the run ended, as the end of a sentence about it, unless it ended well."""
     code = trace.exit_code
-    if trace.cut_short_at is not None:  # how the program takes that is no fault of its own
-        return None
+    if trace.cut_short_at is not None or trace.facts(ENDED_BEFORE_SAVE):
+        return None  # how the program, or another rank, takes that is no fault of its own
     if code is None:
         return "was killed, or is still running"
     if code >= 0:

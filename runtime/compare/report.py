@@ -18,6 +18,8 @@ StateKind = Literal[
     "weights", "optimizer", "settings", "scheduler", "scaler", "generator", "data", "attribute"
 ]
 
+FROM_TABLE = "state_table"  # the `reason` of a divergence that repeats a `StateRow`
+
 
 class Evidence(Enum):
     """How well a cause is known."""
@@ -185,13 +187,15 @@ class StateRow:
     detail: str = ""
     help: str = ""
     origin: Place | None = None  # the line to change
+    site: Place | None = None  # the line that shifts it, or where its loss shows
+    paste: tuple[str, ...] = ()  # under a trainer, lines of code that mend it
     process: str = ""  # the rank, if there are several
     variable: str = ""  # the object, as the user's code names it where it takes a step
     built_at: Place | None = None
     saved_at: Place | None = None  # the user's line that writes the checkpoint
     loaded_at: Place | None = None  # and the one that reads it
     in_checkpoint: bool | None = None  # None if that cannot be told
-    evidence: Evidence = Evidence.OBSERVED
+    evidence: Evidence = Evidence.OBSERVED  # SUSPECTED if it may have no effect on training
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,14 @@ class Suspect(NamedTuple):
     resolved: bool = True  # known through its import, rather than by how a method is spelled
 
 
+class LoopEnd(NamedTuple):
+    """A comparison that ends a loop, or the `range` of one with its variable as the first name."""
+
+    place: Place
+    names: tuple[str, ...]
+    is_test: bool
+
+
 class SourceFacts(Protocol):
     """Each question is about the files as `process` ran them."""
 
@@ -62,6 +70,15 @@ class SourceFacts(Protocol):
 
     def conditional_seedings(self, process: Process, generator: str) -> list[Place]:
         """The seedings of this global generator that run only if a condition holds."""
+
+    def loop_ends(self, process: Process, line: Place) -> list[LoopEnd]:
+        """What ends the loops of the line's own function that are around it."""
+
+    def decides(self, process: Process, attribute: str) -> bool:
+        """Whether an attribute of this name is tested, to do something other than print."""
+
+    def feeds(self, process: Process, name: str, line: Place) -> bool:
+        """Whether the line is seen to be computed from a variable or attribute of this name."""
 
     def runs_at_definition(self, process: Process, line: Place) -> bool:
         """Whether the line is in no function's body, and so runs as its module is imported."""

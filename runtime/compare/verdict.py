@@ -9,7 +9,6 @@ from detlint.runtime.compare.align.large_traces import thinned
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks
 from detlint.runtime.compare.align.timed_readbacks import timed_readbacks
 from detlint.runtime.compare.all_results import Judged
-from detlint.runtime.compare.causes.resumes import inferred_offset
 from detlint.runtime.compare.dumps import verdict as dump_verdict
 from detlint.runtime.compare.dumps.world_sizes import compare_across_world_sizes
 from detlint.runtime.compare.hazards.detect import find_hazards
@@ -20,6 +19,8 @@ from detlint.runtime.compare.outputs.unpaired import account_for
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.rank import RankComparison, compare_rank
 from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
+from detlint.runtime.compare.resume.offsets import lined_up
+from detlint.runtime.compare.resume.table import with_state
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.syncs import count_syncs
 from detlint.runtime.store.layout import OUTPUT_LOG, Kind
@@ -53,14 +54,18 @@ def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
     """Compare the first run with each of the others, and report the worst outcome."""
     if report := compare_across_world_sizes(traces, settings):
         return report
+    given, settings = settings, lined_up(traces[0], traces[1], settings)
     traces = thinned(traces, settings)
     provenance = Provenance()
     reports = [
-        with_text(_compare_two(judge, provenance), judge)
+        with_state(with_text(_compare_two(judge, provenance), judge), judge)
         for number, other in enumerate(traces[1:], 2)
         if (judge := Judge(traces[0], other, replace(settings, numbers=(1, number))))
     ]
     report = min(reports, key=lambda report: _WORST_FIRST.index(report.verdict))
+    if (offset := settings.step_offset) != given.step_offset:
+        note = f"Run {1 + (offset > 0)} resumes at step {abs(offset)} of the other."
+        report = replace(report, notes=(note, *report.notes))
     failures = [
         f"Run {number} {how}."
         for number, trace in enumerate(traces, 1)
@@ -116,7 +121,6 @@ def _compare_two(judge: Judge, provenance: Provenance) -> Report:
     )
     if len({process.hash_name for trace in traces for process in trace.processes}) > 1:
         return replace(base, outcome="The runs used different hashes; install xxhash for both.")
-    settings, notes = _with_inferred_offset(first, second, settings)
     complete = not unobserved and not any(map(observation.failure, traces))
     files = compare_files(judge, settings.step_offset, complete)
     rank_pairs = pair_ranks(first, second, settings, files.excused)
@@ -137,7 +141,7 @@ def _compare_two(judge: Judge, provenance: Provenance) -> Report:
     )
     set_aside = [entry for found in timed for entry in found.set_aside]
     set_aside += [entry for results in judged for entry in results.excused]
-    notes += dump_verdict.selection_notes(settings) if settings.scope != "draws" else []
+    notes = dump_verdict.selection_notes(settings) if settings.scope != "draws" else []
     report = replace(
         base,
         set_aside=tuple(dict.fromkeys([*set_aside, *unpaired.set_aside, *files.set_aside])),
@@ -192,18 +196,6 @@ def unread(traces: Sequence[Trace], settings: Settings) -> list[str]:
     if not names or settings.scope == "draws":
         return []
     return [f"Values that could not be read were not compared: {', '.join(names)}."]
-
-
-def _with_inferred_offset(
-    first: Trace, second: Trace, settings: Settings
-) -> tuple[Settings, list[str]]:
-    if settings.scope != "results" or settings.step_offset:
-        return settings, []
-    offset = next(filter(None, map(inferred_offset, pair_ranks(first, second, settings))), 0)
-    if not offset:
-        return settings, []
-    note = f"Run {settings.numbers[offset > 0]} resumes at step {abs(offset)} of the other."
-    return replace(settings, step_offset=offset), [note]
 
 
 def _lone_processes(rank_pairs: list[RankPair]) -> list[str]:

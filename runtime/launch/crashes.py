@@ -32,13 +32,17 @@ def report(traces: list[Trace], settings: Settings, planned: int) -> Report:
             str(failed.path), failed.exit_code, failed.draw_count, failed.step_count, str(log)
         )
         found = Report("inconclusive", f"Run 1 {observation.failure(failed)}.", (run,))
-    notes = [f"    {line}" for line in _last_words(log)]
-    notes = [f"Run {number} ended with:", *notes] if notes else []
+    notes = last_words(failed, number)
     notes += ["The program was not run again."] if number < planned else []
     return replace(found, notes=(*notes, *found.notes))
 
 
-def _last_words(log: Path) -> list[str]:
+def last_words(failed: Trace, number: int) -> list[str]:
+    lines = [f"    {line}" for line in _reason(failed.launches[0].folder / OUTPUT_LOG)]
+    return [f"Run {number} ended with:", *lines] if lines else []
+
+
+def _reason(log: Path) -> list[str]:
     """The last exception with the user's line that led to it, or else the last lines of output."""
     lines = [_NOISE.sub("", line.rpartition("\r")[2]).rstrip() for line in _tail(log).split("\n")]
     starts = [number for number, line in enumerate(lines) if line.endswith(_HEADER)]

@@ -119,14 +119,14 @@ class Verification:
     ) -> Trace:
         """Given the `first` run, this one is compared with it as it goes, and may be stopped."""
         plan, trace = self._plan, self._plan.folder / name
-        self._reset()
+        self.reset()
         now = time.time_ns()
         options = options._replace(
             perturb=plan.perturb if second else (),
             stoppable=first is not None,
             earlier_runs=(self._began, now) if self._began else None,
         )
-        scratch = _fresh_folder(plan.folder, name)
+        scratch = fresh_folder(plan.folder, name)
         # By the file system's clock, which is coarser than ours and may be another machine's.
         self._began = self._began or os.stat(scratch).st_mtime_ns + 1
         variables = {"DETLINT_RUN_DIR": scratch, **_perturbed(options.perturb), **extra}
@@ -153,7 +153,7 @@ class Verification:
         _stop_if_interrupted(outcome, label, trace)
         return read_trace(trace)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         command = self._plan.before_each
         if command:
             status = subprocess.call(command, shell=True, stdin=subprocess.DEVNULL, stdout=2)
@@ -161,7 +161,7 @@ class Verification:
                 raise DetlintError(f"--before-each `{command}` exited with status {status}")
 
 
-def _fresh_folder(parent: Path, name: str) -> str:
+def fresh_folder(parent: Path, name: str) -> str:
     try:
         parent.mkdir(parents=True, exist_ok=True)
         return tempfile.mkdtemp(prefix=f"{name}-files-", dir=parent.resolve())

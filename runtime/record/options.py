@@ -18,6 +18,9 @@ class Options(NamedTuple):
     max_steps: int | None = None
     stoppable: bool = False  # `verify` may ask it to end between two steps
     max_bytes: int = 4 * 10**9
+    stop_at: int | None = None  # keep the first checkpoint at or after this step; write no other
+    steps_after: int | None = None  # how many steps to take after that checkpoint
+    resumes: bool = False  # the program is expected to start from a checkpoint
     dump: tuple[str, ...] = ()  # patterns of modules whose outputs and gradients are saved
     syncs: bool = False  # count waits for the device, and transfers
     perturb: tuple[str, ...] = ()

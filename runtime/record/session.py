@@ -25,6 +25,7 @@ from detlint.runtime.record import (
     tensors,
 )
 from detlint.runtime.record.hooks import (
+    checkpoints,
     clocks,
     files,
     memory,
@@ -163,6 +164,7 @@ def _forget() -> None:
     STEPS.on_step, STEPS.has_optimizer = on_step, has_optimizer
     results.forget()
     writes.forget()
+    checkpoints.forget()
     last_step.forget()
     repeated_reads.forget()
     modules.forget_draws()

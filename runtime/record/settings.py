@@ -31,12 +31,17 @@ def note_built(optimizer: Any) -> None:
         weakref.finalize(optimizer, _built_at.pop, id(optimizer), None)
 
 
-def record_optimizer(optimizer: Any, *_: Any) -> None:
-    """As a step begins."""
-    found = {"class": type(optimizer).__name__}
+def of_optimizer(optimizer: Any) -> dict[str, str]:
+    found = {}
     for number, group in enumerate(optimizer.param_groups):
         for name, value in group.items():
             if name not in ("params", "param_names") and (text := text_of(value)) is not None:
                 found[f"{name} of group {number}" if number else str(name)] = text
+    return found
+
+
+def record_optimizer(optimizer: Any, *_: Any) -> None:
+    """As a step begins."""
+    found = {"class": type(optimizer).__name__, **of_optimizer(optimizer)}
     built = RECORDER.place(_built_at.get(id(optimizer)))
     RECORDER.log.fact("optimizer", {"row": RECORDER.log.count, "built": built, "settings": found})

@@ -86,6 +86,10 @@ def insist_on_ending() -> None:
 
 
 def _on_request_to_end(number: int, frame: object) -> None:
+    end_now()
+
+
+def end_now() -> NoReturn:
     if _LIMIT.exits_raised:
         _exit_now(0)
     end(_record_limit)

@@ -23,6 +23,7 @@ from detlint.runtime.store.layout import (
     Statement,
     Use,
 )
+from detlint.runtime.store.state_facts import KEPT_CHECKPOINT, Action, Piece, Snapshot, Value
 from detlint.runtime.store.text_facts import ClockCall, Printed, Reading
 
 _LARGEST = 2**63 - 1
@@ -145,6 +146,34 @@ def _optimizer(raw: Any) -> dict[str, Any]:
     }
 
 
+def _action(raw: Any) -> Action:
+    kind, row, place, subject, trainer, details = raw[:6]
+    texts = str(subject), str(trainer), tuple(map(str, details))
+    return Action(_word(kind), _number(row), _place(place), *texts)
+
+
+def _value(raw: Any) -> Value:
+    text, hashed, kind, length = raw[:4]
+    return Value(str(text), _number(hashed, most=MASK), _word(kind), _number(length))
+
+
+def _piece(raw: Any) -> Piece:
+    kind, owner, variable, built, held = raw[:5]
+    values = {name: _value(value) for name, value in held.items()}
+    return Piece(_word(kind), str(owner), str(variable), _place(built), values)
+
+
+def _snapshot(raw: Any) -> Snapshot:
+    moment, row, stack, actions, pieces, at_save = raw[:6]
+    parts = tuple(map(_action, actions)), tuple(map(_piece, pieces)), tuple(map(_piece, at_save))
+    return Snapshot(_word(moment), _number(row), _places(stack), *parts)
+
+
+def _word(raw: Any) -> Any:
+    """One of a fixed set. A later release may add some, which then match nothing."""
+    return str(raw)
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "process": _process,
     "site": _site,
@@ -165,6 +194,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "rank": _number,
     "world": lambda raw: _number(raw, most=_MOST_RANKS),
     "limit": _number,
+    "state": _snapshot,
+    "checkpoint": _action,
+    KEPT_CHECKPOINT: _number,
     CUT_SHORT: _number,
     HASH_REUSED: _number,
     "printed": _printed,

@@ -121,8 +121,8 @@ RESUMABLE = """
     model = nn.Linear(4, 1)
     optimizer, start = torch.optim.SGD(model.parameters(), 0.1, 0.9), 0
     if "resume" in sys.argv:
-        saved, start = torch.load("saved.pt"), 3
-        model.load_state_dict(saved["model"])  # loaded
+        saved, start = torch.load("saved.pt"), 3  # read
+        model.load_state_dict(saved["model"])
         if "forget momentum" not in sys.argv:
             optimizer.load_state_dict(saved["optimizer"])
         if "forget rng" not in sys.argv:
@@ -143,17 +143,16 @@ def test_a_resumed_process_lines_up_with_an_unbroken_one(project):
     project.trace("train.py", "resume", to="good")
     project.trace("train.py", "resume", "forget rng", to="bad")
     project.trace("train.py", "resume", "forget momentum", to="slow")
-    for options in (["--step-offset", "3"], ["--compare", "results"]):
+    for options in (["--step-offset", "3"], ["--compare", "results"], []):
         good = project.json("diff", *options, "whole", "good")
         assert_identical(good)
         assert good["compared"]["losses"] == 3
         bad = project.json("diff", *options, "whole", "bad")
-        assert blame(bad) == ("state-not-restored", project.at("loaded"))
+        assert blame(bad) == ("state-not-restored", project.at("read"))
         assert (bad["divergence"]["step"], bad["divergence"]["rule"]) == (3, "DET511")
         slow = project.json("diff", *options, "whole", "slow")
-        assert blame(slow) == ("state-not-restored", project.at("loaded"))
-        assert "optimiser" in slow["divergence"]["help"]
-    assert project.json("diff", "whole", "good")["verdict"] == "diverged"
+        assert blame(slow) == ("state-not-restored", project.at("read"))
+        assert "SGD state is lost" in slow["divergence"]["message"]
 
 
 def test_results_walk_back_to_the_difference_that_matters(project):

@@ -10,6 +10,7 @@ from detlint.output.html_report.huge_runs import thinned_runs
 from detlint.output.html_report.losses import loss_section
 from detlint.output.html_report.markup import Content, Markup, render, tag
 from detlint.output.html_report.runs import ShownRun, compared_runs, find_parting
+from detlint.output.html_report.state import state_section
 from detlint.output.html_report.syncs import sync_section
 from detlint.output.html_report.tensors import tensor_section
 from detlint.output.html_report.timeline import timeline_section
@@ -40,6 +41,7 @@ def comparison_page(report: Report, traces: Sequence[Trace]) -> str:
         findings.verdict_banner(report),
         findings.report_warnings(report),
         findings.cause_section(report, traces),
+        state_section(report),
         findings.hazard_section(hazards, traces),
         tensor_section(report),
         sync_section([run.syncs for run in report.runs], report.newer_first),

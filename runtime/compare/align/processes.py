@@ -107,6 +107,10 @@ class RankPair:
         """Whether each row is from a step that the resumed run does not take."""
         return process.steps(rows) < abs(self.settings.step_offset) - self.offset(process)
 
+    def after_first_shared_step(self, process: Process, rows: Array) -> Array:
+        """Whether each row comes after the resumed run's first step has ended."""
+        return process.steps(rows) > abs(self.settings.step_offset) - self.offset(process)
+
     @cached_property
     def cut_short_at(self) -> int | None:
         """How many steps both runs took, if `verify` stopped one of them."""

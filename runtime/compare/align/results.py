@@ -18,6 +18,7 @@ from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.align.timed_readbacks import is_timed
 from detlint.runtime.compare.report import SetAside
 from detlint.runtime.store.layout import ON_DEVICE, UNKNOWN, Form, Kind
+from detlint.runtime.store.state_facts import ENDED_BEFORE_SAVE
 from detlint.runtime.store.trace import Array, Process
 
 NAMED = (Kind.INITIAL, Kind.WEIGHT, Kind.LOADED, Kind.SAVED)
@@ -43,7 +44,7 @@ def compare_results(ranks: RankPair) -> Results:
     ordered = {process for pair in ranks.ordered for process in pair if process}
     for kind in KINDS:
         for a, b in pairs:
-            if kind != Kind.FINAL or _last_step(ranks, a) == _last_step(ranks, b):
+            if kind != Kind.FINAL or _end_alike(ranks, a, b):
                 first, second = (Table([(p, _rows(ranks, p, kind, in_order=True))]) for p in (a, b))
                 grouping = _Grouping(ranks, kind, first, second, results)
                 if kind == Kind.READBACK:
@@ -62,8 +63,11 @@ def compare_results(ranks: RankPair) -> Results:
     return results
 
 
-def _last_step(ranks: RankPair, process: Process) -> int:
-    return len(process.step_ends) + ranks.offset(process)
+def _end_alike(ranks: RankPair, a: Process, b: Process) -> bool:
+    """A run that is ended before a save has done more of its last step than one at its limit."""
+    if any(ENDED_BEFORE_SAVE in process.facts for run in ranks.whole_runs or () for process in run):
+        return False
+    return len(a.step_ends) + ranks.offset(a) == len(b.step_ends) + ranks.offset(b)
 
 
 def _rows(ranks: RankPair, process: Process, kind: Kind, in_order: bool | None) -> Array:
@@ -76,6 +80,9 @@ def _rows(ranks: RankPair, process: Process, kind: Kind, in_order: bool | None) 
         wanted &= ~process.by_site(rows, excused.has_site) & ~process.by_form(
             rows, excused.has_form
         )
+    if ranks.settings.step_offset and kind in (Kind.READBACK, Kind.SAVED, Kind.LOADED):
+        # Only one run evaluates or saves as it resumes, and workers run ahead by chance.
+        wanted &= ranks.after_first_shared_step(process, rows) & (process.role != "worker")
     if in_order is not None:
         wanted &= process.on_lead_thread(rows) == in_order
     return rows.compress(wanted)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from detlint.runtime.compare.align.processes import ExcusedSaves
-from detlint.runtime.compare.outputs import text_files
+from detlint.runtime.compare.outputs import resumed, text_files
 from detlint.runtime.compare.outputs.file_contents import (
     IGNORED,
     ONLY_HASHED,
@@ -57,14 +57,14 @@ class FileComparison:
 
 def compare_files(judge: Judge, step_offset: int, complete: bool) -> FileComparison:
     """Unless both runs are `complete`, a file that one of them lacks proves nothing."""
-    return _Files(judge, bool(step_offset), complete).compare()
+    return _Files(judge, step_offset, complete).compare()
 
 
 class _Files:
     """One comparison, which gathers its findings in a `FileComparison`."""
 
-    def __init__(self, judge: Judge, resumed: bool, complete: bool) -> None:
-        self._resumed = resumed
+    def __init__(self, judge: Judge, step_offset: int, complete: bool) -> None:
+        self._resumed = step_offset
         self._traces = judge.traces
         self._judge = judge
         self._settings = judge.settings
@@ -116,6 +116,8 @@ class _Files:
             if self._judge.ignores(file.path):
                 self._put_aside(file.path, IGNORED, file.place)
                 self._found.excused.lines.add(file.place)
+            elif self._resumed and (reason := resumed.unshared(file, trace, side, self._resumed)):
+                self._put_aside(file.path, reason, file.place)
             else:
                 counted.append(file)
         return counted

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from detlint.runtime.compare.outputs import transcripts
+from detlint.runtime.compare.outputs import resumed, transcripts
 from detlint.runtime.compare.outputs.judge import Judge
 from detlint.runtime.compare.outputs.line_pairs import grouped
 from detlint.runtime.compare.outputs.lines import TextComparison, compare_text, compare_transcripts
@@ -46,7 +46,9 @@ def _compare(judge: Judge) -> TextComparison:
     if all(map(transcripts.has_python_text, judge.traces)):
         a, b = map(transcripts.python_text, judge.traces)
         ahead = [] if judge.settings.strict else _drop_text_fetched_ahead(a, b)
-        if first is not None and second is not None:
+        if offset := judge.settings.step_offset:
+            ahead += resumed.keep_shared_text((a, b), judge.traces, offset)
+        elif first is not None and second is not None:
             x, y = map(transcripts.native_lines, judge.traces, (first, second))
             if alone:
                 a.ordered[NATIVE], b.ordered[NATIVE] = x, y

@@ -17,6 +17,7 @@ from detlint.runtime.store.outputs import Writer
 from detlint.runtime.store.trace import Event, Process
 
 FETCHED_AHEAD = "one run's worker had fetched further ahead"
+BEFORE_RESUME = "it comes before the resumed run's first step ends"
 _MOST_NAMED = 8
 _NOUNS = {
     Kind.BATCH: "batch field",
@@ -54,6 +55,8 @@ def account_for(leftover: list[tuple[RankPair, list[Table]]], complete: bool) ->
     for ranks, tables in leftover:
         if ranks.cut_short_at is not None:  # the report says so, which covers them all
             continue
+        if ranks.settings.step_offset:
+            found.set_aside.append(SetAside("what is read back, saved or loaded", BEFORE_RESUME))
         counted = []
         for lone in (lone for table in tables for lone in _firsts(ranks, table)):
             event = lone.event
@@ -78,6 +81,8 @@ def account_for(leftover: list[tuple[RankPair, list[Table]]], complete: bool) ->
 def _firsts(ranks: RankPair, table: Table) -> Iterator[_Lone]:
     """With the last of each too, since an excuse may hold only for the earlier ones."""
     for process, rows in table.parts:
+        if ranks.settings.step_offset:  # `account_for` has said so
+            rows = rows[ranks.after_first_shared_step(process, rows)]
         keys = mix(process.events["site"][rows], process.events["form"][rows])
         firsts = np.unique(keys, return_index=True)[1]
         lasts = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]

@@ -39,6 +39,10 @@ def install(torch: Any) -> None:
         patching.replace(cls, "fetch", watched)
 
 
+def behind(iterator: Any) -> Loader | None:
+    return _iterating.get(id(iterator))
+
+
 def _remember(table: dict[int, Any], owner: Any, value: Any) -> None:
     if id(owner) not in table:
         table[id(owner)] = value

@@ -15,7 +15,7 @@ from detlint.runtime.record import (
     values,
 )
 from detlint.runtime.record.hashing import hash_bytes
-from detlint.runtime.record.hooks import writes
+from detlint.runtime.record.hooks import checkpoints, writes
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.contents.generator_states import (
@@ -92,7 +92,9 @@ def _digest(state: bytes) -> str:
 def _tensors(operator: str, args: Arguments, kwargs: Keywords) -> None:
     at = None
     rewrites.check(training=False)
-    for name, tensor in values.named_tensors(args[0] if args else kwargs.get("tensors")):
+    content = args[0] if args else kwargs.get("tensors")
+    checkpoints.note_save(content)
+    for name, tensor in values.named_tensors(content):
         if not is_generator_state(tensor):
             at = at or RECORDER.here()
             if not results.record_if_expanded(Kind.SAVED, operator, name, tensor, at):

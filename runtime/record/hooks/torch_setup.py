@@ -7,6 +7,7 @@ from typing import Any
 
 from detlint.runtime.record import patching, tensors
 from detlint.runtime.record.hooks import (
+    checkpoints,
     loaders,
     operators,
     readbacks,
@@ -42,6 +43,7 @@ def install(torch: Any, fresh: bool) -> None:
     if options.results:
         _attempt(torch, "values that are read back", lambda: readbacks.install(torch))
         _attempt(torch, "saved tensors", lambda: saves.install_torch(torch))
+        _attempt(torch, "checkpoints", lambda: checkpoints.install(torch))
     if (first_step := options.operators_from) is not None:
         _attempt(torch, "operators", lambda: operators.install(torch, first_step))
     if counts_syncs:

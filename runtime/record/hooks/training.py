@@ -19,7 +19,7 @@ from detlint.runtime.record import (
     tensors,
     uses,
 )
-from detlint.runtime.record.hooks import replicas
+from detlint.runtime.record.hooks import checkpoints, replicas
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
@@ -119,6 +119,8 @@ def _watch_backward(torch: Any) -> None:
             STEPS.advanced()  # only now is the update that followed the last pass complete
         if not STEPS.backward and not STEPS.has_optimizer:
             environment.record()  # the run may not get to its end
+        if not STEPS.has_optimizer:
+            checkpoints.begin_step(None)
         STEPS.backward += 1
         uses.at_backward(args[0])
         rewrites.check(training=True)

@@ -1,0 +1,1 @@
+"""Recording the training state around checkpoints, so that a resumed run can be checked."""
