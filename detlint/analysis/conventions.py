@@ -128,6 +128,8 @@ looks_like_accumulation = Guess("acc accum accumulate accumulation")
 
 # Seeds and generators.
 looks_like_seed = Guess("seed seeds")
+looks_like_seed_value = Guess("seed$ seed_value$ seed_val$ seed_num$ ^random_state$")
+looks_like_identifier = Guess("name$ id$")
 looks_like_seeding = Guess("determinism deterministic reproducibility reproducible rng seed seeds")
 looks_like_start_up = Guess("init initialize setup")
 looks_like_seeding_only_itself = Guess("env envs log logger space writer")

@@ -191,10 +191,18 @@ def print_verdict(
         from detlint.output.runtime_github import github_lines
 
         print_lines(github_lines(report))
+    elif report.repairs and report.repairs.files and not report.repairs.is_written:
+        from detlint.output import patches
+
+        with contextlib.suppress(BrokenPipeError):  # only the patch goes to standard output
+            patches.print_all(report.repairs.files)
+        print(*report_lines(report, Painter.for_stream(sys.stderr)), sep="\n", file=sys.stderr)
     else:
         print_lines(report_lines(report, Painter.for_stream(sys.stdout)))
     if html:
         from detlint.output.html_report import write_comparison
 
         write_comparison(html, report, traces())
+    if report.repairs and report.repairs.failure:
+        raise typer.Exit(2)
     raise typer.Exit({"identical": 0, "diverged": 1, "inconclusive": 2}[report.verdict])

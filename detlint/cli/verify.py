@@ -1,5 +1,6 @@
 """`detlint verify`"""
 
+import functools
 import os
 import shlex
 from dataclasses import replace
@@ -10,6 +11,7 @@ import typer
 
 from detlint.cli import runtime_options as shared
 from detlint.cli.gate import AgainstRev, Gate, Snapshot, UpdateSnapshot
+from detlint.cli.repair import Diff, Fix, refuse_with_repair
 from detlint.errors import DetlintError
 
 Runs = Annotated[int, typer.Option(min=2, metavar="N", help="How many times to run it.")]
@@ -55,6 +57,8 @@ def verify(
     step_offset: shared.StepOffset = 0,
     perturb: Perturb = None,
     before_each: BeforeEach = None,
+    fix: Fix = False,
+    diff: Diff = False,
     no_rerun: NoRerun = False,
     no_early_stop: NoEarlyStop = False,
     max_steps: shared.MaxSteps = None,
@@ -77,7 +81,8 @@ def verify(
 ) -> None:
     """Run a program twice, and name the line where the runs part.
 
-    Exits with 0 if they are identical, 1 if they diverge, and 2 if that cannot be told.
+    Exits with 0 if they are identical, 1 if they diverge, and 2 if that cannot be told. With
+    --fix, that is said of the program as it is left.
     """
     from detlint.output.progress import TerminalProgress
     from detlint.runtime.compare.settings import checked_settings
@@ -113,6 +118,9 @@ def verify(
             "--compare draws": compare is shared.Compared.draws,
         },
     )
+
+    earlier = {"--against-rev": against_rev is not None, "--snapshot": snapshot}
+    refuse_with_repair(fix, diff, {**earlier, "--resume": resume, "--no-rerun": no_rerun})
     samples = -1 if values else SAMPLES_PER_SITE
     selection = (filter, start_step, end_step)
     settings = checked_settings(
@@ -143,6 +151,11 @@ def verify(
         options = plan.options._replace(stop_at=stop_at or 1)
         plan = replace(plan, against=command_for(_split(resume, "--resume")), options=options)
         mode = verify_resume
+
+    if fix or diff:
+        from detlint.repair.repairing import repair
+
+        mode = functools.partial(repair, write=fix)
     report = mode(plan, TerminalProgress(), context.obj or run_traced)
     folders = [Path(run.trace) for run in report.runs]
     shared.print_verdict(report, output_format, html, lambda: list(map(read_trace, folders)))

@@ -55,13 +55,7 @@ def print_diffs(run: Run) -> None:
     from detlint.output import patches
 
     results = run.results
-    for filename, old, new in sorted((display_name(c.path), c.old, c.new) for c in run.changes):
-        if sys.stdout.isatty():
-            paint = Painter.for_stream(sys.stdout)
-            print(*patches.for_terminal(filename, old, new, paint), sep="\n")
-        else:
-            sys.stdout.buffer.write(patches.exact(filename, old, new))
-    sys.stdout.flush()
+    patches.print_all(sorted((display_name(c.path), c.old, c.new) for c in run.changes))
     for diagnostic in (each for result in results for each in result.diagnostics):
         if diagnostic.code == UNREADABLE_FILE:
             print(findings.concise(diagnostic, Painter.for_stream(sys.stderr)), file=sys.stderr)

@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 
 from detlint.lint.source import Source
 from detlint.output.terminal import Painter, Style
@@ -33,3 +34,12 @@ def for_terminal(filename: str, before: bytes, after: bytes, paint: Painter) -> 
     old, new = (re.split(r"\r\n|\r|\n", Source.decode(each).text) for each in (before, after))
     for line in difflib.unified_diff(old, new, filename, filename, lineterm=""):
         yield paint(line, _STYLES.get(line[0]))
+
+
+def print_all(files: Iterable[tuple[str, bytes, bytes]]) -> None:
+    for file in files:
+        if sys.stdout.isatty():
+            print(*for_terminal(*file, Painter.for_stream(sys.stdout)), sep="\n")
+        else:
+            sys.stdout.buffer.write(exact(*file))
+    sys.stdout.flush()

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from detlint.output.repairs import patch_text
 from detlint.output.sync_json import syncs_json
 from detlint.runtime.compare.report import (
     Bisection,
     Divergence,
     Hazard,
+    Repairs,
     Report,
     StateRow,
     TensorRow,
@@ -37,6 +39,7 @@ def report_json(report: Report) -> Json:
             for each in report.set_aside
         ],
         "notes": list(report.notes),
+        **_repairs(report.repairs),
         "leftovers": [leftover.file for leftover in report.leftovers],
         "environment": {name: list(values) for name, values in report.environment.items()},
         "syncs": [syncs_json(run.syncs) for run in report.runs],
@@ -45,6 +48,17 @@ def report_json(report: Report) -> Json:
             | {"stopped": run.stopped}
             for run in report.runs
         ],
+    }
+
+
+def _repairs(repairs: Repairs | None) -> Json:
+    return {
+        "repairs": [
+            {"cause": each.cause, "origin": _place(each.origin), "patch": patch_text(each.files)}
+            | {"message": f"{each.problem}: {each.action}"}
+            for each in (repairs.mended if repairs else ())
+        ],
+        "patch": patch_text(repairs.files) if repairs and repairs.files else None,
     }
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from detlint.output import repairs
 from detlint.output.runtime_revisions import bisection_lines, edit_lines
 from detlint.output.runtime_tensors import tensor_lines
 from detlint.output.runtime_text import hazard_lines, help_line, numbers, source_line
@@ -18,6 +19,22 @@ _MOST_LEFTOVERS = 5
 
 
 def report_lines(report: Report, paint: Painter) -> Iterator[str]:
+    asked = report.repairs
+    if asked and asked.mended:
+        report = asked.patched
+        yield from repairs.cause_lines(asked, paint)
+        yield paint(repairs.conclusion(asked), _STYLES[report.verdict])
+        if report.verdict == "identical":
+            yield from map(paint, report.notes)
+            yield from hazard_lines(report.hazards, paint)
+            return
+        yield ""
+    yield from _verdict_lines(report, paint)
+    if asked and report.divergence:
+        yield from repairs.refusal_lines(asked, paint)
+
+
+def _verdict_lines(report: Report, paint: Painter) -> Iterator[str]:
     yield from bisection_lines(report.bisection, paint)
     yield from _leftovers(report, paint)
     prefix = "Inconclusive. " if report.verdict == "inconclusive" else ""

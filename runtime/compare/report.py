@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from detlint.runtime.compare.source_facts import Suspect
 from detlint.runtime.compare.syncs import SyncCounts
@@ -216,6 +216,36 @@ class Bisection:
     candidates: tuple[str, ...] = ()  # the titles of those among them that may have come first
 
 
+class PatchedFile(NamedTuple):
+    name: str
+    old: bytes
+    new: bytes
+
+
+@dataclass(frozen=True)
+class Mended:
+    """One cause, and the edit that takes it away."""
+
+    cause: str
+    origin: Place
+    problem: str
+    action: str
+    files: tuple[PatchedFile, ...]  # with this edit alone
+
+
+@dataclass(frozen=True)
+class Repairs:
+    """What `verify --fix` or `verify --diff` came to."""
+
+    mended: tuple[Mended, ...]
+    files: tuple[PatchedFile, ...]
+    patched: "Report"  # on the program with all of the edits
+    is_written: bool
+    failure: str = ""  # why the files could not be written
+    follows_seed: bool = False  # a run with another seed showed that
+    refused: tuple[str, ...] = ()  # edits that were tried for what remains, each with its fault
+
+
 @dataclass(frozen=True)
 class Report:
     """The verdict on two or more runs, with all that supports it."""
@@ -238,3 +268,4 @@ class Report:
     bisection: Bisection | None = None
     newer_first: bool = False  # run 1 is a later version of run 2's program
     state: tuple[StateRow, ...] = ()  # if one run resumes the other
+    repairs: Repairs | None = None  # if any were asked for

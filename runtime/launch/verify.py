@@ -72,7 +72,7 @@ class Verification:
         traces: list[Trace] = []
         for n in range(plan.runs):
             label = f"run {n + 1} of {plan.runs}"
-            first = traces[0] if traces and self._may_stop_early() else None
+            first = traces[0] if traces and self.may_stop_early() else None
             traces.append(self.run(f"run{n + 1}", label, n > 0, plan.options, {}, first))
             if observation.failure(traces[-1]):
                 return crashes.report(traces, plan.settings, plan.runs)
@@ -91,7 +91,7 @@ class Verification:
             report = replace(report, divergence=search.cause(report.divergence))
         return report
 
-    def _may_stop_early(self) -> bool:
+    def may_stop_early(self) -> bool:
         """Another program's later steps may hold hazards of their own, and dumps are all wanted."""
         plan = self._plan
         is_whole_wanted = plan.against or plan.options.dump or plan.settings.step_offset
@@ -116,6 +116,7 @@ class Verification:
         options: Options,
         extra: dict[str, str],
         first: Trace | None = None,
+        command: Sequence[str] | None = None,
     ) -> Trace:
         """Given the `first` run, this one is compared with it as it goes, and may be stopped."""
         plan, trace = self._plan, self._plan.folder / name
@@ -139,7 +140,7 @@ class Verification:
 
         with self._stdin.for_one_run() as stdin, stop or contextlib.nullcontext():
             outcome = self._runner(
-                plan.against if second and plan.against else plan.command,
+                command or (plan.against if second and plan.against else plan.command),
                 trace,
                 options,
                 capture=True,
@@ -152,6 +153,10 @@ class Verification:
             os.rmdir(scratch)  # only if the program left it empty
         _stop_if_interrupted(outcome, label, trace)
         return read_trace(trace)
+
+    def forget_earlier_runs(self) -> None:
+        """What they wrote no longer counts as left over."""
+        self._began = None
 
     def reset(self) -> None:
         command = self._plan.before_each

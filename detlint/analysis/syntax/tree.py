@@ -164,6 +164,9 @@ class Tree:
     def end(self, node: cst.CSTNode) -> int:
         return self._ends[self._index[id(node)]]
 
+    def holds(self, node: cst.CSTNode) -> bool:
+        return id(node) in self._index
+
     def contains(self, outer: cst.CSTNode, inner: cst.CSTNode) -> bool:
         start, end = self.extent(outer)
         return start <= self._index[id(inner)] < end

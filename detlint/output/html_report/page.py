@@ -9,6 +9,7 @@ from detlint.output.html_report.aligned import aligned_section
 from detlint.output.html_report.huge_runs import thinned_runs
 from detlint.output.html_report.losses import loss_section
 from detlint.output.html_report.markup import Content, Markup, render, tag
+from detlint.output.html_report.repairs import repair_section
 from detlint.output.html_report.runs import ShownRun, compared_runs, find_parting
 from detlint.output.html_report.state import state_section
 from detlint.output.html_report.syncs import sync_section
@@ -40,6 +41,7 @@ def comparison_page(report: Report, traces: Sequence[Trace]) -> str:
         report.outcome,
         findings.verdict_banner(report),
         findings.report_warnings(report),
+        repair_section(report),
         findings.cause_section(report, traces),
         state_section(report),
         findings.hazard_section(hazards, traces),

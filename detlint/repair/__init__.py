@@ -1,0 +1,1 @@
+"""`verify --fix`: finding repairs, trying them on scratch copies, and proving the patch."""

@@ -1,0 +1,126 @@
+"""From what a trial shows to the faults behind it, each with the repairs that might mend it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from detlint.analysis.libraries.random_apis import Library
+from detlint.repair.fresh_seeds import Case
+from detlint.repair.kinds import (
+    evaluation,
+    global_seeds,
+    kernels,
+    orders,
+    own_generators,
+    rule_fixes,
+    tasks,
+    threads,
+    varying_values,
+)
+from detlint.repair.observed import Stream, is_in_task
+from detlint.repair.patch import Repair
+from detlint.runtime.compare.report import Divergence
+from detlint.runtime.compare.source_facts import Suspect, Varying, source_facts
+from detlint.runtime.store.layout import Place, is_global
+
+_ORDERS = (Varying.SET, Varying.LISTING, Varying.COMPLETION)
+_MOST_SUSPECTS = 12
+
+
+@dataclass(frozen=True)
+class Fault:
+    key: object  # the same in every trial that has the fault
+    repairs: Iterator[Repair]  # the most natural first
+    step: int | None  # by which it shows; None if only a whole run shows it
+    is_guess: bool = False  # else the traces show it, and will show whether it is gone
+    may_be_covered: bool = False  # by the repair of another fault
+    agrees_by_chance: bool = False
+
+
+def unseeded(case: Case, streams: Iterable[Stream] | None = None) -> Iterator[Fault]:
+    """The earliest first."""
+    seen, known = case.seen, set()
+    random = [s for s in (seen.used_streams if streams is None else streams) if s.origin.is_random]
+    for stream in sorted(random, key=lambda each: each.first["time"]):
+        if (key := seen.identity(stream)) not in known:
+            known.add(key)
+            repairs = _for_stream(stream, case)
+            if is_global(stream.label):
+                repairs = (replace(r, may_seed=r.may_seed or tuple(Library)) for r in repairs)
+            yield Fault(key, repairs, stream.first.step, may_be_covered=is_global(stream.label))
+
+
+def _for_stream(stream: Stream, case: Case) -> Iterator[Repair]:
+    yield from rule_fixes.at_draw(stream, case)
+    if not is_global(stream.label):
+        yield from own_generators.repairs(stream, case)
+    elif stream.origin.how == "entropy" and not stream.is_reseeded_by_fork:
+        yield from global_seeds.instead_of_entropy(stream, case)
+    elif is_in_task(stream.first) and stream.first.process.parent:
+        yield from tasks.repairs(stream.first, case)
+    else:
+        yield from evaluation.eval_mode(stream, case)
+        yield from global_seeds.repairs(stream, case)
+
+
+def behind(found: Divergence | None, case: Case) -> Iterator[Fault]:
+    if found is None:
+        return
+    known, step = found.known or found, found.step if any(found.sides) else None
+    origin = known.origin and case.seen.patch.original(known.origin)
+    key = known.reason, origin and origin[:2]
+    if known.cause in ("unseeded", "seeded-late"):  # also one whose values seemed to be thrown away
+        yield from unseeded(case, case.seen.streams)
+    if known.reason in ("other_seed", "varying_seed") and origin:
+        yield Fault(key, varying_values.in_seeding(origin, case), step)
+    if known.reason == "threads_share_generator" and origin:
+        yield Fault(key, threads.repairs(origin, case), step, agrees_by_chance=True)
+    if known.reason == "loader_out_of_order" and origin:
+        yield Fault(key, orders.loader_in_order(origin, case), step, True, agrees_by_chance=True)
+    if draw := case.seen.draw_in_pool() if known.cause in ("race", "other") else None:
+        key = "tasks", case.seen.stack(draw)[-1][:2]
+        yield Fault(key, tasks.repairs(draw, case), step, True, agrees_by_chance=True)
+    if known.cause == "arithmetic":
+        yield Fault(
+            "kernels", kernels.deterministic(known, case), step, True, agrees_by_chance=True
+        )
+    if known.cause == "extra-draw" and origin:
+        yield Fault(key, evaluation.kept_apart(known, case), step)
+    for suspect in _suspects(found, case)[:_MOST_SUSPECTS]:
+        yield from _for_suspect(suspect, step, case)
+
+
+def _suspects(found: Divergence, case: Case) -> list[Suspect]:
+    """A confirmed one need not be among those that the source suggested."""
+    suspects = list(found.suspects)
+    if found.reason == "system_entropy" and found.origin:
+        return [Suspect(Varying.ENTROPY, found.origin)]
+    if not suspects and found.site and found.cause in ("other", "order"):
+        process = next((p for p in case.seen.processes if p.name == found.process), None)
+        suspects = source_facts().origins(process, found.site) if process else []
+    return suspects
+
+
+def _for_suspect(suspect: Suspect, step: int | None, case: Case) -> Iterator[Fault]:
+    if suspect.place is None:
+        return
+    line: Place = case.seen.patch.original(suspect.place)
+    if suspect.kind in _ORDERS:
+        for node, repairs in orders.at(line, suspect.kind, case):
+            is_sure = suspect.kind is Varying.LISTING
+            yield Fault(node, repairs, step, is_guess=True, agrees_by_chance=not is_sure)
+    elif suspect.kind is Varying.NUMBA:
+        yield Fault("numba", kernels.seed_numba(line, case), step, is_guess=True)
+    else:
+        repairs = varying_values.in_data(line, suspect.kind, case)
+        yield Fault((suspect.kind, line[:2]), repairs, step, is_guess=True)
+
+
+def anywhere(found: Divergence | None, case: Case) -> Iterator[Fault]:
+    """When nothing points to a line: every edit that can only fix an order, to be weeded out."""
+    if found is None or found.cause in ("uninitialised", "arithmetic"):
+        return
+    step = found.step if any(found.sides) else None
+    for node, repairs in orders.everywhere(case):
+        yield Fault(node, repairs, step, is_guess=True)
+    if line := kernels.numba_draw(case):
+        yield Fault("numba", kernels.seed_numba(line, case), step, is_guess=True)

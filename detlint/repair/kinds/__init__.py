@@ -1,0 +1,1 @@
+"""One file for each kind of repair. Each offers its variants, the most natural first."""
