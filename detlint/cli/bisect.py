@@ -43,7 +43,7 @@ def bisect(
     before_each: BeforeEach = None,
     no_rerun: NoRerun = False,
     max_steps: shared.MaxSteps = None,
-    every: shared.Every = 1,
+    every: shared.Every = None,
     max_size: shared.MaxSize = shared.DEFAULT_MAX_SIZE,
     rtol: shared.Rtol = None,
     atol: shared.Atol = None,

@@ -60,7 +60,12 @@ MaxSteps = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="End the program after N steps.")
 ]
 Record = Annotated[Recorded, typer.Option(help="`draws` leaves batches, losses and weights out.")]
-Every = Annotated[int, typer.Option(min=1, metavar="N", help="Hash the weights every N steps.")]
+Every = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="Hash the weights every N steps: 1, or 8 for a large model."
+    ),
+]
 MaxSize = Annotated[
     str, typer.Option(metavar="SIZE", help="Stop recording at this size; the program goes on.")
 ]
@@ -123,7 +128,7 @@ _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
 
 def recording_options(
     record: Recorded,
-    every: int,
+    every: int | None,
     max_steps: int | None,
     max_size: str,
     samples: int,
@@ -140,7 +145,8 @@ def recording_options(
     unit = (1024 if size[3] else 1000) ** " kmgt".index(size[2].lower() or " ")
     return Options(
         results=record is Recorded.all,
-        every=every,
+        every=every or 1,
+        spaced=every is None,
         samples=samples,
         dump=tuple(dump or ()),
         syncs=syncs,

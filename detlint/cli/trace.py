@@ -18,7 +18,7 @@ def trace(
     output: shared.Output = None,
     max_steps: shared.MaxSteps = None,
     record: shared.Record = shared.Recorded.all,
-    every: shared.Every = 1,
+    every: shared.Every = None,
     max_size: shared.MaxSize = shared.DEFAULT_MAX_SIZE,
     values: shared.Values = False,
     syncs: shared.Syncs = False,

@@ -127,7 +127,7 @@ class RunClocks:
         # An accelerator's own timers are not recorded.
         self.all_seen = bool(processes) and all(
             process.facts.get("clocks") == ["all"]
-            and not any(form.device.startswith(("cuda", "xpu", "mps")) for form in process.forms)
+            and not any(form.is_on_accelerator for form in process.forms)
             for process in processes
         )
         self.longest = self._longest() * max(1, len(self._timed))

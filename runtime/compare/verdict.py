@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from detlint.runtime.compare import observation
+from detlint.runtime.compare.align import incomparable
 from detlint.runtime.compare.align.large_traces import thinned
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks
 from detlint.runtime.compare.align.timed_readbacks import timed_readbacks
@@ -18,13 +19,13 @@ from detlint.runtime.compare.outputs.printed import with_text
 from detlint.runtime.compare.outputs.unpaired import account_for
 from detlint.runtime.compare.provenance import Provenance
 from detlint.runtime.compare.rank import RankComparison, compare_rank
-from detlint.runtime.compare.report import Divergence, Leftover, Report, Run
+from detlint.runtime.compare.report import Divergence, Leftover, Report, Run, SetAside
 from detlint.runtime.compare.resume.offsets import lined_up
 from detlint.runtime.compare.resume.table import with_state
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.syncs import count_syncs
-from detlint.runtime.store.layout import OUTPUT_LOG, Kind
-from detlint.runtime.store.trace import Trace
+from detlint.runtime.store.layout import OUTPUT_LOG, SPACED_WEIGHTS, Kind
+from detlint.runtime.store.trace import Event, Trace
 
 # What to lead with, most important first.
 _OUTCOMES = {
@@ -121,6 +122,8 @@ def _compare_two(judge: Judge, provenance: Provenance) -> Report:
     )
     if len({process.hash_name for trace in traces for process in trace.processes}) > 1:
         return replace(base, outcome="The runs used different hashes; install xxhash for both.")
+    if outcome := incomparable.earlier_release(traces, settings.numbers):
+        return replace(base, outcome=outcome)
     complete = not unobserved and not any(map(observation.failure, traces))
     files = compare_files(judge, settings.step_offset, complete)
     rank_pairs = pair_ranks(first, second, settings, files.excused)
@@ -135,6 +138,7 @@ def _compare_two(judge: Judge, provenance: Provenance) -> Report:
     if len(judged) > 1:  # ranks share no clock
         tensors.sort(key=lambda row: row.step)
     unobserved += [f"`{row.name}` was skipped: {row.note}." for row in tensors if row.unreadable]
+    unobserved += incomparable.explained([table for results in judged for table in results.apart])
     timed = [timed_readbacks(ranks) for ranks in paired if settings.scope != "draws"]
     unpaired = account_for(
         list(zip(paired, (c.results.lone for c in comparisons), strict=True)), complete
@@ -192,7 +196,8 @@ def _diverged(report: Report, outcome: str, found: Divergence, files: list[str])
 
 
 def unread(traces: Sequence[Trace], settings: Settings) -> list[str]:
-    names = sorted({str(name) for trace in traces for name in trace.facts("unhashed")})
+    lost = {name for trace in traces for name in incomparable.left_on_device(trace)}
+    names = sorted(lost | {str(name) for trace in traces for name in trace.facts("unhashed")})
     if not names or settings.scope == "draws":
         return []
     return [f"Values that could not be read were not compared: {', '.join(names)}."]
@@ -249,6 +254,8 @@ def _outcome(
             event = min(events, key=lambda event: event.step)
             if event.form.operator == "buffer" and kind == Kind.WEIGHT:
                 sentence = sentence.replace("Parameters", "Buffers")
+            if kind == Kind.WEIGHT and _is_after_unhashed_steps(event):
+                sentence = sentence.replace("from step", "by step")
             return sentence.format(step=event.step)
     if not any(comparison.draws_differ for comparison in comparisons):
         (a, b), (first, second) = (trace.step_count for trace in traces), settings.numbers
@@ -261,6 +268,11 @@ def _outcome(
         return f"Draws differ, yet all {compared['steps']:,} steps agree."
     agreed = compared.keys() - {"draws", "steps", "processes"}
     return "Draws differ, yet the results agree." if agreed else "Draws differ."
+
+
+def _is_after_unhashed_steps(weight: Event) -> bool:
+    process = weight.process
+    return weight.step > 0 and weight.step - 1 not in process.steps(process.rows(Kind.WEIGHT))
 
 
 def _set_aside(judged: list[Judged]) -> list[str]:

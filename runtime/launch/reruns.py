@@ -114,7 +114,7 @@ class Investigation:
 
     def _bounded(self, found: Divergence, beyond: int) -> Options:
         """What is not tied to an event, such as a file, may be written only as the program ends."""
-        options = self.options._replace(results=True, every=1)
+        options = self.options._replace(results=True, every=1, spaced=False)
         if not any(found.sides):
             return options
         limit = (found.step or 0) + beyond

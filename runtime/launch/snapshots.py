@@ -129,7 +129,7 @@ def _recording(plan: Plan) -> dict[str, list[str]]:
     options = plan.options
     return {
         "max-steps": [str(options.max_steps)] if options.max_steps else [],
-        "every": [str(options.every)] if options.every > 1 else [],
+        "every": [str(options.every)] if options.every > 1 or not options.spaced else [],
         "dump": list(options.dump),
     }
 

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 import detlint
+from detlint.runtime.record import backward_thread
 from detlint.runtime.store.layout import LONGEST_LINE, PICKLED_CODE, Flag, Place
 
 USER, LIBRARY, TORCH, STANDARD, TOOL, MACHINERY, OURS = range(7)
@@ -35,6 +36,7 @@ _MACHINERY = (
     "torch/_inductor/cpu_vec_isa.py",
     "torch/_inductor/runtime/triton_heuristics.py",
     "torch/_inductor/select_algorithm.py",
+    "triton/",
 )
 _LAUNCHERS = (
     "accelerate",
@@ -165,7 +167,9 @@ def locate(frame: FrameType | None) -> tuple[RawPlace | None, RawPlace | None, i
     return raw_place(user), raw_place(library), flags
 
 
-def find(frame: FrameType | None) -> tuple[FrameType | None, FrameType | None, int]:
+def find(
+    frame: FrameType | None, is_continued: bool = False
+) -> tuple[FrameType | None, FrameType | None, int]:
     """As `locate`, but the frames themselves."""
     library = inside_torch = None
     flags = 0
@@ -180,6 +184,9 @@ def find(frame: FrameType | None) -> tuple[FrameType | None, FrameType | None, i
         elif owner == MACHINERY or (owner == TOOL and not library and not inside_torch):
             flags = Flag.BACKGROUND
         frame = frame.f_back
+    if frame is None and not is_continued and (waiting := backward_thread.waiting_frame()):
+        frame, beneath, more = find(waiting, is_continued=True)
+        inside_torch, flags = inside_torch or beneath, flags | more
     return frame, library or inside_torch, flags
 
 

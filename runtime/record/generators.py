@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from detlint.runtime.record import seedings, uses, values
+from detlint.runtime.record import backward_thread, seedings, uses, values
+from detlint.runtime.record.hooks.queued_seeds import Request
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import (
@@ -47,7 +48,7 @@ class TrackedGenerator:
     def begin(self) -> tuple["TrackedGenerator", int]:
         """Read the state before an event, and report it if it moved since the last one."""
         thread = _thread.get_ident()
-        if thread != self.thread:
+        if thread != self.thread and (thread := backward_thread.acting_for(thread)) != self.thread:
             # Threads overtake each other between a draw and its record, which is no gap.
             self.shared = self.shared or bool(self.thread)
             self.thread = thread
@@ -75,19 +76,26 @@ class TrackedGenerator:
         self.unseeded = how == FROM_ENTROPY
         self.record(Kind.CREATE, how, 0, self.state(), seed, at)
 
-    def seeded(self, operator: str, before: int, seed: Any, advance: Callable[[], Any]) -> None:
+    def seeded(
+        self,
+        operator: str,
+        before: int,
+        seed: Any,
+        advance: Callable[[], Any],
+        queued: Request | None = None,
+    ) -> None:
         if "global-rng" in RECORDER.options.perturb and is_global(self.label):
             advance()
         self.unseeded = seed is None
         kind = Kind.RESEED if seed is None else Kind.SEED
-        self.record(kind, operator, before, self.state(), seed_value(seed))
+        self.record(kind, operator, before, self.state(), seed_value(seed), queued and queued.at())
         if seed is not None and is_global(self.label):
-            seedings.record(self.label, seed)
+            seedings.record(self.label, seed, queued and queued.stack)
 
-    def restored(self, operator: str, before: int) -> None:
+    def restored(self, operator: str, before: int, queued: Request | None = None) -> None:
         after = self.state()
         if after != before:
-            self.record(Kind.RESTORE, operator, before, after)
+            self.record(Kind.RESTORE, operator, before, after, at=queued and queued.at())
 
     def drew(
         self, form: Form, before: int, after: int, value: int, drawn: Any, at: tuple[int, int]

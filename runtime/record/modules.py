@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from detlint.runtime.record import frames, rewrites, tensors
+from detlint.runtime.record import frames, tensors
 from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.module_index import ModuleIndex
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -73,7 +73,6 @@ def forget_draws() -> None:
     _draws_by_address.clear()
     _fills_parameters.clear()
     _initialised_at.clear()
-    rewrites.forget()
     for index in _INDEXES:
         index.forget()
 
@@ -264,8 +263,22 @@ def note_initialisation(number: int, owner: Any, drawn: Any, filled: Any) -> Non
     if address := storage_address(drawn):
         if address in _draws_by_address and _covers(filled, address):
             RECORDER.log.fact("overwritten", _draws_by_address.pop(address))
-        _draws_by_address.setdefault(address, []).append(number)
-        weakref.finalize(drawn.untyped_storage(), _draws_by_address.pop, address, None)
+        _note_draws(drawn, address, [number])
+
+
+def _note_draws(weight: Any, address: int, numbers: list[int]) -> None:
+    _draws_by_address.setdefault(address, []).extend(numbers)
+    weakref.finalize(weight.untyped_storage(), _draws_by_address.pop, address, None)
+
+
+def was_drawn(weight: Any) -> bool:
+    return storage_address(weight) in _draws_by_address
+
+
+def move_draws(old: Any, new: Any) -> None:
+    address = storage_address(new)
+    if address and address != storage_address(old):
+        _note_draws(new, address, _draws_by_address.pop(storage_address(old), []))
 
 
 def _covers(tensor: Any, address: int) -> bool:

@@ -14,6 +14,7 @@ class Options(NamedTuple):
     xxhash: str = ""  # likewise
     results: bool = True
     every: int = 1
+    spaced: bool = True  # a large model's weights may be hashed less often than `every` says
     samples: int = 0  # how many draws at each site keep their first values; -1 for all
     max_steps: int | None = None
     stoppable: bool = False  # `verify` may ask it to end between two steps

@@ -14,7 +14,16 @@ from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.hashing import HASH_NAME, hash_bytes
 from detlint.runtime.record.log import Log, SizeLimitReached, Slot
 from detlint.runtime.record.options import Options
-from detlint.runtime.store.layout import SOURCE_SUFFIX, Flag, Form, Kind, Loader, Place, Site
+from detlint.runtime.store.layout import (
+    REVISION,
+    SOURCE_SUFFIX,
+    Flag,
+    Form,
+    Kind,
+    Loader,
+    Place,
+    Site,
+)
 
 _MOST_POSITIONS = 100_000  # a program may compile new code for ever
 
@@ -71,6 +80,7 @@ class Recorder:
             "arguments": sys.orig_argv[1:],
             "rank": os.environ.get("RANK"),
             "hash": HASH_NAME,
+            "revision": REVISION,
         }
         try:
             self.log.fact("process", header)
@@ -145,11 +155,14 @@ class Recorder:
                 table[key] = len(table)
             return table[key]
 
+    def is_on_main_thread(self) -> bool:
+        return _thread.get_ident() == self._main_thread
+
     def _name_thread(self) -> None:
         # Not current_thread(): on a thread that torch started, it registers a dummy for good.
         thread = getattr(sys.modules.get("threading"), "_active", {}).get(_thread.get_ident())
         # A backward pass on an accelerator runs on torch's thread while the caller waits.
-        if _thread.get_ident() == self._main_thread or self.autograd_flags() & Flag.BACKWARD:
+        if self.is_on_main_thread() or self.autograd_flags() & Flag.BACKWARD:
             THREAD.name = ""
             return
         THREAD.name = getattr(thread, "name", "thread")

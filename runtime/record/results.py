@@ -4,37 +4,35 @@ import math
 import struct
 from typing import Any, NamedTuple
 
-from detlint.runtime.record import tensors, unusual_tensors, values
+from detlint.runtime.record import (
+    device_hashes,
+    devices,
+    tensors,
+    unusual_tensors,
+    values,
+    zero_shards,
+)
 from detlint.runtime.record.batch_objects import BatchObjects
 from detlint.runtime.record.hashing import hash_bytes, memory
-from detlint.runtime.record.log import Slot, amend
+from detlint.runtime.record.log import Slot
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import (
     IN_PART,
-    MASK,
-    ON_DEVICE,
+    LAZY_DEVICES,
+    SUMMED,
     UNKNOWN,
     Form,
     Kind,
     float_to_bits,
 )
 
-_LARGEST_COPIED = 4096  # bytes; a larger tensor is summed where it lives
-_MOST_PENDING = 20_000
 _LARGEST_EXPANDED = 1 << 24  # bytes of a view that is hashed as if it were a copy
-_ACCELERATORS = ("cuda", "xpu", "mps")
-_LAZY_DEVICES = ("lazy", "xla")
+_COPIED = (Kind.INITIAL, Kind.FINAL, Kind.SAVED)
 _EMPTY = hash_bytes(b"")
 _FLOAT = struct.Struct("f")
 _LOSS, _WEIGHT = int(Kind.LOSS), int(Kind.WEIGHT)
 _USUAL_LOSS = Form("loss", (), "float32", "cpu")
 _WITH_NUMBER = (Kind.LOSS, Kind.READBACK)
-
-_pending: list[tuple[Slot, Any, bool]] = []  # the record, a device tensor, whether it is a checksum
-
-
-def forget() -> None:
-    _pending.clear()
 
 
 def record_tensor(
@@ -42,7 +40,12 @@ def record_tensor(
 ) -> Slot | None:
     """Return the record, if it holds the hash of plain host memory."""
     form, value = tensors.form_and_digest(operator, tensor, name)
-    if value == UNKNOWN:
+    if form.shape == (0,) and zero_shards.is_emptied(tensor):
+        if (tensor := zero_shards.share_of(tensor)) is None:
+            RECORDER.say_once("unhashed", "parameters that ZeRO-3 keeps on a disk")
+            return None
+        form, value = tensors.form_and_digest(operator, tensor, name)
+    if value == UNKNOWN or (RECORDER.writer_of and device_hashes.is_large(tensor)):
         _record_unread(kind, form, tensor, at, position)
         return None
     number = _only_number(tensor, form) if kind in _WITH_NUMBER else 0
@@ -166,56 +169,30 @@ def _only_number(tensor: Any, form: Form) -> int:
 def _record_unread(kind: Kind, form: Form, tensor: Any, at: tuple[int, int], position: int) -> None:
     if unusual_tensors.has_no_values(tensor) or (form.device != "cpu" and tensors.is_capturing()):
         return
-    queued, summed = _start_reading(tensor) if form.device in _ACCELERATORS else (None, False)
+    taken = None
+    if devices.is_accelerator(form.device) or (RECORDER.writer_of and form.device == "cpu"):
+        summed = _may_be_summed(kind, form) and device_hashes.is_large(tensor)
+        if summed or form.device != "cpu":
+            taken = device_hashes.snapshot(tensor, summed, with_number=kind in _WITH_NUMBER)
+        if taken and summed and not RECORDER.writer_of:
+            form = form._replace(device=form.device + SUMMED)
     # To read from a lazy device runs its graph early, and a draw in it again later.
-    disturbs = form.device in _LAZY_DEVICES and kind not in (Kind.READBACK, Kind.SAVED, Kind.FINAL)
-    value = unusual_tensors.digest(tensor) if queued is None and not disturbs else UNKNOWN
-    if queued is None and value == UNKNOWN:
+    disturbs = form.device in LAZY_DEVICES and kind not in (Kind.READBACK, Kind.SAVED, Kind.FINAL)
+    value = UNKNOWN if taken or disturbs else unusual_tensors.digest(tensor)
+    if not taken and value == UNKNOWN:
         RECORDER.say_once("unhashed", f"{type(tensor).__name__} on {form.device}")
-    if summed:
-        form = form._replace(device=form.device + ON_DEVICE)
     writer = RECORDER.writer_of(tensor) if RECORDER.writer_of else 0
     is_single = value != UNKNOWN and kind in _WITH_NUMBER and math.prod(form.shape) == 1
     number = float_to_bits(unusual_tensors.only_number(tensor)) if is_single else 0
     numbered = RECORDER.form(form)
     slot = RECORDER.log.append(kind, at[0], numbered, number, writer, value, position, at[1])
     THREAD.run = None
-    if queued is not None:
-        _pending.append((slot, queued, summed))
-        if len(_pending) > _MOST_PENDING:
-            flush()
+    if taken:
+        device_hashes.fill_in_later(slot, taken)
 
 
-def _start_reading(tensor: Any) -> tuple[Any, bool]:
-    """Take a snapshot on the device, since the program may write to the tensor before we sync."""
-    with tensors.Unobserved():
-        dense = tensors.plain(tensor)
-        if dense is None or not dense.numel() or not dense.untyped_storage().nbytes():
-            return None, False
-        if dense.nbytes > _LARGEST_COPIED:
-            return tensors.checksum(dense), True
-        return tensors.resolved(dense).clone(memory_format=tensors.torch.contiguous_format), False
-
-
-def flush() -> None:
-    """Bring every waiting snapshot to the host, in one copy for each device."""
-    if not _pending or tensors.is_capturing():
-        return
-    torch = tensors.torch
-    waiting, _pending[:] = list(_pending), []
-    with tensors.Unobserved():
-        for device in {snapshot.device for _, snapshot, _ in waiting}:
-            group = [entry for entry in waiting if entry[1].device == device]
-            parts = [snapshot.reshape(-1).view(torch.uint8) for _, snapshot, _ in group]
-            copies = torch.cat(parts).cpu().split([len(part) for part in parts])
-            for (slot, snapshot, summed), raw in zip(group, copies, strict=True):
-                _finish(slot, raw.clone().view(snapshot.dtype), summed)
-
-
-def _finish(slot: Slot, host: Any, summed: bool) -> None:
-    if summed:
-        amend(slot, value=tensors.torch._C.TensorBase.item(host) & MASK or 1)
-    else:
-        amend(
-            slot, value=tensors.digest(host), before=_only_number(host, tensors.form("", host, ""))
-        )
+def _may_be_summed(kind: Kind, form: Form) -> bool:
+    """Not what is hashed once, nor what the program brings to the host whole itself."""
+    if RECORDER.writer_of:
+        return True  # as operands are, on the host too
+    return form.operator != "tolist" if kind == Kind.READBACK else kind not in _COPIED

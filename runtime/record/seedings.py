@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any
 
 from detlint.runtime.record import frames, tensors, values
+from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import Flag, Place, Seeding
 
@@ -18,7 +19,7 @@ def forget() -> None:
     _seen.clear()
 
 
-def record(label: str, seed: Any) -> None:
+def record(label: str, seed: Any, queued_by: tuple[RawPlace, ...] | None = None) -> None:
     """Call it for every fixed seeding of a global generator."""
     ordinal = _seen[label]
     _seen[label] += 1
@@ -26,11 +27,11 @@ def record(label: str, seed: Any) -> None:
         return
     if tensors.torch is not None and tensors.torch.utils.data.get_worker_info() is not None:
         return
-    frame = frames.caller()
+    frame = frames.caller() if queued_by is None else None
     lines, default_of = (
         _search_libraries(frame, seed) if ordinal and type(seed) is int else ((), "")
     )
-    stack = lines + RECORDER.places(frames.user_stack(frame))
+    stack = lines + RECORDER.places(queued_by or frames.user_stack(frame))
     RECORDER.log.fact("seeding", Seeding(label, ordinal, stack, default_of))
 
 

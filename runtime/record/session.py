@@ -9,6 +9,7 @@ import weakref
 from typing import Any
 
 from detlint.runtime.record import (
+    device_hashes,
     environment,
     generators,
     imports,
@@ -18,7 +19,7 @@ from detlint.runtime.record import (
     numpy_views,
     patching,
     repeated_reads,
-    results,
+    rewrites,
     shutdown,
     stand_ins,
     step_limit,
@@ -162,7 +163,8 @@ def _forget() -> None:
     on_step, has_optimizer = STEPS.on_step, STEPS.has_optimizer
     Steps.__init__(STEPS)
     STEPS.on_step, STEPS.has_optimizer = on_step, has_optimizer
-    results.forget()
+    device_hashes.forget()
+    rewrites.forget()
     writes.forget()
     checkpoints.forget()
     last_step.forget()
@@ -192,7 +194,7 @@ def _record_ending() -> None:
     last_step.record()
     numpy_views.flush()
     repeated_reads.flush()
-    results.flush()
+    device_hashes.flush()
     printing.flush()
     clocks.flush()
     environment.record()

@@ -7,7 +7,7 @@ sketches differ by about as much as their tensors do: exactly, if those have ten
 import functools
 from typing import Any
 
-from detlint.runtime.record import tensors
+from detlint.runtime.record import devices, tensors
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import SKETCH_SUMS, Kind, float_to_bits
 
@@ -27,7 +27,7 @@ def record(tensor: Any, hashed: int) -> None:
         return
     _sketched.add(hashed)
     try:
-        with tensors.Unobserved():
+        with tensors.Unobserved(), devices.waiting_unnoticed(devices.accelerator()):
             dense = tensors.plain(tensor)
             numbers = None if dense is None else _sketch(dense.detach())
     except (RuntimeError, TypeError):  # a dtype with no conversion, or storage that was freed
@@ -43,13 +43,13 @@ def record(tensor: Any, hashed: int) -> None:
 
 
 @functools.cache
-def _signs() -> Any:
+def _signs(device: Any) -> Any:
     import hashlib  # our own code never draws; and other runs are spared this import
 
     torch = tensors.torch
     noise = bytearray(hashlib.shake_128(b"detlint").digest(2 * _WIDTH * SKETCH_SUMS))
     bits = torch.frombuffer(noise, dtype=torch.uint8).bitwise_and(1)
-    return (bits.double() * 2 - 1).reshape(2, SKETCH_SUMS, _WIDTH)
+    return (bits.double() * 2 - 1).reshape(2, SKETCH_SUMS, _WIDTH).to(device)
 
 
 def _sketch(tensor: Any) -> list[float]:
@@ -60,10 +60,10 @@ def _sketch(tensor: Any) -> list[float]:
     if len(flat) <= SKETCH_SUMS:
         items = _doubles(flat)
         return _floats(items.norm().reshape(1), items) + [0.0] * (SKETCH_SUMS - len(flat))
-    by_column, by_row = _signs()
     sums = squares = 0
     for number, part in enumerate(flat.split(_WIDTH * _ROWS_AT_ONCE)):
         items, width = _doubles(part), min(_WIDTH, len(part))
+        by_column, by_row = _signs(items.device)
         rows = torch.nn.functional.pad(items, (0, -len(items) % width)).reshape(-1, width)
         start = number * _ROWS_AT_ONCE % _WIDTH
         signed = (by_column[:, :width] @ rows.T) * by_row[:, start : start + len(rows)]
@@ -73,7 +73,8 @@ def _sketch(tensor: Any) -> list[float]:
 
 def _doubles(flat: Any) -> Any:
     """A mask's infinities would hide every other item."""
-    return flat.cpu().double().nan_to_num(0.0, 0.0, 0.0)
+    readable = flat.cpu() if flat.is_mps else flat  # which has no doubles
+    return readable.double().nan_to_num(0.0, 0.0, 0.0)
 
 
 def _floats(*parts: Any) -> list[float]:

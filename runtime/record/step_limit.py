@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from detlint.runtime.record import generators, last_step, patching, results
+from detlint.runtime.record import device_hashes, generators, last_step, patching
 from detlint.runtime.record.recorder import RECORDER
 
 # A file that the launcher makes in its folder. A process appends a line for each step, which is
@@ -114,7 +114,7 @@ def end(record_why: Callable[[], None]) -> NoReturn:
 
 def _record_ending(record_why: Callable[[], None]) -> None:
     generators.audit()
-    results.flush()
+    device_hashes.flush()
     record_why()
 
 

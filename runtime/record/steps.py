@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from detlint.runtime.record import early_stop, patching, results, step_limit
+from detlint.runtime.record import captures, device_hashes, early_stop, patching, step_limit
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Form, Kind
 
@@ -20,7 +20,7 @@ class Steps:
         return self.explicit or (self.optimizer if self.has_optimizer else self.backward)
 
     def advanced(self) -> None:
-        results.flush()
+        device_hashes.flush()
         if self.on_step:
             self.on_step(self.count)
         step_limit.note_step(self.count)
@@ -32,6 +32,9 @@ STEPS = Steps()
 
 
 def _explicit_step() -> None:
+    if captures.current:
+        captures.current.after_replay.append(_explicit_step)
+        return
     RECORDER.event(Kind.EXPLICIT_STEP, Form("detlint.step"))
     STEPS.explicit += 1
     STEPS.advanced()

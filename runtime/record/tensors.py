@@ -4,15 +4,13 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import pieces
+from detlint.runtime.record import captures, pieces
 from detlint.runtime.record.hashing import hash_bytes, hash_memory, hash_pieces, memory
 from detlint.runtime.store.layout import UNKNOWN, Form
 
 torch: Any = None  # set once the program has imported it
 _Tensor: Any = ()
 _ordinary: tuple[type, ...] = ()
-
-_CHECKSUM_WORDS = 1 << 22  # at a time, which bounds the memory taken on the device
 
 
 def attach(module: Any) -> None:
@@ -50,9 +48,9 @@ def is_in_shared_memory(tensor: Any) -> bool:
 
 
 def is_capturing() -> bool:
-    """While a CUDA graph is captured nothing runs, and reading a generator raises."""
-    cuda = torch.cuda
-    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+    """While a graph is captured nothing runs, and reading a generator raises."""
+    cuda = torch.cuda  # whose captures may begin in C++
+    return bool(captures.current or (cuda.is_initialized() and cuda.is_current_stream_capturing()))
 
 
 class Unobserved:
@@ -177,20 +175,3 @@ def first_numbers(tensor: Any, count: int) -> list[float]:
         except RuntimeError:
             return []
         return [float(number) for number in head]
-
-
-def checksum(tensor: Any) -> Any:
-    """An order-sensitive sum of the bits, as a tensor on the same device, with no sync.
-
-    Integer sums are exact in any order. torch.hash_tensor is an XOR, which any permutation passes.
-    """
-    flat = resolved(tensor).reshape(-1).contiguous()
-    words = flat.view({1: torch.uint8, 2: torch.int16}.get(flat.element_size(), torch.int32))
-    total = torch.zeros((), dtype=torch.int64, device=tensor.device)
-    for start in range(0, len(words), _CHECKSUM_WORDS):
-        part = words[start : start + _CHECKSUM_WORDS]
-        weights = torch.arange(start + 1, start + 1 + len(part), device=tensor.device)
-        weights.mul_(0x2545F4914F6CDD1D)
-        weights.bitwise_xor_(weights >> 29).bitwise_or_(1)
-        total += weights.mul_(part).sum()
-    return total

@@ -1,12 +1,15 @@
 """Hashes of tensors that are not one block of host memory: sparse, nested, wrapped, or remote."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import tensors, values
+from detlint.runtime.record import devices, pieces, tensors, values
+from detlint.runtime.record.hashing import hash_pieces, memory
 from detlint.runtime.store.layout import UNKNOWN
 
 _DEEPEST = 6
+_PIECE_BYTES = 1 << 25
 _COMPRESSED_ROWS = ("crow_indices", "col_indices", "values")
 _COMPRESSED_COLUMNS = ("ccol_indices", "row_indices", "values")
 _SPARSE_PARTS = {
@@ -56,10 +59,28 @@ def _digest(part: Any, depth: int) -> int:
         return values.digest(part)
     if (hashed := tensors.digest(part)) != UNKNOWN or not depth:
         return hashed
+    if _is_dense_on_accelerator(part):
+        return hash_pieces(_pieces_on_host(part))
     hashes = [_digest(inner, depth - 1) for inner in _parts(part)]
     if not hashes or UNKNOWN in hashes:
         return UNKNOWN
     return hashes[0] if len(hashes) == 1 else values.digest(hashes)
+
+
+def _is_dense_on_accelerator(tensor: Any) -> bool:
+    is_wrapped = tensors.torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    is_dense = not is_wrapped and tensors.plain(tensor) is tensor
+    return is_dense and devices.is_accelerator(tensor.device.type)
+
+
+def _pieces_on_host(tensor: Any) -> Iterator[memoryview]:
+    """Each is valid until the next is asked for."""
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise RuntimeError("FSDP has freed its storage")
+    with devices.waiting_unnoticed(tensor.device.type):
+        for index in pieces.row_major(tensor.shape, tensor.element_size(), _PIECE_BYTES):
+            piece = tensors.resolved(tensor.detach()[index]).contiguous().cpu()
+            yield memory(piece.data_ptr(), piece.nbytes)
 
 
 def _parts(tensor: Any) -> list[Any]:

@@ -17,7 +17,7 @@ _UNREPORTED = re.compile(
 )
 _REPORTED = {
     CACHE: re.compile(
-        r"/(torchinductor_[^/]*|torch_compile_debug|(models|datasets)--[^/]+|\.locks|\.cache"
+        r"/(torchinductor_[^/]*|torch_compile_debug|\.triton|(models|datasets)--[^/]+|\.locks|\.cache"
         r"|\.hypothesis|cache-[\da-f]{16}(_\d+_of_\d+)?\.arrow|site-packages|node_modules)(?=/|$)"
     ),
     "a tool's record of the run": re.compile(

@@ -9,6 +9,7 @@ from detlint.runtime.store.layout import (
     HASH_REUSED,
     MASK,
     ROW_FACTS,
+    SPACED_WEIGHTS,
     EntropyRead,
     Form,
     Loader,
@@ -50,6 +51,7 @@ def _process(raw: Any) -> dict[str, Any]:
         **{name: _number(raw[name]) for name in ("pid", "parent", "started")},
         "arguments": [str(word) for word in raw["arguments"]],
         "hash": str(raw["hash"]),
+        "revision": _number(raw.get("revision", 0)),
         "rank": int(rank) if rank.isascii() and rank.isdigit() else None,
     }
 
@@ -175,6 +177,7 @@ def _word(raw: Any) -> Any:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
+    SPACED_WEIGHTS: lambda raw: _number(raw, 1),
     "process": _process,
     "site": _site,
     "form": _form,

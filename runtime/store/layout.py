@@ -38,6 +38,8 @@ MASK = 2**64 - 1
 LONGEST_LINE = 300  # of the text that a place holds
 PICKLED_CODE = "<dynamic-code>"  # the file of a function that cloudpickle has sent to a process
 UNKNOWN = 0  # in place of a hash that could not be taken
+LAZY_DEVICES = ("lazy", "xla")  # to read from one runs its graph early
+NOT_ACCELERATORS = ("", "cpu", "meta", *LAZY_DEVICES)
 
 
 class Kind(IntEnum):
@@ -137,6 +139,10 @@ class Form(NamedTuple):
     dtype: str = ""
     device: str = ""
     name: str = ""
+
+    @property
+    def is_on_accelerator(self) -> bool:
+        return self.device not in NOT_ACCELERATORS
 
 
 class Use(NamedTuple):
@@ -240,8 +246,16 @@ FROM_ELSEWHERE = "first use"
 # The operator of an OPERATOR record that brings in data from Python or NumPy.
 OUTSIDE = "lift_fresh"
 SKETCH_SUMS = 10  # in the SKETCH records of one tensor
-# Appended to the device of a result that was summed there, and so equals no host hash.
-ON_DEVICE = " checksum"
+# Appended to the device of a result that was summed there, and so equals no host hash. Earlier
+# releases summed in another way, and appended " checksum".
+SUMMED = " column sums"
+# The fact that a large model's weights were not hashed after every step, with the interval.
+SPACED_WEIGHTS = "spaced-weights"
+# Of the recorder, within the format. Revision 0 would have recorded otherwise a program that has
+# either of the two facts below.
+REVISION = 1
+UNSCALED_LOSSES = "unscaled-losses"  # they were taken before a GradScaler multiplied them
+SPLIT_STEPS = "split-steps"  # several calls of an optimiser's `step` were counted as one
 # In the operator of a result that was hashed by a part of it. What follows says which part.
 IN_PART = ", in part: "
 # The fact that a site's readbacks were given the hash of an earlier one.

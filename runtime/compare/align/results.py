@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from detlint.runtime.compare.align.draws import Pair
+from detlint.runtime.compare.align.incomparable import scheme, set_apart
 from detlint.runtime.compare.align.keys import match, mix, rest, token, unmatched
 from detlint.runtime.compare.align.partial_hashes import part_key, reused_hashes
 from detlint.runtime.compare.align.processes import RankPair, loader_identity
 from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.align.timed_readbacks import is_timed
 from detlint.runtime.compare.report import SetAside
-from detlint.runtime.store.layout import ON_DEVICE, UNKNOWN, Form, Kind
+from detlint.runtime.store.layout import UNKNOWN, Form, Kind
 from detlint.runtime.store.state_facts import ENDED_BEFORE_SAVE
 from detlint.runtime.store.trace import Array, Process
 
@@ -36,6 +37,7 @@ class Results:
     compared: Counter[Kind] = field(default_factory=Counter)
     lone: list[Table] = field(default_factory=list)
     excused: list[SetAside] = field(default_factory=list)
+    apart: list[Table] = field(default_factory=list)  # each run hashed them in its own way
 
 
 def compare_results(ranks: RankPair) -> Results:
@@ -181,9 +183,8 @@ class _Grouping:
             labels = np.where(known, labels, np.uint64(1 + side))
         else:
             labels = np.where(known, labels, table.by_form(_shape))
-        scheme = table.by_form(lambda form: form.device.endswith(ON_DEVICE))
         in_order = known & (not self._scattered and self.kind != Kind.FINAL)
-        return mix(labels, steps, scheme, table.by_form(part_key)), in_order
+        return mix(labels, steps, table.by_form(scheme), table.by_form(part_key)), in_order
 
 
 def _shape(form: Form) -> int:
@@ -191,6 +192,8 @@ def _shape(form: Form) -> int:
 
 
 def _compare(results: Results, first: Table, second: Table, grouping: _Grouping) -> None:
+    first, second, apart = set_apart(first, second)
+    results.apart += [apart] if len(apart) else []
     if not len(first) or not len(second):
         results.lone += [first, second]
         return

@@ -17,6 +17,8 @@ _OF_KERNELS = (
     "MKL_CBWR",
     "NVIDIA_TF32_OVERRIDE",
 )
+# A run on the CPU does not record these, and earlier releases did not.
+_OF_DEVICES = ("cudnn.allow_tf32", "attention back ends", "cuda", "cudnn", "nccl")
 
 
 def environment(process: Process) -> dict[str, str]:
@@ -29,5 +31,6 @@ def changes(events: Pair) -> str:
     first, second = (environment(event.process) for event in events)
     if not first or not second:
         return ""
-    a, b = ({name: own[name] for name in _OF_KERNELS if name in own} for own in (first, second))
+    names = (*_OF_KERNELS, *(name for name in _OF_DEVICES if name in first and name in second))
+    a, b = ({name: own[name] for name in names if name in own} for own in (first, second))
     return catalogue.changes(a, b)

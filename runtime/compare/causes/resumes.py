@@ -110,4 +110,10 @@ def _step_with_initial_weights(whole: Process, resumed: Process) -> int:
     rows = parameters(whole, Kind.WEIGHT)
     steps, found = whole.steps(rows), np.isin(whole.events["value"][rows], start)
     matching = np.setdiff1d(steps, steps[~found])
-    return int(matching[0]) + 1 if len(matching) else 0
+    if len(matching):
+        return int(matching[0]) + 1
+    # Large weights are not hashed after every step, and on an accelerator not in the same way.
+    saved = whole.rows(Kind.SAVED)
+    steps, values = whole.steps(saved), whole.events["value"][saved]
+    holding = (step for step in np.unique(steps) if np.isin(start, values[steps == step]).all())
+    return int(next(holding, 0))

@@ -12,7 +12,7 @@ from detlint.runtime.compare.align.processes import RankPair, site_identity
 from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.outputs.array_differences import shape_text
 from detlint.runtime.compare.report import Divergence, SetAside, Side
-from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.layout import SPACED_WEIGHTS, Flag, Kind
 from detlint.runtime.store.outputs import Writer
 from detlint.runtime.store.trace import Event, Process
 
@@ -111,7 +111,8 @@ def _excuse(ranks: RankPair, lone: _Lone) -> str | None:
         return "a pool shares out its tasks by chance"
     if event.kind == Kind.FINAL and not ordered:
         return "it is recorded at exit, and a helper process may be ended before that"
-    if event.kind == Kind.WEIGHT and _interval(own) != _interval(other):
+    is_stepped = event.kind == Kind.WEIGHT or event.form.operator == "last step"
+    if is_stepped and _interval(own) != _interval(other):
         return "the runs were traced with different values of --every"
     if _is_hashed_otherwise(other, event):
         return "one trace hashed it whole and the other in part, as two releases of detlint may"
@@ -134,7 +135,8 @@ def fetches(processes: list[Process]) -> int:
 
 
 def _interval(processes: list[Process]) -> set[str]:
-    return {str(every) for process in processes for every in process.facts.get("every", [])}
+    facts = ((name, p.facts.get(name, [])) for p in processes for name in ("every", SPACED_WEIGHTS))
+    return {f"{name} {interval}" for name, intervals in facts for interval in intervals}
 
 
 def _last_cached(own: list[Process], other: list[Process]) -> int:

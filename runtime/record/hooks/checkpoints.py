@@ -235,7 +235,7 @@ def _before_step(optimizer: Any, *_: Any) -> None:
 def begin_step(optimizer: Any) -> None:
     """In a program that has no optimiser, call it before each backward pass."""
     watch, options = _WATCH, RECORDER.options
-    if not watch.is_wanted or not options.results:
+    if not watch.is_wanted or not options.results or tensors.is_capturing():
         return
     if not watch.has_stepped:
         distributed: Any = sys.modules["torch.distributed"]

@@ -4,11 +4,12 @@ Only the extra passes of `verify` do this. A dispatch mode slows the program and
 off, so those passes are compared with each other alone.
 """
 
+import re
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import patching, settings, sketches, tensors, values
+from detlint.runtime.record import device_hashes, patching, settings, sketches, tensors, values
 from detlint.runtime.record.hashing import hash_bytes
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -17,10 +18,14 @@ from detlint.runtime.store.layout import MASK, OUTSIDE, UNKNOWN, Flag, Form, Kin
 
 _IGNORED = 1  # in place of the hash of an input whose values the operator does not read
 _REDUCTIONS = {"0": "none", "1": "mean", "2": "sum"}
-_WRITE_NOTHING = frozenset({"_local_scalar_dense", "_unsafe_view", "resize_", "set_"})
+_WRITE_NOTHING = frozenset(
+    {"_local_scalar_dense", "_unsafe_view", "record_stream", "resize_", "set_"}
+)
+_ATTENTION, _BACKWARD = re.compile("attention|attn"), re.compile("backward|bwd")
 _OVERWRITE = frozenset({"copy_", "fill_", "zero_"})
 
 _writers: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+_spare: "weakref.WeakSet[Any]" = weakref.WeakSet()  # storages of outputs that may hold anything
 _said_arguments: set[int] = set()
 _forward_sites: dict[int, int] = {}  # by the sequence number of an autograd node
 
@@ -81,11 +86,13 @@ def _writer_of(tensor: Any) -> int:
 def _digest(value: Any) -> int:
     if not tensors.is_tensor(value):
         return values.digest(value)
-    hashed = tensors.digest(value)
-    if hashed == UNKNOWN and _storage(value) is not None and not tensors.is_capturing():
-        with tensors.Unobserved():
-            value = tensors.plain(value).detach().cpu()
-            hashed = tensors.digest(value)
+    storage = _storage(value)
+    if storage is None or (storage.device.type == "cpu" and not device_hashes.is_large(value)):
+        hashed = tensors.digest(value)
+    elif storage in _spare:
+        return _IGNORED
+    else:
+        hashed = UNKNOWN if tensors.is_capturing() else device_hashes.digest(value)
     if hashed != UNKNOWN:
         sketches.record(value, hashed)
     return hashed
@@ -158,6 +165,10 @@ def _note_arguments(texts: dict[str, str]) -> int:
 def _after(token: Any, call: Arguments, result: Any) -> None:
     name, seeded, written, read, arguments = token
     outputs = [*_flatten(result), *written]
+    if _ATTENTION.search(name) and not _BACKWARD.search(name):
+        # After the output and its logsumexp come seeds and masks, left unfilled without dropout.
+        storages = map(_storage, filter(tensors.is_tensor, [*_flatten(result)][2:]))
+        _spare.update(each for each in storages if each is not None and each.device.type != "cpu")
     if "empty" in name and tensors.is_tensor(result):
         _fill(result)
     site, flags = RECORDER.here()

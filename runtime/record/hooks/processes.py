@@ -5,7 +5,7 @@ import re
 import time
 from typing import Any
 
-from detlint.runtime.record import frames, generators, patching
+from detlint.runtime.record import device_hashes, frames, generators, patching
 from detlint.runtime.record.options import VARIABLE
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -53,13 +53,19 @@ def install_os() -> None:
 
     def leaving(args: Arguments, kwargs: Keywords) -> bool:
         generators.audit()
+        device_hashes.flush()
         RECORDER.log.fact("exec", os.path.basename(os.fsdecode(args[0])) if args else "")
         return True
+
+    def exiting(args: Arguments, kwargs: Keywords) -> None:
+        if RECORDER.is_on_main_thread():  # a watchdog's thread may be leaving a hung device
+            device_hashes.flush()
 
     hooks: dict[str, dict[str, Any]] = {
         "system": {"enter": lambda args, _: _command_child(args[0]), "leave": ran},
         "posix_spawn": {"enter": lambda args, _: _command_child(args[1]), "leave": spawned},
         "posix_spawnp": {"enter": lambda args, _: _command_child(args[1]), "leave": spawned},
+        "_exit": {"enter": exiting},  # as every forked child of multiprocessing ends
         "execv": {"enter": leaving, "always": _exec_failed},
         "execve": {"enter": leaving, "always": _exec_failed},
     }

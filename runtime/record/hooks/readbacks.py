@@ -4,6 +4,8 @@ import functools
 from typing import Any
 
 from detlint.runtime.record import (
+    device_hashes,
+    devices,
     frames,
     numpy_views,
     patching,
@@ -61,7 +63,9 @@ def _read_back(operator: str, token: bool, args: Arguments, result: Any) -> None
     rewrites.check(training=False)
     if not is_generator_state(tensor):
         slot = _record(operator, tensor, RECORDER.here())
-        if slot and operator == "numpy":
+        if not slot:
+            device_hashes.flush_in_a_child()
+        elif operator == "numpy":
             numpy_views.watch(result, slot)
         if clocks.READINGS.by_user:
             _keep_numbers(tensor)
@@ -87,7 +91,8 @@ def _keep_numbers(tensor: Any) -> None:
             return
         if dense.requires_grad or dense.is_meta or not dense.is_floating_point():
             return
-        host = dense.cpu()
+        with devices.waiting_unnoticed(dense.device.type):
+            host = dense.cpu()
     if numbers := tensors.first_numbers(host, _LONGEST_TIMES):
         _kept[0] += len(numbers)
         RECORDER.log.fact("numbers", (tensors.digest(host), numbers))

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import modules, patching, tensors, values
+from detlint.runtime.record import device_hashes, devices, modules, patching, tensors, values
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
-from detlint.runtime.store.layout import MASK, UNKNOWN, ReplicaWeight
+from detlint.runtime.store.layout import UNKNOWN, ReplicaWeight
 
 _LAST_STEP = 2  # weights are hashed before the first step, and after this one
 _COLLECTIVES = ("reduce", "gather", "scatter", "toall", "to_all", "send", "recv", "broadcast")
@@ -140,6 +140,5 @@ def _plain_types() -> tuple[type, type]:
 def _look_at(weight: Any) -> tuple[int, bool]:
     with tensors.Unobserved():
         is_trained = weight.is_leaf and weight.grad is not None
-        if weight.is_cpu or weight.is_meta or tensors.plain(weight) is None:
-            return tensors.digest(weight), is_trained
-        return tensors.torch._C.TensorBase.item(tensors.checksum(weight)) & MASK or 1, is_trained
+        on_device = devices.is_accelerator(weight.device.type)
+    return device_hashes.digest(weight) if on_device else tensors.digest(weight), is_trained

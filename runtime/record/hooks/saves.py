@@ -6,6 +6,8 @@ from typing import Any
 
 from detlint.runtime.record import (
     copy_on_write,
+    device_hashes,
+    devices,
     frames,
     imports,
     patching,
@@ -67,8 +69,7 @@ def is_generator_state(tensor: Any) -> bool:
 
 def _is_device_state(state: bytes) -> bool:
     """A seed and an offset. Any 16 bytes look like that, so the seed must be a generator's."""
-    backends = (getattr(tensors.torch, name, None) for name in ("cuda", "xpu"))
-    generators = [g for backend in backends for g in getattr(backend, "default_generators", ())]
+    generators = devices.default_generators(devices.accelerator())
     seed = int.from_bytes(state[:8], "little")
     return len(state) == _DEVICE_STATE_BYTES and any(g.initial_seed() == seed for g in generators)
 
@@ -99,6 +100,7 @@ def _tensors(operator: str, args: Arguments, kwargs: Keywords) -> None:
             at = at or RECORDER.here()
             if not results.record_if_expanded(Kind.SAVED, operator, name, tensor, at):
                 results.record_tensor(Kind.SAVED, operator, name, tensor, at)
+    device_hashes.flush()  # the program is about to wait anyway
 
 
 def _array(args: Arguments, kwargs: Keywords) -> None:

@@ -4,21 +4,31 @@ A kernel on the BackendSelect key runs for every thread, for TorchScript and for
 and costs nothing on the operators that do not draw.
 """
 
+import contextlib
 import functools
 import warnings
 from typing import Any
 
-from detlint.runtime.record import generators, modules, patching, rewrites, tensors
+from detlint.runtime.record import (
+    device_draws,
+    device_hashes,
+    devices,
+    generators,
+    modules,
+    patching,
+    rewrites,
+    tensors,
+)
 from detlint.runtime.record.generators import TRACKED, TrackedGenerator
 from detlint.runtime.record.hashing import hash_memory
+from detlint.runtime.record.hooks import queued_seeds
 from detlint.runtime.record.patching import Arguments, Keywords
-from detlint.runtime.record.recorder import RECORDER
+from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import (
     FROM_CONSTANT,
     FROM_ELSEWHERE,
     FROM_ENTROPY,
     Flag,
-    Form,
     is_global,
 )
 
@@ -33,6 +43,7 @@ NEVER_DRAW = frozenset(
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _FILLS = ("normal_", "uniform_")
 _DEFAULT_SEED = 67280421310721
+_OFFSET_STEP = 4  # CUDA takes only its multiples
 
 Token = tuple[TrackedGenerator, int]
 
@@ -77,7 +88,7 @@ def install(torch: Any, fresh: bool) -> None:
             operator = getattr(getattr(torch.ops.aten, base), overload or "default")
             kernel = _kernel(operator, below, source)
             library.impl(operator, kernel, "BackendSelect", with_keyset=True)
-    _watch_graph_replay(torch)
+    queued_seeds.install(torch)
 
 
 def _read(generator: Any) -> int:
@@ -89,19 +100,14 @@ def _read(generator: Any) -> int:
         return hash_memory(state.data_ptr(), state.nbytes)
 
 
-def _defaults(device_type: str) -> tuple[Any, ...]:
-    backend: Any = getattr(tensors.torch, device_type, None)
-    if device_type == "mps":
-        return (backend._get_default_mps_generator(),)
-    return tuple(getattr(backend, "default_generators", ()))
-
-
 def _source(generator: Any, seeding: bool = False) -> TrackedGenerator:
     source = TRACKED.get(generator._cdata)  # a kernel may get a new wrapper on each call
     if source is None:
         device = generator.device.type
         label = "torch.Generator"
-        if any(generator._cdata == default._cdata for default in _defaults(device)):
+        if any(
+            generator._cdata == default._cdata for default in devices.default_generators(device)
+        ):
             label = f"torch {device} global"
         source = generators.register(generator._cdata, generator, label, _read)
         if not seeding:
@@ -111,8 +117,8 @@ def _source(generator: Any, seeding: bool = False) -> TrackedGenerator:
     return source
 
 
-def _default_source(device: Any) -> TrackedGenerator | None:
-    defaults = _defaults(device.type)
+def default_source(device: Any) -> TrackedGenerator | None:
+    defaults = devices.default_generators(device.type)
     if not defaults:
         RECORDER.say_once("unobserved", f"draws on the {device.type} device cannot be seen")
         return None
@@ -144,7 +150,7 @@ def _kernel(operator: Any, below: Any, host: TrackedGenerator) -> Any:
             return None
         if generator is not None:
             return _source(generator).begin()
-        source = host if device is None or device.type == "lazy" else _default_source(device)
+        source = host if device is None or device.type == "lazy" else default_source(device)
         return source.begin() if source else None
 
     def leave(token: Token, args: Arguments, result: Any) -> None:
@@ -155,11 +161,16 @@ def _kernel(operator: Any, below: Any, host: TrackedGenerator) -> Any:
             return
         form, value = tensors.form_and_digest(name, drawn, source.label)
         at, owner, target = modules.locate_draw(drawn)
+        host_hash, taken = value, None
+        if not value and devices.is_accelerator(form.device):
+            value, taken = device_draws.identify(operator, form, args[1:], result)
         number = source.drew(form, before, after, value, drawn, at)
+        if taken:
+            device_hashes.fill_in_later(THREAD.run.slot, taken)
         if at[1] & Flag.INIT:
             modules.note_initialisation(number, owner, target, drawn if name in _FILLS else None)
             if source.unseeded and drawn is target:
-                rewrites.watch(number, owner, drawn, form.dtype, value)
+                rewrites.watch(number, owner, drawn, host_hash)
 
     return patching.observe(call, enter, leave, whole=True)
 
@@ -173,10 +184,11 @@ def _watch_generator_methods(cls: Any) -> None:
     def seeded(name: str, token: Token, args: Arguments, result: Any) -> None:
         source, before = token
         seed = source.generator.initial_seed() if name == "manual_seed" else None
-        source.seeded(f"torch.{name}", before, seed, lambda: _advance(source.generator))
+        queued = queued_seeds.request_behind(name, seed)
+        source.seeded(f"torch.{name}", before, seed, lambda: _advance(source.generator), queued)
 
     def restored(name: str, token: Token, args: Arguments, result: Any) -> None:
-        token[0].restored(f"torch.{name}", token[1])
+        token[0].restored(f"torch.{name}", token[1], queued_seeds.request_behind(name, None))
 
     for name in ("manual_seed", "seed", "set_state", "set_offset", "graphsafe_set_state"):
         if hasattr(cls, name):
@@ -186,27 +198,10 @@ def _watch_generator_methods(cls: Any) -> None:
 
 
 def _advance(generator: Any) -> None:
+    if generator.device.type != "cpu":
+        # To draw would make a context on that device, and torch seeds every device in every rank.
+        with contextlib.suppress(RuntimeError):  # unless it has no offset
+            generator.set_offset(generator.get_offset() + _OFFSET_STEP)
+            return
     with tensors.Unobserved():
         tensors.torch.rand(1, generator=generator, device=generator.device)
-
-
-def _watch_graph_replay(torch: Any) -> None:
-    """A replay moves generators without passing through the dispatcher."""
-
-    def enter(args: Arguments, kwargs: Keywords) -> list[Token]:
-        _default_source(torch.device("cuda", torch.cuda.current_device()))
-        return [
-            source.begin()
-            for source in list(TRACKED.values())
-            if isinstance(source.generator, torch.Generator)
-            and source.generator.device.type == "cuda"
-        ]
-
-    def leave(tokens: list[Token], args: Arguments, result: None) -> None:
-        for source, before in tokens:
-            if (after := source.state()) != before:
-                form = Form("CUDAGraph.replay", (0,), "", "cuda", source.label)
-                source.drew(form, before, after, 0, None, RECORDER.here())
-
-    graph = torch.cuda.CUDAGraph
-    patching.replace(graph, "replay", patching.observe(graph.replay, enter, leave, whole=True))

@@ -5,9 +5,10 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detlint.runtime.record import patching, tensors
+from detlint.runtime.record import backward_thread, patching, tensors
 from detlint.runtime.record.hooks import (
     checkpoints,
+    graphs,
     loaders,
     operators,
     readbacks,
@@ -39,6 +40,7 @@ def install(torch: Any, fresh: bool) -> None:
     options = RECORDER.options
     _attempt(torch, "torch's draws", lambda: torch_random.install(torch, fresh))
     _attempt(torch, "losses and steps", lambda: training.install(torch))
+    _attempt(torch, "captured graphs", lambda: graphs.install(torch))
     _attempt(torch, "batches", lambda: loaders.install(torch))
     if options.results:
         _attempt(torch, "values that are read back", lambda: readbacks.install(torch))
@@ -73,6 +75,7 @@ def _attach(torch: Any) -> None:
         return Flag.BACKWARD if graph_task() != -1 else 0 if grad_enabled() else Flag.NO_GRAD
 
     RECORDER.autograd_flags = autograd_flags
+    backward_thread.install(lambda: graph_task() != -1)
     tensors.attach(torch)
 
 

@@ -1,11 +1,14 @@
 """Losses, optimiser steps, and the weights around them."""
 
+import functools
 import gc
 import weakref
 from types import FrameType
 from typing import Any
 
 from detlint.runtime.record import (
+    backward_thread,
+    captures,
     environment,
     frames,
     last_step,
@@ -15,14 +18,16 @@ from detlint.runtime.record import (
     rewrites,
     settings,
     sparse_tables,
+    split_steps,
     step_limit,
     tensors,
     uses,
 )
-from detlint.runtime.record.hooks import checkpoints, replicas
+from detlint.runtime.record.hooks import checkpoints, conversions, replicas, scalers
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
+from detlint.runtime.record.weight_schedule import Schedule
 from detlint.runtime.store.layout import Flag, Form, Kind
 
 _Held = tuple[str, "weakref.ref[Any]", str]  # a weight's name, its module, and its name there
@@ -35,6 +40,7 @@ class _Watched:
         self.step_form = Form(type(optimizer).__name__)
         self.size = len(parameters)
         self.steps = 0
+        self.calls = split_steps.Calls(optimizer)
         wanted = set(map(id, parameters))
         owners: dict[int, Any] = {}
         self.names: dict[int, str] = {}
@@ -53,7 +59,8 @@ class _Watched:
         dense = [(name, weight) for name, weight in named if id(weight) not in self.tables]
         self.residents = results.Residents([p for _, p in dense], [name for name, _ in dense])
         tables = [(name, weight) for name, weight in named if id(weight) in self.tables]
-        last_step.watch(optimizer, named if RECORDER.options.every > 1 else tables)
+        self.schedule = Schedule([weight for _, weight in dense])
+        last_step.watch(optimizer, named if self.schedule.interval > 1 else tables)
 
     def record(self, kind: Kind, parameters: list[Any], at: tuple[int, int]) -> None:
         if self.tables and kind == Kind.WEIGHT:
@@ -86,8 +93,10 @@ def install(torch: Any) -> None:
     _track_modules(torch)
     _watch_backward(torch)
     replicas.install(torch)
+    conversions.install(torch)
+    scalers.install(torch)
     optimizers = torch.optim.Optimizer
-    patching.wrap(optimizers, "add_param_group", _note_optimizer)
+    patching.wrap(optimizers, "add_param_group", _note_optimizer, split_steps.note_group)
     from torch.optim.optimizer import (
         register_optimizer_step_post_hook,
         register_optimizer_step_pre_hook,
@@ -113,25 +122,38 @@ def _track_modules(torch: Any) -> None:
 
 def _watch_backward(torch: Any) -> None:
     def enter(args: Arguments, kwargs: Keywords) -> None:
-        if not kwargs.get("accumulate_grad", True) or RECORDER.autograd_flags() & Flag.BACKWARD:
-            return  # autograd.grad, or a checkpoint's inner pass
-        if not STEPS.has_optimizer and not STEPS.explicit and STEPS.backward:
-            STEPS.advanced()  # only now is the update that followed the last pass complete
-        if not STEPS.backward and not STEPS.has_optimizer:
-            environment.record()  # the run may not get to its end
-        if not STEPS.has_optimizer:
-            checkpoints.begin_step(None)
-        STEPS.backward += 1
-        uses.at_backward(args[0])
-        rewrites.check(training=True)
-        if RECORDER.options.results and args[0] and tensors.is_tensor(args[0][0]):
-            results.record_loss(args[0][0], RECORDER.here())
-        else:
-            RECORDER.event(Kind.LOSS, Form("loss"))
+        if RECORDER.autograd_flags() & Flag.BACKWARD:
+            return  # a checkpoint's inner pass
+        backward_thread.note_caller()
+        if not kwargs.get("accumulate_grad", True):
+            return  # autograd.grad
+        loss = scalers.unscaled(args[0][0]) if args[0] and tensors.is_tensor(args[0][0]) else None
+        if not captures.current:
+            _backward_pass(args[0], loss)
+            return
+        with tensors.Unobserved():  # while it is held, each replay leaves its loss there
+            held = None if loss is None else loss.detach()
+        captures.current.after_replay.append(functools.partial(_backward_pass, (), held))
 
     # This sits below everything that Dynamo knows by identity.
     patching.wrap(torch.autograd, "_engine_run_backward", enter)
     step_limit.when_ending(lambda: _refuse_backward_once_ended(torch.autograd))
+
+
+def _backward_pass(roots: Any, loss: Any) -> None:
+    if not STEPS.has_optimizer and not STEPS.explicit and STEPS.backward:
+        STEPS.advanced()  # only now is the update that followed the last pass complete
+    if not STEPS.backward and not STEPS.has_optimizer:
+        environment.record()  # the run may not get to its end
+    if not STEPS.has_optimizer:
+        checkpoints.begin_step(None)
+    STEPS.backward += 1
+    uses.at_backward(roots)
+    rewrites.check(training=True)
+    if RECORDER.options.results and loss is not None:
+        results.record_loss(loss, RECORDER.here())
+    else:
+        RECORDER.event(Kind.LOSS, Form("loss"))
 
 
 def _refuse_backward_once_ended(autograd: Any) -> None:
@@ -144,9 +166,10 @@ def _refuse_backward_once_ended(autograd: Any) -> None:
     patching.replace(autograd, "_engine_run_backward", checked)
 
 
-def _note_optimizer(args: Arguments, kwargs: Keywords) -> None:
+def _note_optimizer(args: Arguments, kwargs: Keywords) -> bool:
     STEPS.has_optimizer = True
     settings.note_built(args[0])
+    return True
 
 
 def _parameters(optimizer: Any) -> list[Any]:
@@ -172,6 +195,15 @@ def _before_step(optimizer: Any, *_: Any) -> None:
 def _before_first_step(optimizer: Any) -> None:
     if _is_inner_step():
         return
+    if captures.current:
+        captures.current.before_replay.append(functools.partial(_begin_watching, optimizer))
+    else:
+        _begin_watching(optimizer)
+
+
+def _begin_watching(optimizer: Any) -> None:
+    if id(optimizer) in _watched:
+        return
     STEPS.has_optimizer = True
     environment.record()
     settings.record_optimizer(optimizer)
@@ -190,17 +222,29 @@ _first_step = patching.callback(_before_first_step)
 
 
 def _after_step(optimizer: Any, *_: Any) -> None:
-    watched = _watched.get(id(optimizer))
-    if watched is None or _is_inner_step():
+    if _is_inner_step():
         return
-    at = RECORDER.here()
+    if captures.current:
+        captures.current.before_replay.append(functools.partial(checkpoints.begin_step, optimizer))
+        captures.current.after_replay.append(functools.partial(_end_call, optimizer))
+    else:
+        _end_call(optimizer)
+
+
+def _end_call(optimizer: Any) -> None:
+    if watched := _watched.get(id(optimizer)):
+        for parameters in watched.calls.steps_ended(_parameters(optimizer), STEPS.backward):
+            _end_step(optimizer, parameters)
+
+
+def _end_step(optimizer: Any, parameters: list[Any]) -> None:
+    watched, at = _watched[id(optimizer)], RECORDER.here()
     watched.steps += 1
     is_first = watched.steps == 1
-    if RECORDER.options.results and watched.steps % RECORDER.options.every == 0:
-        parameters = _parameters(optimizer)
-        if len(parameters) != watched.size:
-            count, watched = watched.steps, _Watched(optimizer, parameters)
-            watched.steps, _watched[id(optimizer)] = count, watched
+    if len(parameters) != watched.size:
+        old, watched = watched, _Watched(optimizer, parameters)
+        watched.steps, watched.calls, _watched[id(optimizer)] = old.steps, old.calls, watched
+    if RECORDER.options.results and watched.schedule.is_due(watched.steps):
         watched.record(Kind.WEIGHT, parameters, at)
     form = RECORDER.form(watched.step_form)
     RECORDER.log.append(Kind.OPTIMIZER_STEP, at[0], form, flags=at[1], count=1 + is_first)
