@@ -266,6 +266,7 @@ class Report:
     set_aside: tuple[SetAside, ...] = ()
     edits: tuple[Edit, ...] = ()  # between two revisions, the nearest to the cause first
     bisection: Bisection | None = None
+    weight_interval: int = 1  # steps between two hashes of a large model's weights
     newer_first: bool = False  # run 1 is a later version of run 2's program
     state: tuple[StateRow, ...] = ()  # if one run resumes the other
     repairs: Repairs | None = None  # if any were asked for

@@ -145,12 +145,17 @@ def _compare_two(judge: Judge, provenance: Provenance) -> Report:
     )
     set_aside = [entry for found in timed for entry in found.set_aside]
     set_aside += [entry for results in judged for entry in results.excused]
+    interval = max([1, *first.facts(SPACED_WEIGHTS), *second.facts(SPACED_WEIGHTS)])
+    if interval > 1 and settings.scope != "draws":
+        reason = f"they are hashed after the first two steps, every {interval}th and the last"
+        set_aside.append(SetAside("a large model's weights after other steps", reason))
     notes = dump_verdict.selection_notes(settings) if settings.scope != "draws" else []
     report = replace(
         base,
         set_aside=tuple(dict.fromkeys([*set_aside, *unpaired.set_aside, *files.set_aside])),
         tensors=tuple(tensors),
         step_offset=settings.step_offset,
+        weight_interval=interval,
         compared=compared,
         unobserved=tuple(unobserved),
         notes=(*notes, *unpaired.notes, *files.notes, *_set_aside(judged)),

@@ -30,6 +30,7 @@ def verify_resume(plan: Plan, progress: Progress, runner: Runner) -> Report:
     folder = {RUN_FOLDER_VARIABLE: fresh_folder(plan.folder, "resume")}
     options = plan.options._replace(
         stop_at=plan.options.stop_at or 1,
+        spaced=False,  # each run counts its steps from zero
         steps_after=None if plan.options.max_steps else STEPS_AFTER,
     )
     try:

@@ -106,7 +106,8 @@ class Verification:
             one_program=one_program,
         )
         say = self._progress.say
-        return Investigation(plan.options, plan.settings, scope, report.leftovers, run, say)
+        options = plan.options._replace(every=max(plan.options.every, report.weight_interval))
+        return Investigation(options, plan.settings, scope, report.leftovers, run, say)
 
     def run(
         self,

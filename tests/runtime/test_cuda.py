@@ -1,9 +1,8 @@
-"""The accelerator path. What needs no GPU is tested everywhere."""
+"""What only CUDA can show. test_accelerator.py has what any accelerator can."""
 
 import pytest
 import torch
 
-from detlint.runtime.record import tensors
 from tests.runtime.helpers import Project, assert_identical, blame, draws_at
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -12,37 +11,6 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path, forked=not torch.cuda.is_available())  # forks see no GPU
-
-
-@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float32, torch.float64])
-def test_the_device_checksum_sees_order_and_single_bits(dtype):
-    tensors.attach(torch)
-    generator = torch.Generator().manual_seed(0)
-    masks = [(torch.rand(5000, generator=generator) < 0.5).to(dtype) for _ in range(100)]
-    variants = [*masks, *(masks[0].roll(shift) for shift in range(1, 100))]
-    assert len({tensors.checksum(tensor).item() for tensor in variants}) == len(variants)
-    grid = masks[0].reshape(50, 100)
-    assert tensors.checksum(grid.t().contiguous().t()) == tensors.checksum(grid)
-
-
-def test_results_that_wait_for_the_end_of_the_step_are_filled_in(project):
-    """The CPU is passed off as an accelerator, so that the deferred path runs without one."""
-    project.torch("""
-        from detlint.runtime.record import results, tensors
-        results._ACCELERATORS = ("cpu",)
-        tensors.form_and_digest = lambda *arguments: (tensors.form(*arguments), 0)
-        torch.manual_seed(0)
-        model = nn.Linear(64, 64)
-        loss = model(torch.ones(64)).sum()
-        print(loss.item())
-        update(model, loss)
-        model.weight.data[63, 63] += SECOND
-    """)
-    report = project.verify("--no-rerun", "-o", "runs", "train.py")
-    assert report["outcome"] == "The final weights differ."
-    events = project.json("show", "--events", "runs/run1")["events"]
-    printed = float(next(project.folder.glob("runs/run1/*/output.log")).read_text())
-    assert [event["values"] for event in events if event["kind"] == "loss"] == [[printed]]
 
 
 TRAINING = """

@@ -435,6 +435,12 @@ class Reason(Enum):
         "compare what each run computes in Python or NumPy, or reads from disk, before it",
         symptom=True,
     )
+    FILLED_OUTSIDE = Wording(
+        "other",
+        "the data that reaches this line already differs{size}. No torch operator wrote it: a "
+        "custom kernel or other native code filled the tensor from `{operator}` below.",
+        "see whether that code adds with atomics, tunes itself by timing, or gets other arguments",
+    )
     UNEXPLAINED = Wording(
         "other",
         "this {result} differs{size}, and no draw explains it.",

@@ -16,6 +16,7 @@ from detlint.runtime.store.layout import OUTSIDE, UNKNOWN, Flag, Kind, Place
 from detlint.runtime.store.trace import Event, Trace
 
 _MUCH_LARGER = 100
+_LOOKBACK = 200  # operators
 # What these write turns up all over a program.
 _CONSTANTS = ("fill_", "full", "ones", "ones_like", "zero_", "zeros", "zeros_like")
 
@@ -85,6 +86,7 @@ class _Walk:
         self._sketches = sketches
         self._sizes: list[Size] = []  # of the values on the way that could be measured
         self._reordered = False
+        self._has_jumped = False  # over code whose inputs are unknown
         self._lines: dict[Place, None] = {}  # that the walk has passed through
         self._outputs = [
             set(event.process.events["value"][event.process.rows(Kind.OPERATOR)].tolist())
@@ -92,11 +94,20 @@ class _Walk:
         ]
 
     def follow(self) -> Explanation:
+        found = self._follow()
+        return replace(found, evidence=Evidence.SUSPECTED) if self._has_jumped else found
+
+    def _follow(self) -> Explanation:
         reader = values = read = self._result
         self._measure(values)
         while (x := _writer(values[0])) and (y := _writer(values[1])):
             if "empty" in x.form.operator or "empty" in y.form.operator:
-                return self._unfilled(reader, (x, y), read if values is read else None)
+                if not self._was_filled(read):
+                    return self._unfilled(reader, (x, y), read if values is read else None)
+                # A custom kernel wrote it. Its inputs are unseen, and most likely came just before.
+                if not (earlier := _last_difference(reader)):
+                    return self._filled_outside(reader, x if "empty" in x.form.operator else y)
+                (x, y), self._has_jumped = earlier, True
             if x["value"] == y["value"]:
                 # They wrote equal parts, so the difference was there before.
                 a, b = (next((o for o in _operands(w) if o["before"]), None) for w in (x, y))
@@ -251,6 +262,18 @@ class _Walk:
             Reason.FROM_OUTSIDE, reader, None, words, suspects=found, blames_suspect=True
         )
 
+    def _was_filled(self, read: Pair) -> bool:
+        """Whether nothing that was read is left as it was allocated, in one pass at least."""
+        if read[0].kind == Kind.OPERAND:
+            return any(operand["generator"] for operand in read)
+        return any(read[0].numbers)  # the first pass fills fresh memory with zeros
+
+    def _filled_outside(self, reader: Pair, empty: Event) -> Explanation:
+        found = self._outside(reader)
+        words = {"size": self._size(), "operator": empty.form.operator}
+        kernel = Explanation(Reason.FILLED_OUTSIDE, reader, _forward_place(empty), words)
+        return found if found.suspects else kernel
+
     def _unfilled(self, reader: Pair, writers: Pair, whole: Pair | None) -> Explanation:
         """`whole` is what was read, if no operator has written to it since its allocation."""
         empty = next(writer for writer in writers if "empty" in writer.form.operator)
@@ -308,6 +331,21 @@ class _Walk:
         reason = Reason.DTYPES_ROUND if self._is_rounding(x, y, *writers) else Reason.OTHER_DTYPES
         words = {"first": dtypes[0], "second": dtypes[1], "size": self._size()}
         return Explanation(reason, (x, y), _forward_place(x), words)
+
+
+def _last_difference(before: Pair) -> Pair | None:
+    """The last operators before these whose outputs differ, as far as both runs do the same."""
+    rows = (event.process.rows(Kind.OPERATOR) for event in before)
+    a, b = (
+        event.process.each(own[: own.searchsorted(event.row)][-_LOOKBACK:][::-1])
+        for event, own in zip(before, rows, strict=True)
+    )
+    for x, y in zip(a, b, strict=False):
+        if x.form.operator != y.form.operator:
+            return None
+        if x["value"] != y["value"] and "empty" not in x.form.operator:
+            return x, y
+    return None
 
 
 def _earlier_gradient(writer: Event) -> Event | None:

@@ -4,12 +4,21 @@ Only the extra passes of `verify` do this. A dispatch mode slows the program and
 off, so those passes are compared with each other alone.
 """
 
+import contextlib
 import re
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import device_hashes, patching, settings, sketches, tensors, values
+from detlint.runtime.record import (
+    device_hashes,
+    devices,
+    patching,
+    settings,
+    sketches,
+    tensors,
+    values,
+)
 from detlint.runtime.record.hashing import hash_bytes
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -26,6 +35,7 @@ _OVERWRITE = frozenset({"copy_", "fill_", "zero_"})
 
 _writers: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 _spare: "weakref.WeakSet[Any]" = weakref.WeakSet()  # storages of outputs that may hold anything
+_allocated: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()  # with the dtype
 _said_arguments: set[int] = set()
 _forward_sites: dict[int, int] = {}  # by the sequence number of an autograd node
 
@@ -142,7 +152,8 @@ def _before(call: Arguments, _: Keywords) -> Any:
             if writes or (argument.name.startswith("running_") and given.get("training", True)):
                 written.append(value)
             hashed = _IGNORED if ignored else _digest(value)
-            read.append((hashed, _writer_of(value), writes, _input_form(value)))
+            is_filled = not ignored and _has_been_filled(value)
+            read.append((hashed, _writer_of(value), writes, _input_form(value), is_filled))
     return name, seeded, written, read, _note_arguments(plain)
 
 
@@ -188,8 +199,8 @@ def _after(token: Any, call: Arguments, result: Any) -> None:
             len(read),
             flags,
         )
-        for hashed, writer, writes, input_form in read:
-            log.append(Kind.OPERAND, site, input_form, int(writes), writer, hashed)
+        for hashed, writer, writes, input_form, is_filled in read:
+            log.append(Kind.OPERAND, site, input_form, int(writes), writer, hashed, int(is_filled))
     THREAD.run = None
     for output in filter(tensors.is_tensor, outputs):
         if (storage := _storage(output)) is not None:
@@ -208,9 +219,27 @@ def _forward_site(site: int, flags: int) -> int:
 
 def _fill(tensor: Any) -> None:
     """Each pass fills fresh memory with its own value, so a read of it shows whatever the heap."""
-    if _storage(tensor) is not None and not tensors.is_capturing():
-        filler = RECORDER.options.filler
+    if (storage := _storage(tensor)) is not None and not tensors.is_capturing():
         with tensors.Unobserved():
-            tensors.plain(tensor).detach().fill_(
-                filler / 64 if tensor.is_floating_point() else filler
-            )
+            dense = tensors.plain(tensor).detach()
+            dense.fill_(_filler(dense))
+            _allocated[storage] = dense.dtype
+
+
+def _filler(tensor: Any) -> float:
+    filler = RECORDER.options.filler
+    return filler / 64 if tensor.is_floating_point() else filler
+
+
+def _has_been_filled(tensor: Any) -> bool:
+    """Whether it lies in memory that `_fill` filled, and none of that is left in it."""
+    storage = _storage(tensor)
+    if storage is None or storage not in _allocated or tensors.is_capturing():
+        return False
+    with tensors.Unobserved(), devices.waiting_unnoticed(storage.device.type):
+        dense = tensors.plain(tensor).detach()
+        if dense.dtype != _allocated[storage] or not storage.nbytes():
+            return False
+        with contextlib.suppress(RuntimeError):  # a dtype that cannot be compared
+            return not dense.eq(_filler(dense)).any()
+    return False
