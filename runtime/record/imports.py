@@ -1,6 +1,7 @@
 """Running a hook once a module has been imported, without importing it ourselves."""
 
 import importlib.machinery
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -20,7 +21,9 @@ class _AfterImport:
     ) -> importlib.machinery.ModuleSpec | None:
         if name not in self._hooks:
             return None
-        finders = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
+        # Only those behind this one: two of ours may hook one module, and would ask each other.
+        behind = itertools.dropwhile(lambda finder: finder is not self, sys.meta_path)
+        finders = [f for f in behind if f is not self and hasattr(f, "find_spec")]
         spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
         loader: Any = spec.loader if spec else None
         if hasattr(loader, "exec_module") and not isinstance(loader, type):
