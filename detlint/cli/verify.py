@@ -103,7 +103,9 @@ def verify(
             "--resume": resume,
             "--step-offset": step_offset,
             "--runs": runs != 2 and not update_snapshot,
+            "--perturb": perturb and not update_snapshot,
             "--record draws": record is shared.Recorded.draws,
+            "a choice of dumps": snapshot and (filter or start_step or end_step is not None),
         }
     )
     _refuse_beside_resume(

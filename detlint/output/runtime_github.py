@@ -9,26 +9,33 @@ from detlint.output.annotations import annotation, from_root, project_root
 from detlint.output.runtime_report import report_lines
 from detlint.output.runtime_revisions import MOST_EDITS
 from detlint.output.terminal import Painter
-from detlint.runtime.compare.report import Report
+from detlint.runtime.compare.report import Blame, Report
 from detlint.runtime.store.layout import LONGEST_LINE, Place
 
 _LONGEST_MESSAGE = 4_000  # the runner cuts off the rest
 # The runner obeys these in a log, and a report quotes what the program printed.
 _COMMAND = re.compile(r"^\s*:(?=:)|#(?=#\[)")
+_EDITED = {
+    False: "this line has changed, and the program read its file.",
+    True: "this line is part of an edit that makes a difference.",
+}
 
 
 def github_lines(report: Report) -> Iterator[str]:
     lines = [_COMMAND.sub(r"\g<0> ", line) for line in report_lines(report, Painter())]
     yield from lines
     found = report.divergence
+    edited = list(dict.fromkeys(edit.place for edit in report.edits[:MOST_EDITS]))
+    marked: dict[str, str] = {}
     if report.verdict != "identical":
         title = f"detlint: {report.verdict}" + (f" ({found.cause})" if found else "")
-        places = (found.origin, found.site) if found else ()
-        where = next(filter(None, map(_location, places)), {})
-        yield annotation("error", {"title": title, **where}, "\n".join(lines)[:_LONGEST_MESSAGE])
-    for edit in report.edits[:MOST_EDITS]:
-        if where := _location(edit.place):
-            message = f"{edit.place}: this line has changed, and the program read its file."
+        blamed = edited if report.blame is not Blame.UNKNOWN else []
+        places = (found.origin, *blamed, found.site) if found else ()
+        marked = max(map(_location, places), key=len, default={})  # the first that has a line
+        yield annotation("error", {"title": title, **marked}, "\n".join(lines)[:_LONGEST_MESSAGE])
+    for place in edited:
+        if (where := _location(place)) and where != marked:
+            message = f"{place}: {_EDITED[report.blame is not Blame.UNKNOWN]}"
             yield annotation("notice", {"title": "detlint: changed line", **where}, message)
     for hazard in report.hazards:
         where = _location(hazard.origin) or _location(hazard.site)

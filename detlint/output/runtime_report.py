@@ -51,7 +51,7 @@ def _verdict_lines(report: Report, paint: Painter) -> Iterator[str]:
         yield from _divergence(found, report.pair, paint)
     else:
         yield headline
-    yield from edit_lines(report.edits, paint)
+    yield from edit_lines(report.edits, report.blame, paint)
     yield from map(paint, report.unobserved)
     # One that the divergence has just explained would only say it again.
     said = (found.site, found.origin) if found else None

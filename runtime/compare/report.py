@@ -206,6 +206,14 @@ class Edit:
     before: str | None  # None if it was added
 
 
+class Blame(Enum):
+    """What reruns have shown of some edits."""
+
+    UNKNOWN = "unknown"
+    PARTLY = "partly"  # they change the numbers, and so do others
+    ALONE = "alone"  # with them undone, the runs agree
+
+
 @dataclass(frozen=True)
 class Bisection:
     """The first commit that changes the numbers, if one was found."""
@@ -265,6 +273,7 @@ class Report:
     step_offset: int = 0  # the one that was used, whether given or inferred
     set_aside: tuple[SetAside, ...] = ()
     edits: tuple[Edit, ...] = ()  # between two revisions, the nearest to the cause first
+    blame: Blame = Blame.UNKNOWN  # of `edits`
     bisection: Bisection | None = None
     weight_interval: int = 1  # steps between two hashes of a large model's weights
     newer_first: bool = False  # run 1 is a later version of run 2's program

@@ -33,8 +33,11 @@ def shows(report: Report, sought: Report) -> bool:
     return _gravity(report) >= max(1, _gravity(sought))
 
 
+def is_in_numbers(report: Report) -> bool:
+    """Whether a recorded result differs, and not just a draw or a file."""
+    found = report.divergence
+    return bool(found and any(found.sides) and not report.outcome.startswith(_ONLY_DRAWS))
+
+
 def _gravity(report: Report) -> int:
-    if report.verdict != "diverged" or report.divergence is None:
-        return 0
-    in_numbers = any(report.divergence.sides) and not report.outcome.startswith(_ONLY_DRAWS)
-    return 2 if in_numbers else 1
+    return 1 + is_in_numbers(report) if report.verdict == "diverged" else 0

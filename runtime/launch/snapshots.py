@@ -5,23 +5,19 @@ import os
 import platform
 import re
 import shlex
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from detlint.errors import DetlintError
 from detlint.runtime.compare import observation
 from detlint.runtime.compare.report import Report
-from detlint.runtime.compare.snapshots.differences import differences
 from detlint.runtime.compare.snapshots.digest import Digest, digest, steady
 from detlint.runtime.compare.snapshots.verdict import judge
-from detlint.runtime.launch import crashes, repeating
-from detlint.runtime.launch.revisions import against
-from detlint.runtime.launch.revisions.git import Repository
-from detlint.runtime.launch.revisions.runs import revision_runs
+from detlint.runtime.launch import crashes, repeating, snapshot_history
 from detlint.runtime.launch.run import Runner
 from detlint.runtime.launch.verify import Plan, Progress, Verification, verify
 from detlint.runtime.store.reader import read_trace
-from detlint.runtime.store.snapshot import Entry, read_snapshot, snapshot_text, storable
+from detlint.runtime.store.snapshot import read_snapshot, snapshot_text, storable
 from detlint.runtime.store.trace import Trace
 
 
@@ -61,10 +57,13 @@ def check(file: Path, plan: Plan, progress: Progress, runner: Runner) -> Report:
         return crashes.report([trace], plan.settings, 1)
     run = _digest(trace, plan)
     report = judge(trace, run, snapshot, plan.settings, command)
-    if report.verdict != "diverged" or not plan.rerun:
+    if report.divergence is None or not plan.rerun:
         return report
-    if explained := _by_history(file, report, snapshot[run.platform], plan, progress, runner):
-        return explained
+    report = snapshot_history.explained(
+        file, report, snapshot[run.platform], plan, progress, runner
+    )
+    if report.verdict != "diverged" or len(report.runs) > 1:
+        return report
     progress.say("Running it again, to see whether it repeats itself.")
     again = verification.run("run2", "run 2", False, plan.options, {})
     unsteady = repeating.failure(trace, again, plan.settings, "this version", report)
@@ -72,47 +71,6 @@ def check(file: Path, plan: Plan, progress: Progress, runner: Runner) -> Report:
         search = verification.investigation(unsteady, verification.run, True)
         return replace(unsteady, divergence=search.cause(unsteady.divergence))
     return unsteady or report
-
-
-def _by_history(
-    file: Path,
-    report: Report,
-    recorded: Entry,
-    plan: Plan,
-    progress: Progress,
-    runner: Runner,
-) -> Report | None:
-    """The line, from the commit that wrote the snapshot, if that still gives those numbers."""
-    try:
-        repository = Repository.of_working_folder()
-        last = repository.lines("log", "-1", "--format=%H", "--", f":(literal){file.resolve()}")
-        commit = repository.commit(last[0])
-    except (DetlintError, IndexError):
-        return None
-    progress.say(
-        f"It differs. Running commit {commit}, which wrote the snapshot, to find the line."
-    )
-    with revision_runs(repository, plan, progress, runner) as runs:
-        old = runs.run(commit, "recorded", commit.short, second=True)
-        if observation.failure(old.trace) or _differs(old.trace, recorded, plan):
-            return None
-        new = runs.run(None, "working-tree", "the working tree")
-        if observation.failure(new.trace):
-            return None
-        if unsteady := against.unless_it_repeats(runs, new, report):
-            return unsteady
-        found = against.compare(runs, new, old)
-        if found.verdict != "diverged":
-            return None
-        found = against.explained(runs, found, new, old)
-    assert report.divergence
-    action = report.divergence.help
-    outcome = report.outcome if found.verdict == "diverged" else found.outcome
-    return replace(found, outcome=outcome, notes=(*found.notes, action[0].upper() + action[1:]))
-
-
-def _differs(trace: Trace, entry: Entry, plan: Plan) -> bool:
-    return bool(differences(digest(trace, plan.settings), entry, plan.settings).found)
 
 
 def _digest(trace: Trace, plan: Plan) -> Digest:
@@ -146,6 +104,11 @@ def _program(plan: Plan) -> list[str]:
 def _update_command(file: Path, plan: Plan) -> str:
     options = {"snapshot": [str(file)], **_recording(plan)}
     options["before-each"] = [plan.before_each] if plan.before_each else []
+    settings = plan.settings
+    options["compare"] = [settings.scope] if settings.scope != "all" else []
+    options["ignore-output"] = [pattern.pattern for pattern in settings.ignore_output]
+    bounds = asdict(settings.tolerance) if settings.tolerance else {}
+    options |= {name: [f"{bound:g}"] for name, bound in bounds.items() if bound}
     words = [word for name, values in options.items() for x in values for word in (f"--{name}", x)]
     return shlex.join(["detlint", "verify", *words, "--update-snapshot", *_program(plan)])
 

@@ -33,6 +33,7 @@ def install() -> None:
     finder: Any = _CheckoutFinder()
     sys.meta_path.insert(0, finder)
     sys.addaudithook(_audit)
+    RECORDER.log.fact("checkout", True)
 
 
 def _is_in_tree(path: str) -> bool:

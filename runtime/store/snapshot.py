@@ -1,4 +1,4 @@
-"""The snapshot file: a short record of one run for each platform. docs/gate.md describes it."""
+"""The snapshot file: a short record of a run on each platform. See docs/changed-numbers.md."""
 
 import json
 import re

@@ -45,6 +45,16 @@ np.random.rand(SIZE)
 """
 
 
+def error_of(result):
+    assert (result.returncode, result.stdout) == (2, ""), result
+    return result.stderr.splitlines()[-1]
+
+
+def printed_losses(trace):
+    (log,) = trace.glob("*/output.log")
+    return log.read_text().split()[1::2]
+
+
 class History(Project):
     """Its commands make their scratch checkouts beneath `scratch`."""
 

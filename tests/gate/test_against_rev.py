@@ -10,15 +10,19 @@ import sys
 import pytest
 
 from tests import support
-from tests.gate.helpers import DRAWS, MODEL, TANH, TRAIN, UNSEEDED, History
+from tests.gate.helpers import (
+    DRAWS,
+    MODEL,
+    TANH,
+    TRAIN,
+    UNSEEDED,
+    History,
+    error_of,
+    printed_losses,
+)
 from tests.runtime.helpers import DETLINT
 
 QUICK = ("--no-rerun", "draws.py")
-
-
-def error_of(result):
-    assert (result.returncode, result.stdout) == (2, ""), result
-    return result.stderr.splitlines()[-1]
 
 
 def test_a_comment_a_rename_and_a_move_pass(repo):
@@ -32,15 +36,14 @@ def test_a_comment_a_rename_and_a_move_pass(repo):
 
 
 def test_a_changed_activation_fails_with_its_line_and_both_losses(repo):
-    before = repo.python("-B", "train.py").stdout.split()[1]
     repo.put({"model.py": "# A comment.\n" + TANH})
-    after = repo.python("-B", "train.py").stdout.split()[1]
-    state = repo.state()
+    state, runs = repo.state(), repo.scratch / "runs"
 
     result = repo.detlint(
-        "verify", "--against-rev", "main", "--output-format", "github", "train.py"
+        "verify", "--against-rev=main", "--output-format=github", "-o", runs, "train.py"
     )
 
+    after, before = (printed_losses(runs / run)[0] for run in ("run1", "run2"))
     line = repo.at("activation", "model.py")["line"]
     (mark,) = (text for text in result.stdout.splitlines() if text.startswith("::error"))
     assert result.returncode == 1
@@ -51,6 +54,23 @@ def test_a_changed_activation_fails_with_its_line_and_both_losses(repo):
     assert not list(repo.scratch.glob("detlint-checkout-*"))
 
 
+@pytest.mark.slow
+def test_another_option_or_another_line_of_logging_passes(repo):
+    options = "import argparse\nprint(argparse.Namespace(data='a', lr=0.1))\nimport log\n"
+    repo.commit({"draws.py": DRAWS + options, "size.py": "SIZE = 2", "log.py": ""})
+    repo.put({"log.py": "print('ready')"})
+    assert repo.against(*QUICK)["verdict"] == "identical"
+
+    repo.put({"draws.py": DRAWS + options.replace("lr=", "kinds=['b', 'c'], lr=")})
+    report = repo.against(*QUICK)
+    assert report["verdict"] == "identical"
+    assert "`kinds` in the printed text" in [entry["what"] for entry in report["set_aside"]]
+
+    repo.put({"draws.py": DRAWS + options.replace("'a', lr=", "'b', kind='c', lr=")})
+    assert repo.against(*QUICK)["verdict"] == "inconclusive"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["the working tree", "commit"])
 def test_a_program_that_does_not_repeat_itself_is_no_regression(repo, where):
     repo.commit({"train.py": UNSEEDED if where == "commit" else TRAIN})
@@ -84,10 +104,14 @@ open("out/done", "w").close()
         os.truncate(repo.folder / name, 2**24)
     state = repo.state()
 
-    assert repo.against(*QUICK)["verdict"] == "identical"
+    report = repo.against(*QUICK)
+
+    assert report["verdict"] == "identical"
+    assert "Every revision read the same untracked files: `data/a/small`." in report["notes"]
     assert repo.state() == state
 
 
+@pytest.mark.slow
 def test_a_write_into_a_large_data_set_stays_in_the_checkout(repo):
     program = (
         "import os\nopen('data/a/cache', 'x')\nSIZE = sum(len(n) for *_, n in os.walk('data'))"
@@ -111,6 +135,7 @@ sys.meta_path.append(Finder())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("install", ["path", "finder", "copy"])
 def test_a_revision_imports_its_own_code_however_the_project_is_installed(repo, install):
     source, installed = repo.folder / "src", repo.folder.parent / "site-packages"
@@ -126,6 +151,7 @@ def test_a_revision_imports_its_own_code_however_the_project_is_installed(repo, 
     assert repo.against(*QUICK)["verdict"] == "diverged"
 
 
+@pytest.mark.slow
 def test_a_package_that_is_not_yet_added_does_not_hide_the_old_module(repo):
     repo.commit({"draws.py": DRAWS, "size.py": "SIZE = 2"})
     repo.put({"size.py": None, "size/__init__.py": "SIZE = 3"})
@@ -133,6 +159,7 @@ def test_a_package_that_is_not_yet_added_does_not_hide_the_old_module(repo):
     assert repo.against(*QUICK)["verdict"] == "diverged"
 
 
+@pytest.mark.slow
 def test_a_script_named_by_its_absolute_path_is_the_revisions_own(repo):
     repo.commit({"draws.py": DRAWS, "size.py": "SIZE = 2"})
     repo.put({"draws.py": DRAWS + "np.random.rand()\n"})
@@ -140,6 +167,7 @@ def test_a_script_named_by_its_absolute_path_is_the_revisions_own(repo):
     assert repo.against("--no-rerun", repo.folder / "draws.py")["verdict"] == "diverged"
 
 
+@pytest.mark.slow
 def test_a_changed_file_that_is_read_by_its_absolute_path_prevents_identical(repo):
     size = f"SIZE = int(open({str(repo.folder / 'size.txt')!r}).read())"
     repo.commit({"draws.py": DRAWS, "size.py": size, "size.txt": "2"})
@@ -151,6 +179,7 @@ def test_a_changed_file_that_is_read_by_its_absolute_path_prevents_identical(rep
     assert "read `size.txt` from the working tree" in report["unobserved"][0]
 
 
+@pytest.mark.slow
 def test_a_program_that_logs_its_commit_and_folder_passes(repo):
     asks = "import os, subprocess\nSIZE = 2\nhead = subprocess.check_output(['git', 'log', '-1'])\n"
     repo.commit(
@@ -161,6 +190,7 @@ def test_a_program_that_logs_its_commit_and_folder_passes(repo):
     assert repo.against(*QUICK, revision="HEAD~")["verdict"] == "identical"
 
 
+@pytest.mark.slow
 def test_from_a_subfolder_places_are_the_users_own(repo):
     train = "import sys\nsys.path.append('..')\n" + TRAIN
     repo.commit({"jobs/train.py": train})
@@ -174,6 +204,7 @@ def test_from_a_subfolder_places_are_the_users_own(repo):
     assert "detlint-checkout" not in result.stdout
 
 
+@pytest.mark.slow
 def test_each_revision_has_its_own_commit_of_a_submodule(repo):
     (repo.folder.parent / "library").mkdir()
     library = History(repo.folder.parent / "library")
@@ -194,6 +225,7 @@ def test_each_revision_has_its_own_commit_of_a_submodule(repo):
     assert "the submodule size lacks the commit 1111111111" in said
 
 
+@pytest.mark.slow
 def test_a_shallow_clone_works_as_far_as_it_goes(repo):
     repo.commit({"draws.py": DRAWS, "size.py": "SIZE = 2"})
     repo.git("clone", "--quiet", "--depth=1", repo.folder.as_uri(), "../shallow")
@@ -203,6 +235,7 @@ def test_a_shallow_clone_works_as_far_as_it_goes(repo):
     assert "fetch-depth: 0" in error_of(clone.detlint("verify", "--against-rev", "HEAD~", *QUICK))
 
 
+@pytest.mark.slow
 def test_a_revision_that_crashes_is_named_with_its_error(repo):
     repo.commit({"draws.py": DRAWS, "size.py": "raise ValueError('too old')"}, "Broken")
     repo.put({"size.py": "SIZE = 2"})

@@ -114,6 +114,9 @@ SAME = {
         print("Epoch ━━━━ 16/16", "10.8it/s" + wrap if SECOND else "7.8it/s", f"v_num: {SECOND:d}")
         time.time()
     """,
+    "the number of the run's folder, with decimals": """
+        os.mkdir(f"version_{SECOND:d}"); print(f"v_num: {SECOND:.3f}")
+    """,
     "a status line that a clock redraws": """
         last = 0
         for step in range(1, 13):

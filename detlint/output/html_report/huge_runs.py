@@ -19,7 +19,7 @@ def thinned_runs(runs: Sequence[ShownRun], found: Divergence | None) -> Sequence
     if not any(run.trace.is_huge for run in runs):
         return runs
     bare = [_around(run, {}) for run in runs]
-    if found is None:
+    if found is None or len(runs) < 2:
         return bare
     return list(map(_around, runs, _centres(bare, found)))
 

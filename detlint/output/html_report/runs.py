@@ -47,7 +47,7 @@ def compared_runs(report: Report, traces: Sequence[Trace]) -> list[ShownRun]:
 
 def find_parting(report: Report, runs: Sequence[ShownRun]) -> Parting | None:
     found = report.divergence
-    if found is None or not runs:
+    if found is None or len(runs) < 2:  # against a snapshot there is one run
         return None
     events = runs[0].find(found.sides[0]), runs[1].find(found.sides[1])
     culprit = runs[0].find(found.culprit) or runs[1].find(found.culprit)

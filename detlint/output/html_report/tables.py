@@ -124,6 +124,7 @@ def environment_section(runs: Sequence[ShownRun], report: Report | None = None) 
 
 def _differences(runs: Sequence[ShownRun], report: Report) -> Iterator[Markup]:
     headings: list[Content] = ["differs", *(tag(f"span.run{run.side}", run.name) for run in runs)]
+    headings += ["snapshot"] * (len(runs) == 1)
     rows = (
         row(name, *(tag("code", value) if value else "unset" for value in values))
         for name, values in report.environment.items()

@@ -12,6 +12,8 @@ def same_program(first: Trace, second: Trace, settings: Settings) -> bool:
         return False
     if _commands(first) != _commands(second):
         return False
+    if _revision(first) != _revision(second):  # they may differ in files that no record points to
+        return False
     a, b = _source(first), _source(second)
     return all(a[key] == b[key] for key in a.keys() & b.keys())
 
@@ -22,6 +24,11 @@ def _commands(trace: Trace) -> set[tuple[str, ...]]:
         (launch.block, *map(os.path.basename, launch.command[:1]), *launch.command[1:])
         for launch in trace.launches
     }
+
+
+def _revision(trace: Trace) -> str | None:
+    """The commit, if the program was run from a scratch checkout of it."""
+    return trace.launches[0].commit if trace.facts("checkout") else None
 
 
 def _source(trace: Trace) -> dict[tuple[str, int], str]:

@@ -44,6 +44,7 @@ _MOST_ALONE = 30  # numbers of one series that are tried one by one
 _ADDRESSES = range(0x5000_0000_0000, 0x8000_0000_0000)
 BAR = re.compile(r"\[\d+:\d\d(:\d\d)?[<,]|[━╸╺]")
 _NOUN = re.compile(r" ([A-Za-z]+)\b(?![:= ]+\d)")  # `2 workers`, where it labels no other value
+_NO_FRACTION = re.compile(r"\.0+$")
 _NAMES_A_RESULT = re.compile(r"\d\.\d+(?![.\d])|(checkpoint|ckpt|step|epoch|iter)[-_=]?\d", re.I)
 
 
@@ -184,13 +185,13 @@ class Judge:
         return own and not _NAMES_A_RESULT.search(first)
 
     def _numbers_a_folder(self, first: Token, second: Token) -> bool:
-        """Lightning shows `v_num: 3` for its folder `version_3`."""
+        """Lightning shows `v_num: 3`, or `3.000`, for its folder `version_3`."""
         a, b = self._runs
         stem = "".join(words(first.label)[:1])
         return bool(stem) and all(
             any(
                 folder.lower().startswith(stem)
-                and re.search(rf"(?<!\d){re.escape(token.text)}$", folder)
+                and re.search(rf"(?<!\d){re.escape(_NO_FRACTION.sub('', token.text))}$", folder)
                 and not _NAMES_A_RESULT.search(folder)
                 for folder in own
             )

@@ -26,6 +26,7 @@ _WIDEST, _LONGEST_NAME = 100, 40
 _MOST_NAMED = 8
 _IN_A_BAR = "a progress bar"
 _ATOM = re.compile(rf"{HOLE}|\w+|[,;|]")
+_FIELD = re.compile(rf"""['"]?(?<![\w.-])([A-Za-z_][\w.{HOLE}-]*)['"]?[:=]""")
 _LEADING_LABEL = re.compile(rf"[^:={HOLE}]+[:=]")
 
 
@@ -205,7 +206,7 @@ class _Comparison:
                 self._differences += [pair for pair in pairs if not self._words_agree(*pair)]
 
     def _words_agree(self, a: Entry, b: Entry) -> bool:
-        x, y = _ATOM.findall(a.wording), _ATOM.findall(b.wording)
+        x, y = map(_ATOM.findall, self._shared_fields(a, b))
         for change, i, j, k, m in difflib.SequenceMatcher(None, x, y, False).get_opcodes():
             old, new = (" ".join(filter(words, atoms)) for atoms in (x[i:j], y[k:m]))
             labels_a_value = HOLE in (*x[i : j + 1], *y[k : m + 1])
@@ -216,6 +217,22 @@ class _Comparison:
             elif not labels_a_value:
                 return False
         return True
+
+    def _shared_fields(self, a: Entry, b: Entry) -> list[str]:
+        """Two lists of `name: value`, such as of options, without the names that only one has."""
+        runs = [_FIELD.split(entry.wording) for entry in (a, b)]  # text, name, value, name, ...
+        shared = set(runs[0][1::2]) & set(runs[1][1::2])
+        if len(shared) < 2:
+            return [a.wording, b.wording]
+        kept = []
+        for number, entry, parts in zip(self._judge.settings.numbers, (a, b), runs, strict=True):
+            fields = sorted(zip(parts[1::2], parts[2::2], strict=True), key=lambda field: field[0])
+            for name in (name for name, _ in fields if name not in shared):
+                reason = f"only run {number} reports it"
+                self._set_aside(name.replace(HOLE, "#"), reason, entry.line)
+            own = (f"{name} {value.rstrip(' ,;|')}" for name, value in fields if name in shared)
+            kept.append(", ".join([parts[0], *own]))
+        return kept
 
     def _list_lone(self, number: int, lone: list[Entry], shared: set[str]) -> None:
         names: dict[str, None] = {}

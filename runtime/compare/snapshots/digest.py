@@ -44,6 +44,7 @@ _PLATFORM = ("torch", "device", "cpu capability")
 _NOT_KEPT = (*_PLATFORM, "commit", "PYTHONHASHSEED", "CUDA_VISIBLE_DEVICES")
 _SINGLE_STEPS = 256  # later ones share rows: 32 for each doubling
 _MOST_LOSSES = 8  # in one row
+_MOST_OF_A_LINE = 6  # values that it reads back in one step, and that are kept apart
 _MOST_FILES = 100
 
 
@@ -68,6 +69,7 @@ def digest(trace: Trace, settings: Settings) -> Digest:
     torch, device, capability = (environment.get(name) for name in _PLATFORM)
     platform = f"torch {torch}, {device}, {capability}" if torch else "without torch"
     kept = {name: storable(value) for name, value in environment.items() if name not in _NOT_KEPT}
+    kept["hash"] = ", ".join(sorted({process.hash_name for process in trace.processes}))
     found = Digest(storable(platform), Entry(environment=kept))
     for process in _in_order(trace):
         for kind, span, item, event in _items(process):
@@ -97,7 +99,10 @@ def _items(process: Process) -> Iterator[tuple[str, str, Item, Event]]:
             process, kind, without=losses if kind == Kind.READBACK else None
         ):
             for group in _by_source(process, rows):
-                yield name, span, _item(process, group), Event(process, int(group[0]))
+                # So that a line that reads two values may be split in two.
+                is_few = kind == Kind.READBACK and len(group) <= _MOST_OF_A_LINE and "-" not in span
+                for part in np.split(group, len(group) if is_few else 1):
+                    yield name, span, _item(process, part), Event(process, int(part[0]))
 
 
 def _by_span(
@@ -174,7 +179,7 @@ def _why_not_kept(file: LeftFile, own: list[str]) -> str | None:
     """Two runs of one day and folder agree in much that another run would not repeat."""
     stored = file.stored
     if stored.is_log or not stored.format.is_text or not stored.has_copy:
-        return "of logs and binary files, a snapshot holds only the saved tensors"
+        return "a snapshot holds no log or binary file, but for its tensors"
     text = f"{file.path}\n{file.text()}"
     if os.path.isabs(file.path) or any(mark in text for mark in own):
         return "it names the day or a folder of the run"

@@ -1,5 +1,6 @@
 """The verdict on one run against a snapshot."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from detlint.runtime.compare import observation
@@ -29,18 +30,20 @@ def judge(trace: Trace, run: Digest, snapshot: Snapshot, settings: Settings, upd
     if others := [f"--{name}" for name in _RECORDING if name in report.environment]:
         outcome = f"The snapshot was recorded with another {' and '.join(others)}."
         return replace(report, outcome=outcome, unobserved=(f"To replace it, run: {update}",))
+    if "hash" in report.environment and trace.processes:
+        outcome = "The snapshot was made with another hash; install xxhash for both runs."
+        return replace(report, outcome=outcome)
     result = differences(run, recorded, settings)
     doubts, files = _files(run.entry, recorded, settings)
     compared = {name: result.compared[kind] for kind, name in _COUNTED.items()}
     compared["hashes"] = result.compared.total() - sum(compared.values()) + files
-    varying = [path for path, hashed in recorded.files.items() if hashed == VARIES]
     report = replace(
         report,
         compared={name: count for name, count in compared.items() if count},
         notes=tuple(dict.fromkeys(result.notes)),
         set_aside=(
             *dict.fromkeys(result.set_aside),
-            *(SetAside(path, "it varied when the snapshot was made") for path in varying),
+            *_uncompared_files(run.entry, recorded, settings),
             *run.set_aside,
         ),
     )
@@ -78,6 +81,18 @@ def _files(now: Entry, recorded: Entry, settings: Settings) -> tuple[list[str], 
         if now.files[path] != recorded.files[path]
     ]
     return doubts, len(shared)
+
+
+def _uncompared_files(now: Entry, recorded: Entry, settings: Settings) -> Iterator[SetAside]:
+    for path in sorted({*now.files, *recorded.files}) if settings.scope != "draws" else ():
+        if path not in recorded.files:
+            yield SetAside(path, "the snapshot has no file of this name")
+        elif path not in now.files:
+            yield SetAside(path, "only the snapshot has this file")
+        elif recorded.files[path] == VARIES:
+            yield SetAside(path, "it varied when the snapshot was made")
+        elif settings.tolerance:
+            yield SetAside(path, "a tolerance cannot be applied to its hash")
 
 
 def _differing(

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from detlint.runtime.compare import observation, verdict
-from detlint.runtime.compare.report import Divergence, Edit, Evidence, Report
+from detlint.runtime.compare.report import Divergence, Evidence, Report
 from detlint.runtime.launch import crashes, repeating
+from detlint.runtime.launch.revisions import undoing
 from detlint.runtime.launch.revisions.git import Repository
 from detlint.runtime.launch.revisions.runs import RevisionRuns, Tried, revision_runs
 from detlint.runtime.launch.run import Runner
@@ -61,7 +62,7 @@ def explained(runs: RevisionRuns, report: Report, new: Tried, old: Tried) -> Rep
     """For two versions that differ, and that each repeat themselves."""
     found = report.divergence
     assert found
-    if runs.plan.rerun:
+    if runs.plan.rerun and any(found.sides):  # no operator makes a file differ
         cause = _cause(runs, report, new, old)
         report = replace(report, divergence=cause, notes=(*_values(found, cause), *report.notes))
         if cause.evidence is Evidence.CONFIRMED:  # its runs had agreed by chance
@@ -69,9 +70,7 @@ def explained(runs: RevisionRuns, report: Report, new: Tried, old: Tried) -> Rep
             return described(
                 runs, replace(report, verdict="inconclusive", outcome=outcome), new, old
             )
-        found = cause
-    edits = sorted(runs.edits(new, old), key=lambda edit: _distance(edit, found))
-    return described(runs, replace(report, edits=tuple(edits)), new, old)
+    return undoing.with_edits(runs, described(runs, report, new, old), new, old)
 
 
 def described(runs: RevisionRuns, report: Report, *tried: Tried) -> Report:
@@ -100,10 +99,3 @@ def _values(first: Divergence, cause: Divergence) -> list[str]:
         f"At step {first.step}, the {what} at {first.site} is {a.numbers[0]!r} in run 1 and "
         f"{b.numbers[0]!r} in run 2."
     ]
-
-
-def _distance(edit: Edit, found: Divergence) -> tuple[bool, int]:
-    place = found.origin or found.site
-    if place is None or not place.file.endswith(edit.place.file.rpartition("/")[2]):
-        return True, 0
-    return False, abs(place.line - edit.place.line)

@@ -116,7 +116,9 @@ class _Search:
             self._good.append(commit)
             outcome = "the same"
         left = len(self._suspects())
-        more = f"; {left:,} commits left, in about {math.ceil(math.log2(left))} runs" * (left > 1)
+        more = f"; {left:,} commits left, and about {math.ceil(math.log2(left))} to try" * (
+            left > 1
+        )
         self._say(f"{commit}: {outcome}{more}.")
 
     def _skip(self, commit: Commit, reason: str) -> None:

@@ -9,7 +9,7 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -80,14 +80,18 @@ class Checkout:
         return re.sub(whole_path, move, text)
 
     @contextlib.contextmanager
-    def entered(self, commit: Commit | None) -> Iterator[None]:
-        """Fill it anew with `commit`, or with the working tree, and make it the working folder."""
+    def entered(self, commit: Commit | None, files: Mapping[str, bytes]) -> Iterator[None]:
+        """Fill it anew with `commit`, or with the working tree, and make it the working folder.
+
+        `files` take the place of its own.
+        """
         self._empty()
         if commit:
             self._extract(self.repository, commit.id, self.top)
-            self._date_files()
+            _date(Path(folder, name) for folder, _, names in os.walk(self.top) for name in names)
         else:
             self._copy_tracked(self.repository)
+        self._put(files)
         self.untracked.add_to(self.top)
         if self._git_folder:
             (self.top / ".git").symlink_to(self._git_folder)
@@ -127,14 +131,15 @@ class Checkout:
                     f"needs; run `git -C {submodule.top} fetch origin {pinned}`"
                 )
 
-    def _date_files(self) -> None:
-        """Caches of bytecode and kernels know a source file by its path, size and date. Each
-        revision needs a date of its own, and an old one, or its files would pass for leftovers."""
-        date = _LONG_AGO + int.from_bytes(os.urandom(3), "little")
-        for folder, _, names in os.walk(self.top):
-            for path in (Path(folder, name) for name in names):
-                if not path.is_symlink():
-                    os.utime(path, (date, date))
+    def _put(self, files: Mapping[str, bytes]) -> None:
+        paths = {self.top / name: content for name, content in files.items()}
+        # A link may lead out of the checkout, and a folder may stand where a file once did.
+        paths = {p: text for p, text in paths.items() if p.resolve() == p and not p.is_dir()}
+        for path, content in paths.items():
+            with contextlib.suppress(FileExistsError, NotADirectoryError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+        _date(filter(Path.is_file, paths))
 
     def _copy_tracked(self, repository: Repository) -> None:
         files, submodules = repository.tracked()
@@ -147,3 +152,12 @@ class Checkout:
             (self.top / source.relative_to(self.tree)).mkdir(parents=True, exist_ok=True)
             if (source / ".git").exists():
                 self._copy_tracked(Repository(source))
+
+
+def _date(paths: Iterable[Path]) -> None:
+    """Caches of bytecode and kernels know a source file by its path, size and date. Each version
+    needs a date of its own, and an old one, or its files would pass for an earlier run's."""
+    date = _LONG_AGO + int.from_bytes(os.urandom(3), "little")
+    for path in paths:
+        if not path.is_symlink():
+            os.utime(path, (date, date))

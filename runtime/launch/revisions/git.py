@@ -18,6 +18,7 @@ _SETTINGS = (
     "log.showSignature=false",
 )
 _SUBMODULE_MODE = "160000"
+_LONGEST_SUBJECT = 60
 FETCH_HISTORY = "run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`"
 
 
@@ -31,7 +32,8 @@ class Commit:
         return self.id[:10]
 
     def __str__(self) -> str:
-        return f"{self.short} ({self.subject})"
+        cut = f"{self.subject[: _LONGEST_SUBJECT - 3]}..."
+        return f"{self.short} ({cut if len(self.subject) > _LONGEST_SUBJECT else self.subject})"
 
 
 @dataclass(frozen=True)
@@ -123,11 +125,12 @@ class Repository:
         entries = self.entries(command[0], "--numstat", "--no-renames", *command[1:], "--")
         return [entry.split("\t", 2)[2] for entry in entries]
 
-    def content(self, commit: str | None, path: str) -> bytes:
-        """At a commit, or in the working tree. Empty if the file is not there."""
+    def content(self, commit: str | None, path: str) -> bytes | None:
+        """As it is checked out at a commit, or in the working tree. None if it is not there."""
         if commit:
-            return _git(self.top, ("cat-file", "blob", f"{commit}:{path}")).stdout
-        return (self.top / path).read_bytes() if (self.top / path).is_file() else b""
+            done = _git(self.top, ("cat-file", "--filters", f"{commit}:{path}"))
+            return None if done.returncode else done.stdout
+        return (self.top / path).read_bytes() if (self.top / path).is_file() else None
 
 
 def _git(

@@ -3,15 +3,15 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from detlint.runtime.compare.report import Edit, Report
+from detlint.runtime.compare.report import Report
 from detlint.runtime.launch import program
+from detlint.runtime.launch.revisions.changes import Changes, changes
 from detlint.runtime.launch.revisions.checkout import Checkout, scratch_checkout
-from detlint.runtime.launch.revisions.edits import edits_of
 from detlint.runtime.launch.revisions.git import LOCATING_VARIABLES, Commit, Repository
 from detlint.runtime.launch.run import Runner
 from detlint.runtime.launch.verify import Plan, Progress, Verification
@@ -70,14 +70,16 @@ class RevisionRuns:
         second: bool,
         options: Options,
         variables: dict[str, str],
+        files: Mapping[str, bytes] | None = None,
     ) -> Trace:
+        """`files` take the place of the revision's own."""
         checkout = self._checkout
         options = options._replace(
             tree=str(checkout.tree),
             checkout=str(checkout.top),
             commit=commit.id[:12] if commit else self._edited_head,
         )
-        with checkout.entered(commit):
+        with checkout.entered(commit, files or {}):
             self.verification.run(name, label, second, options, self._variables | variables)
         return read_trace(self.plan.folder / name)
 
@@ -108,8 +110,7 @@ class RevisionRuns:
 
     def notes(self, *tried: Tried) -> list[str]:
         checkout = self._checkout
-        read = _facts("read", *tried)
-        code = [name for name in read if name.endswith(".py") and name in checkout.untracked]
+        untracked = {name for name in _facts("read", *tried) if name in checkout.untracked}
         written = {
             os.path.relpath(file.path, checkout.tree)
             for each in tried
@@ -118,7 +119,7 @@ class RevisionRuns:
             if is_beneath(file.path, str(checkout.tree))
         }
         lists = {
-            "Code that git does not track was given to every revision": set(code),
+            "Every revision read the same untracked files": untracked,
             "The repository's code ran in place of the installed": _facts("shadowed", *tried),
             "Submodules that are not initialised were left empty": checkout.absent_submodules,
             "The program wrote into the working tree itself": written
@@ -126,17 +127,19 @@ class RevisionRuns:
         }
         return [f"{sentence}: {_listed(names)}." for sentence, names in lists.items() if names]
 
-    def edits(self, new: Tried, old: Tried) -> list[Edit]:
-        """Those in the files that either run read."""
+    def changes(self, new: Tried, old: Tried) -> Changes:
+        """In the files that either run read, or that the command names, like a shell script."""
         assert old.commit
-        read, found = _facts("read", new, old), []
-        for name in self._changed(new, old):
-            if name in read:
-                before = self.repository.content(old.commit.id, name)
-                after = self.repository.content(new.commit.id if new.commit else None, name)
-                shown = str(self._checkout.tree / name).removeprefix(os.getcwd() + os.sep)
-                found += edits_of(shown, before, after)
-        return found
+        checkout = self._checkout
+        named = (
+            os.path.relpath(os.path.abspath(word), checkout.tree) for word in self.plan.command
+        )
+        read = _facts("read", new, old) | {Path(name).as_posix() for name in named}
+        code = sorted(name for name in read if name.endswith(".py") and name in checkout.untracked)
+        untracked = [] if new.commit else code
+        return changes(
+            self.repository, old.commit.id, new.commit and new.commit.id, read, untracked
+        )
 
     def _changed(self, new: Tried, old: Tried) -> list[str]:
         assert old.commit

@@ -66,7 +66,8 @@ class Untracked:
         return {str(name) for name, stamp in stamps if stamp != stamp_of(str(self._tree / name))}
 
     def __contains__(self, name: str) -> bool:
-        return Path(name) in self._ways
+        path = Path(name)
+        return path in self._ways or any(self._ways.get(up) is _Way.LINK for up in path.parents)
 
     def _walk(self, path: Path) -> Iterator[Path]:
         if path.name in _LEFT_OUT or path == self._traces:
