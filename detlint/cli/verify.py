@@ -115,7 +115,7 @@ def verify(
             "--against": against,
             "--step-offset": step_offset,
             "--runs": runs != 2,
-            "--every": every != 1,
+            "--every": (every or 1) != 1,
             "--record draws": record is shared.Recorded.draws,
             "--compare draws": compare is shared.Compared.draws,
         },

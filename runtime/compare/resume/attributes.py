@@ -131,15 +131,13 @@ def _is_one_off(restart: Restart, key: str, first: Piece, second: Piece) -> bool
 def _of_object(
     restart: Restart, first: Piece, second: Piece, parting: list[tuple[Piece, Piece, str, int]]
 ) -> Iterator[Attribute]:
-    # What lies deep inside a trainer is its own bookkeeping.
-    is_near = first.kind != "library" or first.variable.count(".") <= 1
     holds_state = "object" not in (first.kind, second.kind) or first.kind == "holder"
     for key, value in first.values.items():
         if key not in second.values or not _changes(restart, first, key):
             continue
         name = f"{first.owner}.{key}"
         if not differ(value, second.values[key]):
-            if holds_state and is_near and value.kind in ("count", "array"):
+            if holds_state and value.kind in ("count", "array"):
                 yield Attribute(restart.row("attribute", name, first), Bearing.CERTAIN)
             continue
         is_own = restart.first_losses is None or _is_untouched(
@@ -149,9 +147,7 @@ def _of_object(
             continue  # it may only follow from what else was lost
         row, bearing = _row(restart, name, key, first, second), Bearing.UNKNOWN
         affected = [p for p in parting if p[0].variable.startswith(first.variable)] or parting
-        if not is_near:
-            pass
-        elif value.kind == "array" and holds_state:
+        if value.kind == "array" and holds_state:
             bearing = Bearing.CERTAIN
         elif affected and holds_state and affected[0][0].variable.startswith(first.variable):
             _, _, tensor, step = affected[0]

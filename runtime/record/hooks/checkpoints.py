@@ -64,10 +64,7 @@ def forget() -> None:
 
 
 def install(torch: Any) -> None:
-    from torch.optim.optimizer import register_optimizer_step_pre_hook
-
     patching.on_undo(built.forget)
-    patching.on_undo(register_optimizer_step_pre_hook(_before_step).remove)
     optimizers, schedulers = torch.optim.Optimizer, torch.optim.lr_scheduler
     patching.wrap(optimizers, "add_param_group", functools.partial(_note_built, "optimizer"))
     patching.wrap(optimizers, "load_state_dict", None, _loaded_optimizer)
@@ -227,13 +224,12 @@ def _announced_step() -> int | None:
         return None
 
 
-def _before_step(optimizer: Any, *_: Any) -> None:
-    if not patching.is_compiling() and _WATCH.is_wanted:
-        _guarded_step(optimizer)
+def wants_step() -> bool:
+    return _WATCH.is_wanted
 
 
 def begin_step(optimizer: Any) -> None:
-    """In a program that has no optimiser, call it before each backward pass."""
+    """Call it before an optimiser's step or, if the program has none, before a backward pass."""
     watch, options = _WATCH, RECORDER.options
     if not watch.is_wanted or not options.results or tensors.is_capturing():
         return
@@ -254,9 +250,6 @@ def begin_step(optimizer: Any) -> None:
         keep_checkpoint.next_step(has_saved=_has_done("save"))
     watch.has_stepped, watch.actions, watch.weights, watch.at_save = True, [], None, None
     watch.is_wanted = bool(watch.to_follow or watch.has_ranks or options.stop_at is not None)
-
-
-_guarded_step = patching.callback(begin_step)
 
 
 def _moment(announced: int | None) -> Moment | None:

@@ -30,6 +30,7 @@ from detlint.runtime.record.steps import STEPS
 from detlint.runtime.record.weight_schedule import Schedule
 from detlint.runtime.store.layout import Flag, Form, Kind
 
+_DRY_STEP = "_init_optim_state"
 _Held = tuple[str, "weakref.ref[Any]", str]  # a weight's name, its module, and its name there
 
 
@@ -176,24 +177,36 @@ def _parameters(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _is_inner_step() -> bool:
-    """Wrappers and subclasses call another optimiser's step within their own."""
+def _is_no_step_of_its_own() -> bool:
+    """Wrappers and subclasses call another optimiser's step within their own. And before it loads
+    an optimiser, torch.distributed.checkpoint has it step with no learning rate, to make its state.
+    """
     frame: FrameType | None = frames.caller()
     code = frame.f_code if frame else None
     while frame is not None:
         frame = frame.f_back
-        if frame is not None and frame.f_code is code:
+        if frame is not None and (frame.f_code is code or frame.f_code.co_name == _DRY_STEP):
             return True
     return False
 
 
 def _before_step(optimizer: Any, *_: Any) -> None:
-    if not patching.is_compiling() and id(optimizer) not in _watched:
+    if patching.is_compiling():
+        return
+    if id(optimizer) not in _watched:
         _first_step(optimizer)
+    if checkpoints.wants_step():
+        _step_near_checkpoint(optimizer)
+
+
+@patching.callback
+def _step_near_checkpoint(optimizer: Any) -> None:
+    if not _is_no_step_of_its_own():
+        checkpoints.begin_step(optimizer)
 
 
 def _before_first_step(optimizer: Any) -> None:
-    if _is_inner_step():
+    if _is_no_step_of_its_own():
         return
     if captures.current:
         captures.current.before_replay.append(functools.partial(_begin_watching, optimizer))
@@ -222,7 +235,7 @@ _first_step = patching.callback(_before_first_step)
 
 
 def _after_step(optimizer: Any, *_: Any) -> None:
-    if _is_inner_step():
+    if _is_no_step_of_its_own():
         return
     if captures.current:
         captures.current.before_replay.append(functools.partial(checkpoints.begin_step, optimizer))

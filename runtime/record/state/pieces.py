@@ -114,16 +114,16 @@ class Reading:
             yield Piece("loader", dataset, "", loader.place if loader else None, position)
         counters = {k: v for k, v in self._variables.items() if type(v) in (int, float)}
         managed = {id(t) for kind in ("scheduler", "scaler") for t, _ in built.alive(kind)}
-        for expression, target, depth in self._reached:
+        for expression, target, depth, is_users in self._reached:
             if id(target) in managed:
                 continue
             if type(target).__name__ in _NAMESPACES and not depth:
                 counters.update(_counters_in(expression, target))
-            elif piece := self._object(target):
+            elif piece := self._object(target, is_users):
                 yield piece
         yield Piece("variables", "", "", None, self._plain(counters))
 
-    def _object(self, target: Any) -> Piece | None:
+    def _object(self, target: Any, is_users: bool) -> Piece | None:
         kind, torch = type(target), tensors.torch
         if tracked := TRACKED.get(_generator_key(target)):
             return self._piece("generator", target, self._plain({"number": tracked.number}))
@@ -138,7 +138,8 @@ class Reading:
             return self._piece("holder" if is_holder else "object", target, self._plain(held))
         has_state = reachable.has_method(kind, "state_dict")
         is_known = issubclass(kind, (torch.nn.Module, torch.optim.Optimizer))
-        if (has_state and not is_known) or issubclass(kind, torch.utils.data.Sampler):
+        # What a trainer holds for itself is its own bookkeeping.
+        if (has_state and is_users and not is_known) or issubclass(kind, torch.utils.data.Sampler):
             public = {k: v for k, v in values.attributes(target).items() if k[:1] != "_"}
             return self._piece("library", target, self._plain(public))
         return None

@@ -32,6 +32,7 @@ class Reached(NamedTuple):
     expression: str
     target: Any
     depth: int = 0
+    is_users: bool = True  # no library's object lies on the way to it
 
 
 def user_variables() -> dict[str, Any]:
@@ -66,27 +67,28 @@ def walk(variables: dict[str, Any]) -> list[Reached]:
 
 
 def _parts(reached: Reached) -> Iterator[Reached]:
-    expression, target, depth = reached
+    expression, target, depth, is_users = reached
     kind = type(target)
     if kind in (list, tuple, dict):
         if len(target) <= _MOST_ITEMS:
             for key, item in values.members(target):
                 if type(key) in (int, str):
-                    yield Reached(f"{expression}[{key!r}]", item, depth + 1)
+                    yield Reached(f"{expression}[{key!r}]", item, depth + 1, is_users)
     elif kind in _ITERATOR_WRAPPERS:
         for inner in gc.get_referents(target):
             if type(inner) in _ITERATOR_WRAPPERS or is_users_class(type(inner)):
-                yield Reached(expression, inner, depth)
+                yield Reached(expression, inner, depth, is_users)
     elif not _module_of(kind).startswith(("logging", "threading", "multiprocessing")):
         held = values.attributes(target)
         if issubclass(kind, tensors.torch.nn.Module):
             # However deep a layer lies, it may have a counter.
             for name, child in values.members(held.get("_modules")):
                 step = f"[{name}]" if name.isdigit() else f".{name}"
-                yield Reached(expression + step, child, depth)
+                yield Reached(expression + step, child, depth, is_users)
             held = own_attributes(target, held)
+        own = own_attributes(target, held) if is_users_class(kind) else {}
         for name, item in held.items():
-            yield Reached(f"{expression}.{name}", item, depth + 1)
+            yield Reached(f"{expression}.{name}", item, depth + 1, name in own)
 
 
 def own_attributes(target: Any, held: dict[str, Any]) -> dict[str, Any]:
