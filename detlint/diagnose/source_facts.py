@@ -7,7 +7,7 @@ import libcst as cst
 from detlint.analysis.libraries import nondeterminism, random_apis
 from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.syntax.nodes import index_of, last_name, literal, method_name, name_set
-from detlint.diagnose import counters
+from detlint.diagnose import counters, dataset_state
 from detlint.diagnose.dependencies import (
     COLLECTORS,
     dependencies,
@@ -62,6 +62,9 @@ class StaticFacts:
     def reloads(self, process: Process, save: Place) -> list[Place]:
         file = file_at(process, save)
         return on_deep_stack(lambda: [*map(file.place, _reloads(file, save.line))]) if file else []
+
+    def changes_while_fetching(self, process: Process, loader: Place) -> list[Place]:
+        return on_deep_stack(lambda: _changes_while_fetching(process, loader))
 
     def schedules(self, process: Process) -> list[Place]:
         return [file.place(node) for file in files_of(process) for node in _schedules(file)]
@@ -120,6 +123,17 @@ def _names_behind(process: Process, line: Place) -> set[str]:
     start = file_at(process, line)
     nodes = within(start, _inputs(start, line.line)) if start else []
     return {last_name(node) for _, node in dependencies(process, nodes, in_order=False)}
+
+
+def _changes_while_fetching(process: Process, loader: Place) -> list[Place]:
+    start = file_at(process, loader)
+    nodes = within(start, start.expressions_at(loader.line)) if start else []
+    return [
+        file.place(change)
+        for file, node in dependencies(process, nodes, in_order=False)
+        if isinstance(node, cst.ClassDef)
+        for change in dataset_state.changes_while_fetching(file, node)
+    ]
 
 
 def _inputs(file: SourceFile, line: int) -> Iterator[cst.CSTNode]:

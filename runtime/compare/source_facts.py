@@ -65,6 +65,9 @@ class SourceFacts(Protocol):
     def reloads(self, process: Process, save: Place) -> list[Place]:
         """The lines that load the path which this one saves to."""
 
+    def changes_while_fetching(self, process: Process, loader: Place) -> list[Place]:
+        """The lines at which this loader's dataset changes itself as it hands out an item."""
+
     def schedules(self, process: Process) -> list[Place]:
         """The lines that change an optimiser's settings, or build a scheduler that does."""
 

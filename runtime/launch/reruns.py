@@ -145,6 +145,8 @@ class Investigation:
 
 def _better(found: Divergence, closer: Divergence) -> Divergence:
     """The operators' answer, unless they have only borne out a guess or found nothing more."""
+    if (closer.step or 0) > (found.step or 0):  # a race need not strike at one step every time
+        closer = replace(closer, step=found.step)
     if found.evidence is not Evidence.SUSPECTED:
         return closer
     is_open = (closer.known or closer).reason in _OPEN

@@ -334,6 +334,90 @@ def test_a_suspect_that_reruns_clear_is_not_blamed(forks):
     assert size(found) == 0.5
 
 
+def test_tasks_that_land_on_other_processes_are_a_race(forks):
+    text = """
+        import multiprocessing
+        def work(number, tasks, results):
+            np.random.seed(number)
+            for task in tasks:
+                results.put((task, np.random.normal(size=8)))  # draw
+        results = multiprocessing.Queue()
+        for number, tasks in enumerate(np.split(np.arange(6), [2 + SECOND])):
+            multiprocessing.Process(target=work, args=(number, tasks, results)).start()
+        for _, x in sorted(results.get() for _ in range(6)):
+            learn(opt, model(torch.from_numpy(x).float()).sum())
+    """
+    assert answer(explain(forks, text, dropout=0.0)) == ("tasks_land_anywhere", "observed", "draw")
+
+
+@pytest.mark.slow
+def test_a_clock_that_picks_one_of_two_ways_is_confirmed(forks):
+    text = """
+        def timed(way, x):
+            way(x)
+            return time.time_ns() // 1000  # clock
+        ways = (lambda x: x / 3, lambda x: x * (1 / 3))
+        for step in range(24):
+            x = torch.randn(64, 8)
+            way = ways[sum(timed(way, x) for way in ways) // 7 % 2]
+            learn(opt, model(way(x)).pow(2).mean())
+    """
+    assert answer(explain(forks, text, dropout=0.0)) == ("clock", "confirmed", "clock")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "reason", "origin"),
+    [
+        (
+            """
+            x, parts = torch.randn(64, 300), 1 + 63 * VARIANT
+            w = torch.randn(300, 40)
+            print(torch.cat([part @ w for part in x.chunk(parts)]).tolist()[:0])  # join
+            """,
+            "parts_round",
+            "join",
+        ),
+        (
+            """
+            x = torch.randn(8, 4)
+            print((torch.cat([x[:4], x[4:] * 3]) if VARIANT else x * 2).tolist())
+            """,
+            "not_followed",
+            None,
+        ),
+        (
+            """
+            average = torch.zeros(4)
+            for _ in range(2 + VARIANT):
+                average.lerp_(torch.ones(4), 0.5)  # again
+            print(average.tolist())
+            """,
+            "repeated_write",
+            "again",
+        ),
+        (
+            """
+            class Rows(IterableDataset):
+                def __iter__(self):
+                    info = get_worker_info()
+                    rows = torch.arange(64.0).reshape(8, 8) / 64
+                    return iter(rows[info.id :: info.num_workers])
+            loader = DataLoader(Rows(), 2, num_workers=1 + VARIANT)  # loader
+            for x in loader:
+                learn(opt, model(x).pow(2).mean())
+            """,
+            "workers_take_turns",
+            "loader",
+        ),
+    ],
+    ids=["parts", "join", "repeat", "turns"],
+)
+def test_work_that_is_divided_otherwise_is_said_to_be_that(forks, text, reason, origin):
+    found = explain(forks, text, variant=True, dropout=0.0)
+    assert (found.reason, mark(found.origin)) == (reason, origin)
+
+
 def test_a_native_generator_is_found_by_hashing_statements(forks):
     text = """
         native = ctypes.CDLL(None)

@@ -8,6 +8,7 @@ for a correct program. Causes and lines are model-labelled.
     inexact    even the repair rounds differently in the variant, so it is only run twice
     results    only results are compared
     one-run    the fault is a hazard in one trace; implied by a kind that only hazards have
+    slow       it is left to the slow tests
     several    other hazards follow this one
 
 A line may end in a comment that lists some of these words:
@@ -45,7 +46,7 @@ def learn(opt, loss):
     loss.backward()
     opt.step()
 """
-_TRAITS = {"ranks", "variant", "inexact", "results", "one-run", "several"}
+_TRAITS = {"ranks", "variant", "inexact", "results", "one-run", "slow", "several"}
 _MARKS = {"bad", "good", "origin", "site"}
 _HAZARDS_ONLY = {"duplicate-stream", "ranks-disagree"}
 
@@ -100,5 +101,9 @@ def read_twins():
             yield Twin(name, cause, frozenset(traits), text)
 
 
-FAULTS = [pytest.param(twin, id=twin.name) for twin in read_twins() if twin.cause != "none"]
-CORRECT = [pytest.param(twin, id=twin.name) for twin in read_twins() if twin.cause == "none"]
+def _case(twin):
+    return pytest.param(twin, id=twin.name, marks=[pytest.mark.slow] * ("slow" in twin.traits))
+
+
+FAULTS = [_case(twin) for twin in read_twins() if twin.cause != "none"]
+CORRECT = [_case(twin) for twin in read_twins() if twin.cause == "none"]

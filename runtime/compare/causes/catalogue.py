@@ -43,6 +43,8 @@ _SAME_PLATFORM = "compare runs on one kind of machine, or accept the difference 
 _ONLY_ONE = "only in {run} does `{operator}` at this line change {tensor}{size}."
 _EQUAL_INPUTS = "`{operator}`{where} got equal inputs and gave another output{size}."
 _OPERATORS = "one run computes this with {first}, the other with {second}"
+_PARTS = "one run computes this in {first:,} parts and the other in {second:,}"
+_WORKERS = "the loader has {first} workers in one run and {second} in the other"
 _DTYPES = "one run computes this in {first}, and the other in {second}"
 
 
@@ -123,9 +125,24 @@ class Reason(Enum):
     )
     OTHER_WORKERS = Wording(
         "different-seed",
-        "the loader has {first} workers in one run and {second} in the other, and a sample draws "
-        "from the generator of whichever process loads it.",
+        _WORKERS + ", and a sample draws from the generator of whichever process loads it.",
         "seed a generator for each sample, from its index and the epoch",
+    )
+
+    # Batches that depend on the workers, with no draw.
+    WORKERS_TAKE_TURNS = Wording(
+        "order",
+        _WORKERS + ". Each worker batches its own pass over an iterable dataset, and they take "
+        "turns, so the items may come in another order.",
+        "use as many workers in both, or give each worker whole batches in turn",
+        evidence=_GUESS,
+    )
+    DATASET_CHANGES = Wording(
+        "other",
+        _WORKERS + ". It may be that the line below changes the dataset: a worker changes only "
+        "its own copy, which is dropped after each epoch.",
+        "copy an item before changing it, and keep no state in the dataset",
+        evidence=_GUESS,
     )
 
     # Draws that only one run makes.
@@ -156,8 +173,8 @@ class Reason(Enum):
     )
     SAMPLER_RUNS_AHEAD = Wording(
         "extra-draw",
-        "the loader has {first} workers in one run and {second} in the other. Workers fetch "
-        "ahead, so only in {run} does its sampler draw from {generator} at this point.",
+        _WORKERS + ". Workers fetch ahead, so only in {run} does its sampler draw from "
+        "{generator} at this point.",
         "give the sampler a generator that nothing else uses, and seed it anew for each epoch",
     )
     EXTRA_SHUFFLE = Wording(
@@ -284,6 +301,12 @@ class Reason(Enum):
         "a pool's tasks share their worker's generator, and land on any worker.",
         "seed a generator in each task, from the task's own number",
     )
+    TASKS_LAND_ANYWHERE = Wording(
+        "race",
+        "these processes each have a generator, and share out the same number of draws "
+        "differently in each run: a task goes to whichever is free.",
+        "seed a generator in each task, from the task's own number",
+    )
     LOADER_OUT_OF_ORDER = Wording(
         "race",
         "with in_order=False, the loader yields whichever worker's batch is ready first.",
@@ -354,6 +377,12 @@ class Reason(Enum):
         "arithmetic",
         _OPERATORS + ", and they round differently{size}.",
         "use the same operators in both, or accept the rounding with --rtol",
+        symptom=True,
+    )
+    PARTS_ROUND = Wording(
+        "arithmetic",
+        _PARTS + ", and kernels round in a way that depends on the shape{size}.",
+        "use the same batch size in both, or accept the rounding with --rtol",
     )
     DTYPES_ROUND = Wording(
         "arithmetic",
@@ -368,6 +397,27 @@ class Reason(Enum):
     )
     OTHER_OPERATORS = Wording(
         "other", _OPERATORS + "{size}.", "compare the two lines", symptom=True
+    )
+    NOT_FOLLOWED = Wording(
+        "other",
+        "the values already differ here{size}. They cannot be followed further back, since "
+        + _OPERATORS
+        + ".",
+        "compare what the joined parts are computed from: positions, masks and cached values",
+        symptom=True,
+    )
+    OTHER_PARTS = Wording(
+        "other",
+        _PARTS + ", and their values differ before they are joined{size}.",
+        "look for a result that depends on the rest of its batch, or on padding",
+    )
+    MIXES_ITEMS = Wording(
+        "other",
+        _PARTS + ", and their values differ{size}. It may be that `{operator}` at the line below "
+        "takes in padding or other items: it combines {here:,} values in one run, {there:,} in "
+        "the other.",
+        "mask the padding, and keep each item's result apart from the rest of its batch",
+        evidence=_GUESS,
     )
     OTHER_DTYPES = Wording("other", _DTYPES + "{size}.", "use one dtype in both")
     OTHER_ARGUMENT = Wording(
@@ -399,6 +449,26 @@ class Reason(Enum):
         "other",
         _ONLY_ONE + " In training mode, batch norm updates its statistics even under no_grad.",
         "call model.eval() before evaluating",
+    )
+    BATCH_NORM_RECOMPUTED = Wording(
+        "other",
+        "{run} runs this batch norm again in the backward pass, which updates {tensor} a second "
+        "time{size}.",
+        "keep batch norm out of checkpointed code, or restore its statistics after recomputing",
+    )
+    SKIPPED_WEIGHT = Wording(
+        "other",
+        "only in {run} does the optimiser update {tensor} at this step{size}.",
+        "an optimiser skips a weight whose gradient is None: look for set_to_none, a frozen or "
+        "detached part, or a reentrant checkpoint whose inputs need no gradient",
+        symptom=True,
+    )
+    REPEATED_WRITE = Wording(
+        "other",
+        "{run} applies `{operator}` at this line more often than the other on the way to "
+        "{tensor}{size}.",
+        "compare how often each run passes this line",
+        symptom=True,
     )
     LEFTOVER_GRADIENT = Wording(
         "other",

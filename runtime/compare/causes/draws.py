@@ -119,6 +119,8 @@ class DrawCauses:
             return found  # the seed that one run gave to training, the other gave to validation
         if seeds.same_start(origins) and (found := self._race(x, y)):
             return found
+        if found := races.uneven_shares((x, y), self._ranks):
+            return found
         paths = self._path(x), self._path(y)
         if paths[0].start != paths[1].start:
             return seeds.other_start((x, y), (paths[0].anchor, paths[1].anchor), self._ranks)

@@ -8,6 +8,7 @@ from detlint.runtime.compare.align.draws import Alignment, Pair
 from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.causes import (
     extra_draws,
+    loaders,
     optimizers,
     races,
     results,
@@ -123,6 +124,7 @@ _EXPLAINERS: tuple[Callable[[_Case], Explanation | None], ...] = (
     _earlier_draw_with_other_values,
     lambda case: optimizers.at_first_step(case.first),
     _lone_draw_in_the_step,
+    lambda case: loaders.other_workers(case.first, case.alignment.ranks),
 )
 
 

@@ -5,8 +5,16 @@ from dataclasses import replace
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks
 from detlint.runtime.compare.all_results import judge_results
-from detlint.runtime.compare.causes import catalogue, optimizers, platforms, results, suspects
+from detlint.runtime.compare.causes import (
+    catalogue,
+    optimizers,
+    parts,
+    platforms,
+    results,
+    suspects,
+)
 from detlint.runtime.compare.causes.catalogue import Reason
+from detlint.runtime.compare.causes.dataflow import arguments, forward_place, operands, writer_of
 from detlint.runtime.compare.causes.explanation import Explanation
 from detlint.runtime.compare.causes.sizes import Size, Sketches
 from detlint.runtime.compare.report import Divergence, Evidence
@@ -17,6 +25,7 @@ from detlint.runtime.store.trace import Event, Trace
 
 _MUCH_LARGER = 100
 _LOOKBACK = 200  # operators
+_MOST_REPEATS = 500
 # What these write turns up all over a program.
 _CONSTANTS = ("fill_", "full", "ones", "ones_like", "zero_", "zeros", "zeros_like")
 
@@ -56,27 +65,6 @@ def _is_arithmetic(found: Explanation) -> bool:
     return found.reason.value.cause == "arithmetic"
 
 
-def _operands(operator: Event) -> list[Event]:
-    start = operator.row + 1
-    end = min(start + operator["generator"], len(operator.process.events))
-    return operator.process.each(range(start, end))
-
-
-def _writer(value: Event) -> Event | None:
-    return Event(value.process, value["after"] - 1) if value["after"] else None
-
-
-def _forward_place(operator: Event) -> Place | None:
-    if operator.has(Flag.BACKWARD) and operator["after"]:
-        return operator.process.sites[operator["after"] - 1].place
-    return operator.place
-
-
-def _arguments(operator: Event) -> dict[str, str]:
-    recorded = operator.process.facts.get("arguments", [])
-    return next((texts for hashed, texts in recorded if hashed == operator["before"]), {})
-
-
 class _Walk:
     """Goes from a value to the operator that wrote it, and on to the input that differs most."""
 
@@ -100,7 +88,7 @@ class _Walk:
     def _follow(self) -> Explanation:
         reader = values = read = self._result
         self._measure(values)
-        while (x := _writer(values[0])) and (y := _writer(values[1])):
+        while (x := writer_of(values[0])) and (y := writer_of(values[1])):
             if "empty" in x.form.operator or "empty" in y.form.operator:
                 if not self._was_filled(read):
                     return self._unfilled(reader, (x, y), read if values is read else None)
@@ -110,7 +98,7 @@ class _Walk:
                 (x, y), self._has_jumped = earlier, True
             if x["value"] == y["value"]:
                 # They wrote equal parts, so the difference was there before.
-                a, b = (next((o for o in _operands(w) if o["before"]), None) for w in (x, y))
+                a, b = (next((o for o in operands(w) if o["before"]), None) for w in (x, y))
                 if a is None or b is None:
                     return self._other_shape(reader) or self._outside(reader)
                 values = a, b
@@ -138,13 +126,13 @@ class _Walk:
         )
 
     def _is_rounding(self, *operators: Event) -> bool:
-        dtypes = [each.form.dtype for one in operators for each in (one, *_operands(one))]
+        dtypes = [each.form.dtype for one in operators for each in (one, *operands(one))]
         return bool(self._sizes) and self._sizes[-1].is_rounding(dtypes)
 
     def _judge(self, writers: Pair) -> Explanation | Pair:
         """Why these two wrote other values, or the inputs that explain it."""
         x, y = writers
-        a, b = _operands(x), _operands(y)
+        a, b = operands(x), operands(y)
         if x.site.user:
             self._lines[x.site.user] = None
         twins = [
@@ -157,8 +145,17 @@ class _Walk:
         if x.form.operator != y.form.operator and (found := self._other_precision(writers)):
             return found
         sites = [self._ranks.site_token(writer.site) for writer in writers]
+        if again := _repeated(x, y) or _repeated(y, x):
+            return optimizers.within_step(writers) or self._one_sided(again, is_repeat=True)
         if sites[0] != sites[1] and any(sites) and twins[0] != twins[1]:
-            return optimizers.within_step(writers) or self._one_sided(y if twins[0] else x)
+            lone, is_shared = (y, sites[1]) if twins[0] else (x, sites[0])
+            # Both runs may have written that constant, and one have gone on from it.
+            if not (is_shared and lone.form.operator in _CONSTANTS):
+                return optimizers.within_step(writers) or self._one_sided(lone)
+        if not all(twins) and (
+            found := parts.explain(writers, self._size(), self._is_rounding(x, y))
+        ):
+            return found
         if x.form.operator != y.form.operator or len(a) != len(b):
             return self._outside(writers) if all(twins) else self._other_code(writers)
         hashes = [[operand["value"] for operand in side] for side in (a, b)]
@@ -198,7 +195,7 @@ class _Walk:
 
     def _equal_inputs(self, writers: Pair) -> Explanation:
         x, y = writers
-        inputs = _operands(x), _operands(y)
+        inputs = operands(x), operands(y)
         platform = platforms.changes(writers)
         is_unread = any(operand["value"] == UNKNOWN for operand in inputs[0])
         if x.form.name == "draw":  # its generator's state is an input too, and is not hashed here
@@ -219,7 +216,7 @@ class _Walk:
             reason, words = Reason.OTHER_THREADS, {**words, "first": first, "second": second}
         elif any(a.form.name != b.form.name for a, b in zip(*inputs, strict=True)):
             reason = Reason.OTHER_LAYOUT
-        return Explanation(reason, writers, _forward_place(x), words)
+        return Explanation(reason, writers, forward_place(x), words)
 
     def _other_shape(self, reader: Pair) -> Explanation | None:
         """One operator reads other parts of equal tensors, and what they share rounds otherwise."""
@@ -228,7 +225,7 @@ class _Walk:
             return None
         shapes = {"first": list(x.form.shape), "second": list(y.form.shape)}
         words = {"operator": x.form.operator, "size": self._size(), **shapes}
-        return Explanation(Reason.SHAPES_ROUND, reader, _forward_place(x), words)
+        return Explanation(Reason.SHAPES_ROUND, reader, forward_place(x), words)
 
     def _other_argument(self, writers: Pair) -> Explanation:
         if found := optimizers.within_step(writers):
@@ -236,10 +233,10 @@ class _Walk:
         if self._reordered:  # each run passes both values, in turn
             return self._outside(writers)
         x, y = writers
-        changes = catalogue.changes(_arguments(x), _arguments(y))
+        changes = catalogue.changes(arguments(x), arguments(y))
         words = {"operator": x.form.operator, "changes": changes, "size": self._size()}
         reason = Reason.OTHER_DRAW_ARGUMENT if x.form.name == "draw" else Reason.OTHER_ARGUMENT
-        place = _forward_place(x)
+        place = forward_place(x)
         found_in_source = suspects.behind_data(writers, [place] if place else [])
         return Explanation(reason, writers, place, words, suspects=found_in_source)
 
@@ -251,7 +248,9 @@ class _Walk:
         if unfilled:
             found += (Suspect(Varying.UNFILLED_TENSOR, unfilled),)
         if self._reordered:
-            found = suspects.only_orders(found)
+            # Two ways to one result, of which a clock picks one, look like another order too.
+            clocks = (s for s in found if s.kind is Varying.CLOCK and self._ranks.one_program)
+            found = (*suspects.only_orders(found), *clocks)
             words = {"size": self._size()}
             evidence = Evidence.SUSPECTED  # a value may recur by chance, as zeros do
             return Explanation(
@@ -271,7 +270,7 @@ class _Walk:
     def _filled_outside(self, reader: Pair, empty: Event) -> Explanation:
         found = self._outside(reader)
         words = {"size": self._size(), "operator": empty.form.operator}
-        kernel = Explanation(Reason.FILLED_OUTSIDE, reader, _forward_place(empty), words)
+        kernel = Explanation(Reason.FILLED_OUTSIDE, reader, forward_place(empty), words)
         return found if found.suspects else kernel
 
     def _unfilled(self, reader: Pair, writers: Pair, whole: Pair | None) -> Explanation:
@@ -283,17 +282,22 @@ class _Walk:
         words = {"operator": empty.form.operator}
         return Explanation(Reason.UNFILLED_READ, reader, empty.place, words)
 
-    def _one_sided(self, culprit: Event) -> Explanation:
+    def _one_sided(self, culprit: Event, is_repeat: bool = False) -> Explanation:
         operator, name = culprit.form.operator, self._result[0].form.name
-        words = {
+        words: dict[str, object] = {
             "run": self._ranks.run_name(culprit.process),
             "operator": operator,
             "tensor": f"`{name}`" if name else "the result",
             "size": self._size(),
         }
-        reason = Reason.BATCH_NORM_UPDATE if "batch_norm" in operator else Reason.ONE_SIDED_WRITE
+        if skipped := optimizers.skipped_weight(culprit, self._result, words):
+            return skipped
+        reason = Reason.REPEATED_WRITE if is_repeat else Reason.ONE_SIDED_WRITE
+        if "batch_norm" in operator:
+            is_recomputed = culprit.has(Flag.BACKWARD)
+            reason = Reason.BATCH_NORM_RECOMPUTED if is_recomputed else Reason.BATCH_NORM_UPDATE
         found = suspects.behind_choice(culprit)
-        return Explanation(reason, self._result, _forward_place(culprit), words, suspects=found)
+        return Explanation(reason, self._result, forward_place(culprit), words, suspects=found)
 
     def _other_code(self, writers: Pair) -> Explanation:
         if found := optimizers.within_step(writers):
@@ -312,15 +316,22 @@ class _Walk:
                 return Explanation(Reason.ACCUMULATED_GRADIENT, writers, writer.place, words)
         first, second = (f"`{writer.form.operator}`" for writer in writers)
         if first == second:
-            first, second = (f"{first} of {len(_operands(w))} tensors" for w in writers)
+            first, second = (f"{first} of {len(operands(w))} tensors" for w in writers)
         words = {"first": first, "second": second, "size": self._size()}
         reason = Reason.OPERATORS_ROUND if is_rounding else Reason.OTHER_OPERATORS
-        return Explanation(reason, writers, _forward_place(x), words)
+        origin = forward_place(x)
+        if not is_rounding and (x.form.operator in parts.JOINS) != (y.form.operator in parts.JOINS):
+            reason, origin = Reason.NOT_FOLLOWED, None  # a join changes no value
+        # One program takes another way only if something tells it to.
+        lines = [*self._lines][::-1] if self._ranks.one_program else []
+        choosers = (*suspects.behind_choice(x), *suspects.behind_lines(x.process, lines))
+        found_in_source = tuple(dict.fromkeys(choosers)) if lines else ()
+        return Explanation(reason, writers, origin, words, suspects=found_in_source)
 
     def _other_precision(self, writers: Pair) -> Explanation | None:
         """One run casts what it computed in another dtype, or computes in another."""
         x, y = (
-            (writer.form.operator == "_to_copy" and _writer(_operands(writer)[0])) or writer
+            (writer.form.operator == "_to_copy" and writer_of(operands(writer)[0])) or writer
             for writer in writers
         )
         dtypes = x.form.dtype, y.form.dtype
@@ -330,7 +341,23 @@ class _Walk:
             return None
         reason = Reason.DTYPES_ROUND if self._is_rounding(x, y, *writers) else Reason.OTHER_DTYPES
         words = {"first": dtypes[0], "second": dtypes[1], "size": self._size()}
-        return Explanation(reason, (x, y), _forward_place(x), words)
+        return Explanation(reason, (x, y), forward_place(x), words)
+
+
+def _repeated(writer: Event, other: Event) -> Event | None:
+    """If one run applies an operator again to what the other stops at: the first such repeat."""
+    name = other.form.operator
+    if name in _CONSTANTS or _earlier_gradient(writer):
+        return None
+    for _ in range(_MOST_REPEATS):
+        sources = filter(None, map(writer_of, operands(writer)))
+        earlier = [source for source in sources if source.form.operator == name]
+        if writer.form.operator != name or not earlier:
+            return None
+        if any(source["value"] == other["value"] for source in earlier):
+            return writer
+        writer = earlier[-1]
+    return None
 
 
 def _last_difference(before: Pair) -> Pair | None:
@@ -351,7 +378,7 @@ def _last_difference(before: Pair) -> Pair | None:
 def _earlier_gradient(writer: Event) -> Event | None:
     """What wrote the gradient that `writer` adds to, if it does."""
     is_accumulation = writer.form.operator == "add_" and writer.has(Flag.BACKWARD)
-    return _writer(_operands(writer)[0]) if is_accumulation else None
+    return writer_of(operands(writer)[0]) if is_accumulation else None
 
 
 def _is_after_another_pass(writer: Event, earlier: Event) -> bool:

@@ -1,19 +1,22 @@
 """Weights that differ because an optimiser has other settings."""
 
+from itertools import islice
 from typing import Any
 
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.causes import catalogue, suspects
 from detlint.runtime.compare.causes.catalogue import Reason
+from detlint.runtime.compare.causes.dataflow import forward_place, operands, writer_of
 from detlint.runtime.compare.causes.explanation import Explanation
 from detlint.runtime.compare.report import Evidence
 from detlint.runtime.compare.source_facts import source_facts
-from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.layout import Flag, Kind, Place
 from detlint.runtime.store.trace import Event
 
 # These choose a kernel, or are a scheduler's notes. They do not change what a step means.
 _NOT_SETTINGS = ("capturable", "differentiable", "foreach", "fused", "initial_lr")
 _MOST_SHOWN = 4
+_MOST_OPERATORS = 100
 
 
 def at_first_step(weights: Pair) -> Explanation | None:
@@ -44,6 +47,31 @@ def within_step(operators: Pair) -> Explanation | None:
     found = suspects.behind_lines(operators[0].process, [*schedules, recorded[0][-1]["built"]])
     shown = steps[0], steps[1]
     return Explanation(Reason.OTHER_SETTING, shown, origin, {"changes": changes}, suspects=found)
+
+
+def skipped_weight(update: Event, weights: Pair, words: dict[str, object]) -> Explanation | None:
+    """For the one run's optimiser that writes a weight which the other's leaves alone."""
+    if weights[0].kind != Kind.WEIGHT or not _is_optimizers(update):
+        return None
+    idle = next(weight for weight in weights if weight.process is not update.process)
+    last = writer_of(idle)
+    if last and last.step == idle.step and _is_optimizers(last):
+        return None
+    return Explanation(Reason.SKIPPED_WEIGHT, weights, _gradient_source(update), words)
+
+
+def _gradient_source(update: Event) -> Place | None:
+    """The line that made, in this step, what the optimiser's operators read."""
+    pending = [update]
+    for operator in islice(pending, _MOST_OPERATORS):
+        for writer in filter(None, map(writer_of, operands(operator))):
+            if writer.step != update.step:
+                continue
+            if _is_optimizers(writer):
+                pending.append(writer)
+            elif writer.has(Flag.BACKWARD) or update.step:  # step 0 also makes the weights
+                return forward_place(writer)
+    return None
 
 
 def _recorded_before(event: Event) -> list[dict[str, Any]]:

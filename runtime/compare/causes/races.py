@@ -4,18 +4,43 @@ import numpy as np
 
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.keys import match, token
+from detlint.runtime.compare.align.processes import RankPair
 from detlint.runtime.compare.align.table import Table
 from detlint.runtime.compare.causes import catalogue
 from detlint.runtime.compare.causes.catalogue import Reason
 from detlint.runtime.compare.causes.explanation import Explanation
 from detlint.runtime.compare.report import Evidence
-from detlint.runtime.store.layout import Kind
-from detlint.runtime.store.trace import Event
+from detlint.runtime.store.layout import Kind, Place
+from detlint.runtime.store.trace import Array, Event, Process
 
 
 def over_generator(draws: Pair, intruder: Event) -> Explanation:
     words = {"generator": catalogue.generator_name(intruder.form.name)}
     return Explanation(Reason.THREADS_SHARE_GENERATOR, draws, intruder.place, words)
+
+
+def uneven_shares(draws: Pair, ranks: RankPair) -> Explanation | None:
+    """Processes with seeds of their own, which take their tasks from one queue."""
+    x, line = draws[0], draws[0].site.user
+    if not ranks.one_program or x.process.role not in ("pool", "process") or line is None:
+        return None
+    first, second = (
+        {
+            process.key: int(process.events["count"][rows].sum())
+            for process in lane
+            if process.role == x.process.role and len(rows := _draws_at(process, line))
+        }
+        for lane in ranks.both
+    )
+    if first == second or sum(first.values()) != sum(second.values()):
+        return None
+    return Explanation(Reason.TASKS_LAND_ANYWHERE, draws, line)
+
+
+def _draws_at(process: Process, line: Place) -> Array:
+    rows = process.rows(Kind.DRAW)
+    own: Array = rows[process.by_site(rows, lambda site: site.user == line)]
+    return own
 
 
 def loader_out_of_order(pair: Pair) -> Explanation | None:

@@ -113,7 +113,9 @@ def _other_seed(draws: Pair, first: Event, second: Event, words: dict[str, objec
         return Explanation(Reason.MOVED_AFTER_SEEDING, draws, draws[0].place, words)
     words["seeds"] = f": {seeds[0]} and {seeds[1]}" if seeds[0] != seeds[1] else ""
     line = first.site.user
-    for suspect in source_facts().origins(first.process, line) if line else ():
+    found = source_facts().origins(first.process, line) if line else []
+    # hash() of numbers is the same in every run, so what it is given is the likelier source.
+    for suspect in sorted(found, key=lambda suspect: suspect.kind is Varying.HASH):
         if suspect.kind in _SEED_SOURCES:
             words |= {"source": _SEED_SOURCES[suspect.kind], "line": suspect.place}
             return Explanation(Reason.VARYING_SEED, draws, first.place, words)

@@ -112,7 +112,8 @@ def _is_meant_across_workers(draws: Table, draw: Event, provenance: Provenance) 
     if loader is None:  # tasks that seed themselves alike have asked for it
         return not _is_inherited(draw, provenance) or len(draw.process.step_ends) > 0
     if loader.iterable and (is_permutation(draw) or _is_seeded_by_dataset(draw, provenance)):
-        return not _batches_repeat(draw.process)  # each worker takes its slice of one order
+        # Each worker may take its slice of one order.
+        return not _batches_repeat(draw.process) and not _is_one_for_each_item(draws, draw)
     return _is_seeded_by_dataset(draw, provenance) and _is_seeded_per_sample(draws, provenance)
 
 
@@ -154,14 +155,34 @@ def _seedings_per_batch(draws: Table, provenance: Provenance) -> tuple[int, floa
     return len(np.unique(seeds)), in_batches / len(np.unique(batches))
 
 
+def _is_one_for_each_item(draws: Table, draw: Event) -> bool:
+    """A worker that slices a shared stream draws for the others' items too."""
+    worker, batches = draw.process, _batch_rows(draw.process)
+    if worker.parent is None or is_permutation(draw) or not len(batches):
+        return False
+    size = next(iter(Event(worker.parent, int(batches[0])).form.shape), 0)
+    made = sum(int(p.events["count"][rows].sum()) for p, rows in draws.parts if p is worker)
+    fetches = len(worker.rows(Kind.FETCH))  # the last may be short, or empty
+    return size > 1 and fetches > 3 and (fetches - 2) * size < made <= fetches * size
+
+
+def _batch_rows(worker: Process) -> Array:
+    """What the parent got from this worker's loader, once the worker had started."""
+    parent = worker.parent
+    if parent is None:
+        return np.empty(0, np.int64)
+    rows = parent.rows(Kind.BATCH)
+    rows = rows[parent.by_site(rows, lambda site: site.loader == worker.loader)]
+    later: Array = rows[parent.events["time"][rows] > worker.launched]
+    return later
+
+
 def _batches_repeat(worker: Process) -> bool:
     """Whether the first batches that the parent got from these workers are copies."""
     parent = worker.parent
     if parent is None:
         return False
-    rows = parent.rows(Kind.BATCH)
-    rows = rows[parent.by_site(rows, lambda site: site.loader == worker.loader)]
-    rows = rows[parent.events["time"][rows] > worker.launched]
+    rows = _batch_rows(worker)
     batches = np.split(
         parent.events["value"][rows], np.flatnonzero(parent.events["generator"][rows] == 0)
     )
