@@ -5,6 +5,8 @@ import signal
 from detlint.runtime.store.state_facts import ENDED_BEFORE_SAVE
 from detlint.runtime.store.trace import Trace
 
+_KEPT_OUT = "python -I, -E and -S, Python 2, or a replaced PYTHONPATH, keep the recorder out"
+
 
 def failure(trace: Trace) -> str | None:
     """How the run ended, as the end of a sentence about it, unless it ended well."""
@@ -26,7 +28,8 @@ def blind_spots(trace: Trace) -> list[str]:
     if not trace.processes:
         found.append("no Python process was traced")
     if found:
-        found[-1] += " (python -I, -E and -S, or a replaced PYTHONPATH, keep the recorder out)"
+        known = sorted({reason for launch in trace.launches for reason in launch.untraced})
+        found[-1] += f" ({'; '.join(known[:3]) or _KEPT_OUT})"
     found += sorted({f"recording stopped early: {reason}" for reason in trace.facts("stopped")})
     if (steps := trace.cut_short_at) is not None:
         found.append(f"verify stopped the program after step {steps - 1}: the answer was settled")

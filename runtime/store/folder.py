@@ -32,6 +32,7 @@ from detlint.runtime.store.layout import (
     OUTLINE_SUFFIX,
     OUTPUT_LOG,
     SOURCE_SUFFIX,
+    UNTRACED,
 )
 from detlint.runtime.store.outputs import Outputs
 
@@ -108,7 +109,7 @@ def _clear(trace: Path, joins: bool, member: list[int] | None) -> None:
                 for file in launch.glob(f"*{suffix}"):
                     file.unlink(missing_ok=True)
             for file in launch.iterdir():
-                if is_recording(file) or file.name in (MANIFEST, OUTPUT_LOG, FULL_MARKER):
+                if is_recording(file) or file.name in (MANIFEST, OUTPUT_LOG, FULL_MARKER, UNTRACED):
                     file.unlink(missing_ok=True)
             launch.rmdir()  # fails, as it should, if someone else has put a file there
 

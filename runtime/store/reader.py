@@ -15,6 +15,7 @@ from detlint.runtime.store.layout import (
     MANIFEST,
     MARKER,
     PICKLED_CODE,
+    UNTRACED,
 )
 from detlint.runtime.store.outputs import Outputs
 from detlint.runtime.store.trace import Launch, Process, Trace
@@ -101,6 +102,8 @@ def _read_launch(path: Path) -> tuple[Launch, dict[str, Any]]:
         sealed = {} if code is None else dict(manifest["files"].items())
     except _MALFORMED:
         raise _damaged(path / MANIFEST) from None
+    if (path / UNTRACED).is_file():
+        launch.untraced = (path / UNTRACED).read_text("utf-8", "replace").splitlines()
     return launch, sealed
 
 

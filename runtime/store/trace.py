@@ -222,6 +222,7 @@ class Launch:
     block: str = ""  # the line of a `detlint.trace` block
     outputs: Outputs | None = None  # None if written files were not recorded
     clock_offset: int = 0  # from an event's time to nanoseconds since the epoch; 0 if unknown
+    untraced: list[str] = field(default_factory=list)  # why the recorder did not start somewhere
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """What the package imports, and the ways in which people install it."""
 
+import os
 import sys
 import zipfile
 
@@ -151,5 +152,9 @@ repos:
     assert (project / "new file.py").read_text() == CAST_FIXED
     assert (project / "new.ipynb").read_text() == notebook(CAST_FIXED)
     assert commit({})[0] == 0
+    (site,) = (tmp_path / "hooks").glob("*/py_env-*/lib/*/site-packages")
+    assert (site / "libcst").exists() and not {"matplotlib", "numpy"} & set(os.listdir(site))
+    refused = run(site.parents[2] / "bin" / "detlint", "check", "--nothing")
+    assert refused.returncode == 2 and "No such option" in refused.stderr
     empty = must("pre-commit", "run", "--hook-stage", "manual", cwd=project, env=env)
     assert empty.stdout.count("(no files to check)") == 2

@@ -1,8 +1,8 @@
 """`--output-format github`, and the manual's page and workflow."""
 
+import os
 import re
 import shlex
-import shutil
 
 import pytest
 
@@ -10,6 +10,7 @@ from detlint.output.runtime_github import github_lines
 from detlint.runtime.compare.report import Blame, Divergence, Edit, Hazard, Report
 from detlint.runtime.store.layout import Place
 from tests import support
+from tests.engine.helpers import client
 from tests.gate.helpers import DRAWS, TANH
 from tests.runtime.test_pages import blocks
 
@@ -86,12 +87,12 @@ WORKFLOWS = [text for text in blocks("ci.md", "yaml") if "runs-on" in text]
 
 @pytest.mark.slow
 def test_the_workflows_pass_actionlint(tmp_path):
-    path = f"{support.REPOSITORY}/.clients/actionlint/bin:{support.environment()['PATH']}"
-    assert shutil.which("actionlint", path=path), "run scripts/install-clients"
+    actionlint = client("actionlint/bin/actionlint", "actionlint")
+    path = f"{actionlint.parent}:{os.environ['PATH']}"  # it looks for shellcheck
     assert len(WORKFLOWS) == 2
 
     for workflow in WORKFLOWS:
-        result = support.run("actionlint", "-", input=workflow, cwd=tmp_path, env={"PATH": path})
+        result = support.run(actionlint, "-", input=workflow, cwd=tmp_path, env={"PATH": path})
         assert (result.returncode, result.stdout) == (0, "")
 
 
