@@ -44,4 +44,8 @@ def _read(path: Path) -> Stored | Checkpoint:
             raise DetlintError(f"{path}: it holds no dumps itself; did you mean {deeper.parent}?")
     if not os.path.lexists(path):
         raise DetlintError(f"{path}: no such trace or checkpoint")
-    return read_checkpoint(path) or read_trace(path)
+    if checkpoint := read_checkpoint(path):
+        return checkpoint
+    if os.path.isdir(path) and not any(path.glob(MARKER)) and not any(path.glob(f"*/{MARKER}")):
+        raise DetlintError(f"{path}: not a detlint trace (it has no {MARKER}), nor a checkpoint")
+    return read_trace(path)

@@ -4,6 +4,7 @@ import argparse
 import enum
 import json
 import os
+import pickle
 import random
 import subprocess
 import sys
@@ -14,6 +15,8 @@ import numpy as np
 import pytest
 import torch
 
+from detlint.runtime.compare.checkpoints import rows
+from detlint.runtime.store.contents import pickles
 from tests.api.helpers import command, diff_json, record, refusal
 
 CODES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.int64: "I64"}
@@ -105,6 +108,7 @@ def test_weights_optimiser_state_and_plain_values_are_measured():
         (torch.tensor([0.0]), torch.tensor([-0.0])),
         (torch.ones(1, 4), torch.ones(4)),
         (torch.tensor([1 + 1j]), torch.tensor([1 + 2j])),
+        (torch.tensor([1 + 2j]), torch.tensor([[1.0, 2.0]])),
         (torch.eye(3).to_sparse(), torch.eye(3).flip(0).to_sparse()),
         (torch.arange(4.0).reshape(2, 2), torch.arange(4.0).reshape(2, 2).T),
         (np.array(["ab"]), np.array(["ac"])),
@@ -271,6 +275,79 @@ def test_times_and_a_checkpoints_own_paths_are_set_aside_and_listed():
     assert diff_json(a, b)["verdict"] == "diverged"
 
 
+@pytest.mark.parametrize(
+    ("key", "verdict"),
+    [
+        *((key, "diverged") for key in ("eta_min", "eta", "dt", "s", "s.train", "pid")),
+        *((key, "diverged") for key in ("config.step_time", "time.loss", "reward_per_second")),
+        *((key, "inconclusive") for key in ("env.time", "second", "runtime.scale", "max_time")),
+        *((key, "identical") for key in ("time_elapsed.validate", "epoch_time", "total_seconds")),
+    ],
+)
+def test_only_a_name_that_plainly_means_a_measurement_excuses_a_number(key, verdict):
+    first, second = ({**weights(), key: value} for value in (0.125, 0.375))
+    report = compare(first, second)
+    assert report["verdict"] == verdict
+    assert verdict != "inconclusive" or "0.125 in run 1 and 0.375" in report["unobserved"][0]
+    assert compare(first, second, "--strict")["verdict"] == "diverged"
+
+
+def test_a_date_among_the_settings_counts():
+    first, second = ({"config": {"until": f"{year}-01-01 00:00"}} for year in (2020, 2021))
+    assert compare(first, second)["verdict"] == "diverged"
+
+
+def test_every_save_to_one_open_file_is_read():
+    for name, value in ("a.pt", 1), ("b.pt", 2):
+        with open(name, "wb") as file:
+            for content in ({"x": 0}, {"x": value}, weights()):
+                torch.save(content, file)
+    assert unequal(diff_json("a.pt", "b.pt")) == {"1.x": "different"}
+
+
+def test_a_link_to_a_folder_counts_by_where_it_points():
+    for run, best in ("a", "first"), ("b", "second"):
+        for folder in ("first", "second"):
+            save_safetensors(weights(), f"{run}/{folder}/model.safetensors")
+        Path(run, "best").symlink_to(best)
+    assert unequal(diff_json("a", "b")) == {"best": "different"}
+
+
+def test_repeated_keys_pair_across_files_with_other_names():
+    for run in "ab":
+        save_safetensors(weights(), f"{run}/model.safetensors")
+        torch.save({"a.b": 1, "a": {"b": 2}}, f"{run}/log-{run}.pt")
+    assert diff_json("a", "b")["verdict"] == "identical"
+
+
+@pytest.mark.parametrize("protocol", ["torch", 2, 4, 5])
+def test_arrays_may_make_a_pickle_of_any_size(protocol, monkeypatch):
+    def save(name, last):
+        array = np.linspace(-1, 1, 50_000)
+        array[-1] = last
+        content = {"text": "é" * 70_000, "buffer": array, "tensor": torch.tensor(array), "step": 1}
+        if protocol == "torch":
+            torch.save(content, name)
+        else:
+            Path(name).write_bytes(pickle.dumps(content, protocol))
+
+    save("a.pt", 1.0)
+    save("b.pt", 2.0)
+    expected = diff_json("a.pt", "b.pt")
+    assert unequal(expected) == {"buffer": "different", "tensor": "different"}
+    monkeypatch.setattr(pickles, "LARGEST", 10_000)
+    assert diff_json("a.pt", "b.pt") == expected
+
+
+def test_many_equal_values_are_counted_without_a_row_each(monkeypatch):
+    monkeypatch.setattr(rows, "_MOST_EQUAL_ROWS", 5)
+    first, second = ([{"loss": 0.5}] * 50 + [{"loss": last}] for last in (0.0, -0.0))
+    report = compare(first, second)
+    assert (len(report["tensors"]), report["compared"]) == (6, {"other_values": 51})
+    assert unequal(report) == {"50.loss": "different"}
+    assert compare(first, second, "--filter", "^40")["compared"] == {"other_values": 1}
+
+
 def test_bad_input_gets_a_clear_error():
     torch.save(weights(), "a.pt")
     Path("notes.txt").write_text("hello\n")
@@ -280,6 +357,10 @@ def test_bad_input_gets_a_clear_error():
     assert "notes.txt: not a checkpoint" in refusal(command("diff", "a.pt", "notes.txt"))
     assert "a.pt is a checkpoint and trace is not" in refusal(command("diff", "trace", "a.pt"))
     assert "has no steps" in refusal(command("diff", "a.pt", "a.pt", "--end-step", "1"))
+    Path("__0_0.distcp").write_bytes(Path("a.pt").read_bytes())
+    assert "give its folder" in refusal(command("diff", "a.pt", "__0_0.distcp"))
+    os.mkdir("empty")
+    assert "nor a checkpoint" in refusal(command("diff", "a.pt", "empty"))
     report = diff_json("a.pt", "cut.pt")
     assert report["verdict"] == "inconclusive"
     assert report["unobserved"] == ["cut.pt cannot be read: it is cut short or damaged."]

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import detlint
-from detlint.runtime.compare.dumps.measure import load_pair
+from detlint.runtime.store.contents.entries import whole
 from tests.api.helpers import compare, record, row, statuses
 from tests.runtime.helpers import TWO_RANKS, assert_identical
 
@@ -19,7 +19,8 @@ from tests.runtime.helpers import TWO_RANKS, assert_identical
 def saved(folder):
     """Each dump's name and values, in order."""
     rows = detlint.diff(folder, folder).tensors
-    return [(row.name, load_pair(row)[0].tolist()) for row in rows]
+    opened = [(row.name, row.dumps[0].open()) for row in rows]
+    return [(name, whole(x, np.empty(x.shape, object)).tolist()) for name, x in opened]
 
 
 def test_outside_a_trace_nothing_happens(tmp_path):

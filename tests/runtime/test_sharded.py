@@ -8,7 +8,7 @@ from tests.api.helpers import diff_json
 from tests.runtime.helpers import Project
 
 PROGRAM = """
-    import math, sys, torch, detlint
+    import importlib.util, math, sys, torch, detlint
     import torch.distributed as dist
     import torch.distributed.checkpoint as dcp
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -50,6 +50,11 @@ PROGRAM = """
         dump(state, DTensor.from_local(share, mesh, [Partial()] * len(grid)))
         dcp.save({"model": state, **REST}, checkpoint_id=f"{name}.dcp")
         if grid == (2,):
+            if importlib.util.find_spec("safetensors"):
+                kind = dcp.filesystem.SerializationFormat.SAFETENSORS
+                writer = dcp.FileSystemWriter("safetensors.dcp", serialization_format=kind)
+                dcp.save({"model": state, **REST}, storage_writer=writer)
+            torch.save({"replicated": state["replicated"]}, f"rank{rank}.pt")
             changed = WHOLE["uneven"].clone()
             changed[4, 6] += 0.5
             state = split({**WHOLE, "uneven": changed})
@@ -98,6 +103,17 @@ def test_checkpoints_from_different_numbers_of_ranks_agree(other):
     )
     (row,) = unequal(diff_json("changed.dcp", other)).values()
     assert (row["name"], row["max_at"], row["values"]) == ("model.uneven", [4, 6], [34.5, 34])
+
+
+def test_a_distributed_checkpoint_may_hold_safetensors():
+    pytest.importorskip("safetensors")
+    assert diff_json("four.dcp", "safetensors.dcp")["verdict"] == "identical"
+    assert set(unequal(diff_json("changed.dcp", "safetensors.dcp"))) == {"model.uneven"}
+
+
+def test_a_dtensor_from_torch_save_is_the_part_that_its_rank_held():
+    report = diff_json("rank0.pt", "rank1.pt")
+    assert (report["verdict"], report["compared"]) == ("identical", {"tensors": 1})
 
 
 def test_ranks_that_saved_without_collectives_keep_what_they_disagree_on():

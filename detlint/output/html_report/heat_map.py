@@ -1,5 +1,6 @@
 """A picture of two tensors and of where they differ, of a bounded size however large they are."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,10 +13,10 @@ from matplotlib.ticker import MaxNLocator
 
 from detlint.output.html_report import plotting
 from detlint.output.html_report.markup import Content, note
+from detlint.runtime.store.dumps import Values
 from detlint.runtime.store.trace import Array
 
 _MOST_CELLS = 128  # along each side
-_CHUNK = 1 << 20  # values that are widened at a time
 _EQUAL = -1.0  # below every distance, even that from 0.0 to -0.0
 _WHITE, _BLACK = (255, 255, 255, 255), (0, 0, 0, 255)
 
@@ -31,9 +32,11 @@ class _Grid:
 
 
 def heat_map(
-    first: Array, second: Array, names: Sequence[str], largest_at: tuple[int, ...] | None
+    first: Values, second: Values, names: Sequence[str], largest_at: tuple[int, ...] | None
 ) -> Content:
-    grid = _grid(first, second)
+    """The tensors are read a piece at a time."""
+    shape = min(first.shape, second.shape, key=len)
+    grid = _grid(first, second, shape)
     with plotting.new_figure(min(3.6, 1.6 + 0.25 * grid.size[0])) as figure:
         panels = figure.subplots(1, 3, sharex=True, sharey=True)
         reach = _reach(np.stack(grid.samples))
@@ -48,11 +51,11 @@ def heat_map(
         scale = ScalarMappable(Normalize(0, reach), "YlOrRd")
         figure.colorbar(scale, ax=panels[2], fraction=0.08, pad=0.04)
         if largest_at:
-            row, column = divmod(int(np.ravel_multi_index(largest_at, first.shape)), grid.size[1])
+            row, column = divmod(int(np.ravel_multi_index(largest_at, shape)), grid.size[1])
             panels[2].plot(column, row, "o", ms=12, mfc="none", mec="#1f6fb2", mew=2, clip_on=False)
-        panels[0].set_ylabel(_row_meaning(first.ndim))
+        panels[0].set_ylabel(_row_meaning(len(shape)))
         for axes in panels:
-            axes.set_xlabel(f"dimension {max(first.ndim - 1, 0)}")
+            axes.set_xlabel(f"dimension {max(len(shape) - 1, 0)}")
         chart = plotting.drawing(figure, "Both tensors, and where they differ")
     remarks = ["In the difference, white is equal and the ring marks the largest."]
     if not plotting.drawable(np.stack([*grid.samples, grid.differences])).all():
@@ -65,27 +68,24 @@ def heat_map(
     return [chart, note(" ".join(remarks))]
 
 
-def _grid(first: Array, second: Array) -> _Grid:
-    a, b = (
-        tensor.reshape(-1, tensor.shape[-1] if tensor.ndim else 1) for tensor in (first, second)
-    )
-    rows, columns = a.shape
+def _grid(first: Values, second: Values, shape: tuple[int, ...]) -> _Grid:
+    columns = shape[-1] if shape else 1
+    rows = math.prod(shape) // columns
     down, across = -(-rows // _MOST_CELLS), -(-columns // _MOST_CELLS)
-    differences = np.full(a[::down, ::across].shape, _EQUAL)
-    height = max(1, _CHUNK // columns)
-    for top in range(0, rows, height):
-        for left in range(0, columns, _CHUNK):
-            part = np.s_[top : top + height, left : left + _CHUNK]
-            distance = _distance(a[part], b[part])
-            cells = []
-            for axis, (start, step) in enumerate(((top, down), (left, across))):
-                numbers = np.arange(start, start + distance.shape[axis]) // step
-                own, firsts = np.unique(numbers, return_index=True)
-                distance = np.maximum.reduceat(distance, firsts, axis)
-                cells.append(own)
-            place = np.ix_(*cells)
-            differences[place] = np.maximum(differences[place], distance)
-    x, y = (matrix[::down, ::across].astype(np.float64) for matrix in (a, b))
+    corners = np.add.outer(np.arange(0, rows, down) * columns, np.arange(0, columns, across))
+    differences, samples = np.full(corners.shape, _EQUAL), np.empty((2, corners.size))
+    places, start = corners.ravel(), 0
+    for a, b in zip(first.pieces(), second.pieces(), strict=True):
+        inside = slice(*places.searchsorted([start, start + len(a)]))
+        for sample, piece in zip(samples, (a, b), strict=True):
+            sample[inside] = piece[places[inside] - start].astype(np.float64)
+        distance = _distance(a, b)
+        unequal = np.flatnonzero(distance != _EQUAL)
+        row, column = np.divmod(unequal + start, columns)
+        cells = row // down * corners.shape[1] + column // across
+        np.maximum.at(differences.reshape(-1), cells, distance[unequal])
+        start += len(a)
+    x, y = samples.reshape(2, *corners.shape)
     return _Grid((rows, columns), (down, across), (x, y), differences)
 
 
@@ -94,7 +94,8 @@ def _distance(a: Array, b: Array) -> Array:
         x, y = a.astype(np.float64), b.astype(np.float64)
         distance: Array = np.abs(x - y)
     distance[np.isnan(distance)] = np.inf
-    same = (a == b) & (np.signbit(x) == np.signbit(y))  # large integers round to one float
+    are_integers = a.dtype.kind in "iu" and b.dtype.kind in "iu"  # large ones round to one float
+    same = (a == b if are_integers else x == y) & (np.signbit(x) == np.signbit(y))
     distance[same | (np.isnan(x) & np.isnan(y))] = _EQUAL
     return distance
 

@@ -17,7 +17,6 @@ from detlint.output.html_report.markup import (
     wide_row,
 )
 from detlint.output.terminal import plural
-from detlint.runtime.compare.dumps.measure import load_pair
 from detlint.runtime.compare.report import Report, TensorRow
 from detlint.runtime.store.contents.spans import Unparsable
 
@@ -47,20 +46,19 @@ def _picture(report: Report) -> Content:
         measured = [each for each in measured if math.prod(each.shapes[0] or ()) > 1]
     rows = (each for status in ("different", "close") for each in measured if each.status == status)
     found = next(rows, None)
-    if found is None:
+    if found is None or not math.prod(found.shapes[0] or ()):
         return None
     try:
-        first, second = load_pair(found)
+        first, second = (dump.open() for dump in found.dumps if dump)
+        picture = heat_map(first, second, [f"run {n}" for n in report.pair], found.max_at)
     except (DetlintError, Unparsable) as error:
         return note(f"{found.name} cannot be drawn: {error}")
-    if not first.size:
-        return None
-    where = f" {list(first.shape)}"
+    where = f" {list(min(first.shape, second.shape, key=len))}"
     where += "" if found.is_saved else f" at step {found.step:,} in {found.process}"
     lead = "differ" if found.differs else "are only within the tolerance"
     return [
         tag("p", tag("code", found.name), f"{where} is the first whose numbers {lead}."),
-        heat_map(first, second, [f"run {number}" for number in report.pair], found.max_at),
+        picture,
     ]
 
 

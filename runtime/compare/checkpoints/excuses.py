@@ -8,11 +8,16 @@ import re
 from pathlib import Path
 
 from detlint.runtime.compare.checkpoints.items import Item
-from detlint.runtime.compare.outputs.labels import Meaning, meaning, words
+from detlint.runtime.compare.outputs.labels import (
+    Meaning,
+    meaning,
+    measures_work,
+    names_the_clock,
+    words,
+)
 
 _MEASURED = {
     Meaning.TIME: "a time, by its name",
-    Meaning.FORECAST: "a time, by its name",
     Meaning.RATE: "a rate, by its name",
     Meaning.MEMORY: "memory, by its name",
 }
@@ -23,7 +28,6 @@ _DATE = re.compile(
 _PATH_WORDS = {"dir", "dirpath", "directory", "folder", "path", "file", "filename", "checkpoint"}
 _DATE_WORDS = {"time", "timestamp", "date", "created", "saved"}
 _SETTINGS = {"args", "cfg", "config", "hparams", "hyper", "options", "param", "settings"}
-_ONLY_MEASURED = {"elapsed", "runtime", "second"}
 _TIMESTAMPS = (1e9, 4e9)  # in seconds: from 2001 on
 _SEPARATOR = re.compile(r"[/\\]")
 
@@ -45,38 +49,60 @@ class Excuses:
     def reason(self, first: Item, second: Item) -> str | None:
         """Why two values that differ do not count."""
         x, y = first.value, second.value
-        keys = [key for key in first.name.split(".") if not key.isdigit()]
-        label = keys[-1] if keys else ""
+        labels = _labels(first)
+        label = labels[0] if labels else ""
         if isinstance(x, str) and isinstance(y, str):
-            return self._for_text(label, x, y)
-        a, b = (value if isinstance(value, list) else [value] for value in (x, y))
-        numbers = [number for number in (*a, *b) if isinstance(number, (int, float))]
-        if len(a) != len(b) or len(numbers) < 2 * len(a):
+            return self._for_text(label, x, y, is_setting(first))
+        numbers = _numbers(first, second)
+        if not numbers:
+            return None
+        if meaning(label) is Meaning.PROCESS and type(x) is type(y) is int:
+            return "a process id, by its name"
+        if is_setting(first):
             return None
         low, high = _TIMESTAMPS
         if _DATE_WORDS.intersection(words(label)) and all(low < n < high for n in numbers):
             return "a date"
-        if meaning(label) is Meaning.NOTHING and len(keys) > 1:  # as in `time_elapsed.train`
-            label = keys[-2]
-        meant = meaning(label)
-        if meant is Meaning.PROCESS:
-            return "a process id, by its name"
-        if is_setting(first):
+        if not any(number % 1 for number in numbers):
             return None
-        # A setting such as `max_time` or `dt` is a round number, and a measurement is not.
-        is_measured = _ONLY_MEASURED.intersection(words(label)) or any(
-            map(_has_many_digits, numbers)
-        )
-        return _MEASURED.get(meant) if is_measured and not first.is_exact else None
+        if meaning(label) is Meaning.NOTHING and len(labels) > 1:  # as in `time_elapsed.train`
+            label = labels[1]
+        # A setting such as `step_time` is a round number, and a measurement is not.
+        has_digits = any(map(_has_many_digits, numbers))
+        is_measured = names_the_clock(label) or (has_digits and measures_work(label))
+        return _MEASURED.get(meaning(label)) if is_measured else None
 
-    def _for_text(self, label: str, x: str, y: str) -> str | None:
+    def _for_text(self, label: str, x: str, y: str, is_chosen: bool) -> str | None:
         undated = _DATE.sub("\0", x), _DATE.sub("\0", y)
         a, b = (_SEPARATOR.split(text) for text in undated)
         is_path = len(a) > 1 or label == "run_name" or _PATH_WORDS.intersection(words(label)[-1:])
         if is_path and a != b and len(a) == len(b):
             own = all(p == q or (p, q) in self._folders for p, q in zip(a, b, strict=True))
             return "the checkpoint's own path" if own else None
+        if is_chosen and not is_path:  # such as the day on which the training data ends
+            return None
         return "a date" if a == b and _DATE.search(x) and undated[0] == undated[1] else None
+
+
+def may_be_measured(first: Item, second: Item) -> bool:
+    """`time` may be the clock's or a simulation's. Nothing is made of letters such as `dt`."""
+    spelt = [word for label in _labels(first)[:2] for word in words(label) if len(word) > 3]
+    is_named = any(meaning(word) in _MEASURED for word in spelt)
+    is_metric = any(meaning(label) is Meaning.METRIC for label in _labels(first)[:1])
+    has_digits = any(map(_has_many_digits, _numbers(first, second)))
+    return is_named and has_digits and not is_metric and not is_setting(first)
+
+
+def _labels(item: Item) -> list[str]:
+    """Its keys from the inside out, without the places in lists."""
+    return [key for key in reversed(item.name.split(".")) if not key.isdigit()]
+
+
+def _numbers(first: Item, second: Item) -> list[float]:
+    """Those of both, if they are plain numbers and as many."""
+    a, b = (x.value if isinstance(x.value, list) else [x.value] for x in (first, second))
+    numbers = [number for number in (*a, *b) if isinstance(number, (int, float))]
+    return numbers if len(numbers) == 2 * len(a) == 2 * len(b) else []
 
 
 def is_setting(item: Item) -> bool:

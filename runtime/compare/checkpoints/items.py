@@ -1,6 +1,7 @@
 """What a checkpoint holds, as named items that can be measured as dumps are."""
 
 import math
+import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -16,17 +17,18 @@ from detlint.runtime.store.contents.entries import (
     from_array,
     pieces_of,
 )
-from detlint.runtime.store.contents.objects import CALLED
+from detlint.runtime.store.contents.objects import CALLED, CLASS
 from detlint.runtime.store.contents.spans import Unparsable
 from detlint.runtime.store.dump_layout import TEXT
 from detlint.runtime.store.dumps import PIECE, Values
 from detlint.runtime.store.events import Array
 
 Numbers = list[int | float]
+_DTENSOR = re.compile(r"torch\.distributed\.[\w.]*DTensor")
 _EXACT_BELOW = 2**53  # float64 holds every integer up to here
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Item:
     """A tensor, a plain value, or a list of numbers. It is a `Dump`."""
 
@@ -49,6 +51,13 @@ class Item:
         numbers = self.value if isinstance(self.value, list) else [self.value]
         return all(isinstance(number, int) for number in numbers)
 
+    def is_plainly(self, other: "Item") -> bool:
+        """Whether both are the same plain value under the same key."""
+        x, y = self.value, other.value
+        is_plain = isinstance(x, (str, int, float, type(None))) and not self.needs_running
+        is_same = is_plain and type(x) is type(y) and x == y and not other.needs_running
+        return is_same and self.name == other.name and (bool(x) or repr(x) == repr(y))  # -0.0
+
     def open(self) -> Values:
         value = self.value
         if isinstance(value, Values):
@@ -60,15 +69,30 @@ class Item:
         return _text(hex(value) if isinstance(value, int) else ascii(value))
 
 
-def read_items(part: Part) -> tuple[list[Item], str]:
-    """What could be read, and why the rest could not."""
-    entries: list[Entry] = []
-    fault = ""
-    try:
-        entries.extend(part.entries())
-    except Unparsable as error:
-        fault = str(error)
-    return list(_items(part, entries)), fault
+def read_items(part: Part, faults: dict[Part, str]) -> Iterator[Item]:
+    """What can be read. `faults` is told why the rest cannot."""
+
+    def entries() -> Iterator[Entry]:
+        try:
+            yield from part.entries()
+        except Unparsable as error:
+            faults[part] = str(error)
+
+    return _items(part, _without_dtensor_wrappers(entries()))
+
+
+def _without_dtensor_wrappers(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """`torch.save` keeps a rank's part of a DTensor. The mesh around it is no result."""
+    holder: Key | None = None
+    for key, value in entries:
+        if key[-1:] == (CLASS,) and isinstance(value, str) and _DTENSOR.fullmatch(value):
+            holder = key[:-1]
+        elif holder is None or key[: len(holder)] != holder:
+            yield Entry(key, value)
+        elif key[-1] == "_local_tensor":
+            yield Entry(holder, value)
+        elif {CLASS, "__args__", "_spec"}.isdisjoint(key[len(holder) :]):
+            yield Entry(key, value)
 
 
 def _items(part: Part, entries: Iterable[Entry]) -> Iterator[Item]:
@@ -109,7 +133,7 @@ def _measurable(values: Values) -> Values:
     dtype = values.dtype
     if dtype in ("complex64", "complex128"):
         real = "float32" if dtype == "complex64" else "float64"
-        return replace(values, dtype=real, shape=(*values.shape, 2), pieces=lambda: _halves(values))
+        return Values(real, (*values.shape, 2), lambda: _halves(values), structure="complex")
     if dtype.startswith(("bool", "int", "uint", "float", "bfloat")) and dtype != "float128":
         return values
     return replace(values, dtype=TEXT, structure=f"{dtype} {math.prod(values.shape)}")

@@ -109,8 +109,8 @@ class ItemPairs:
         sides = []
         for side in (0, 1):
             free = self._free([item for items in self._parts for item in items[side]])
-            counts = Counter(item.name for item in free)
-            sides.append([item for item in free if counts[item.name] == 1])
+            files = Counter(name for name, _ in {(item.name, item.part.name) for item in free})
+            sides.append([item for item in free if files[item.name] == 1])
         for x, y in self._match(sides[0], sides[1], lambda item: item.name):
             self.notes[f"Keys of {x.part.name} were paired with those of {y.part.name}."] = None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
-from detlint.runtime.compare.checkpoints.excuses import Excuses
+from detlint.runtime.compare.checkpoints.excuses import Excuses, may_be_measured
 from detlint.runtime.compare.checkpoints.items import Item, read_items
 from detlint.runtime.compare.checkpoints.pairs import ItemPair, ItemPairs, PartPair, pair_parts
 from detlint.runtime.compare.dumps.measure import measure, unmeasured_row
@@ -18,8 +18,9 @@ from detlint.runtime.store.contents import texts
 from detlint.runtime.store.contents.entries import GeneratorState, opaque
 from detlint.runtime.store.contents.formats import Format
 from detlint.runtime.store.contents.spans import Unparsable
-from detlint.runtime.store.dump_layout import TEXT
 from detlint.runtime.store.dumps import Values
+
+_MOST_EQUAL_ROWS = 10_000  # of one file's plain values
 
 _Items = tuple[list[Item], list[Item]]
 
@@ -35,7 +36,8 @@ class Rows:
         self.doubts: dict[str, None] = {}
         self._settings = settings
         self._excuses = Excuses(first.path, second.path)
-        self._damaged: set[Part] = set()
+        self.unlisted = 0  # equal plain values that have no row
+        self._damaged: dict[Part, str] = {}
         parts, has_model = pair_parts(first, second)
         self._models = set(parts[0]) if has_model else set()
         if has_model and not (first.is_folder and second.is_folder):
@@ -59,8 +61,7 @@ class Rows:
                 return whole
         except Unparsable:  # it is named as it is read
             pass
-        first, second = (self._items(part) if part else [] for part in pair)
-        return first, second
+        return self._items(pair)
 
     def _whole(self, pair: PartPair) -> _Items | None:
         """One item for a file that need not be parsed, such as a tokeniser's equal vocabulary."""
@@ -89,12 +90,22 @@ class Rows:
             return
         self.set_aside.append(SetAside(first.name, "only line endings or ignored lines differ"))
 
-    def _items(self, part: Part) -> list[Item]:
-        items, fault = read_items(part)
-        if fault:
-            self._damaged.add(part)
-            self.doubts[f"{part.path} cannot be read: {fault}."] = None
-        return items
+    def _items(self, pair: PartPair) -> _Items:
+        """A log or a vocabulary may have millions of equal values. Most are only counted."""
+        streams = [read_items(part, self._damaged) if part else iter(()) for part in pair]
+        kept: _Items = [], []
+        plain = 0
+        for a, b in zip_longest(*streams):
+            if a and b and a.is_plainly(b) and (plain := plain + 1) > _MOST_EQUAL_ROWS:
+                name = self._name(a)
+                is_wanted = self._settings.selection.includes(name, 0) and not self._ignores(name)
+                self.unlisted += is_wanted
+                continue
+            for items, item in zip(kept, (a, b), strict=True):
+                items += [item] if item else []
+        for part in (part for part in pair if part and part in self._damaged):
+            self.doubts[f"{part.path} cannot be read: {self._damaged[part]}."] = None
+        return kept
 
     def _ignores(self, text: str) -> bool:
         return any(pattern.search(text) for pattern in self._settings.ignore_output)
@@ -122,8 +133,15 @@ class Rows:
             row = self._measured(row, a, b)
             if reason := None if self._settings.strict else self._excuse(row, a, b):
                 self.set_aside.append(SetAside(row.name, reason))
+            elif a and b and row.values and row.differs and self._is_in_doubt(a, b):
+                x, y = row.values
+                why = f"it is {x} in run 1 and {y} in run 2, and by its name may be measured"
+                yield self._unreadable(row, f"{why}; --strict counts it")
             else:
                 yield row
+
+    def _is_in_doubt(self, a: Item, b: Item) -> bool:
+        return not self._settings.strict and may_be_measured(a, b)
 
     def _measured(self, row: TensorRow, a: Item | None, b: Item | None) -> TensorRow:
         items = [item for item in (a, b) if item]
@@ -143,7 +161,7 @@ class Rows:
                 return replace(
                     unmeasured, status="shape-mismatch", shapes=row.shapes, dtypes=row.dtypes
                 )
-        if a and b and row.differs and TEXT in row.dtypes:
+        if a and b and row.status == "different" and row.max_abs_diff is None:
             return replace(row, note=_both(a, b))
         return row
 
@@ -182,6 +200,6 @@ def _both(a: Item, b: Item) -> str:
     if isinstance(x, GeneratorState) and isinstance(y, GeneratorState):
         return "a generator's state"
     if isinstance(x, Values) and isinstance(y, Values):
-        return "other bytes"
+        return "other bytes" if x.dtype == y.dtype else f"{x.dtype} / {y.dtype}"
     first, second = ("a list" if isinstance(value, list) else value for value in (x, y))
     return " / ".join(shown_apart(first, second))

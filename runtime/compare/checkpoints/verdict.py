@@ -30,19 +30,24 @@ def compare_checkpoints(first: Checkpoint, second: Checkpoint, settings: Setting
     differing = [row for row in measured if row.differs]
     divergence = None
     verdict: Verdict
-    if differing or (lone and measured):
+    if differing or (lone and (measured or table.unlisted)):
         verdict, outcome = "diverged", _outcome(tensors, differing, lone)
         divergence = _divergence(differing or lone, settings)
     elif table.doubts:
         verdict, outcome = "inconclusive", "Not everything could be compared."
-    elif not measured:
+    elif not measured and not table.unlisted:
         wanted = "key that matches the filter" if selection.narrows else "key"
         verdict, outcome = "inconclusive", f"The checkpoints share no {wanted}."
     else:
         close = any(row.status == "close" for row in measured)
         verdict, outcome = "identical", f"{dump_verdict.agreement(settings, close)}."
-    counts = {"tensors": len(tensors), "other values": len(measured) - len(tensors)}
+    counts = {
+        "tensors": len(tensors),
+        "other values": len(measured) - len(tensors) + table.unlisted,
+    }
     notes = [f"Only keys {selection} were compared."] if selection.narrows else []
+    if table.unlisted:
+        notes.append(f"Equal plain values that have no row: {table.unlisted:,}.")
     if recast := sum(row.dtypes[0] != row.dtypes[1] for row in tensors):
         notes.append(
             f"Tensors with another dtype in each checkpoint, compared by value: {recast:,}."

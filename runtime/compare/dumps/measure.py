@@ -1,6 +1,5 @@
 """Comparing one pair of dumps."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,7 +8,6 @@ import numpy as np
 from detlint.runtime.compare.dumps.distance import Distance
 from detlint.runtime.compare.report import Shape, Smaller, TensorRow
 from detlint.runtime.compare.settings import Settings, Tolerance
-from detlint.runtime.store.contents.entries import whole
 from detlint.runtime.store.dump_layout import TEXT
 from detlint.runtime.store.dumps import Dump, NoValues, Unreadable, Values, numpy_dtype
 from detlint.runtime.store.trace import Array
@@ -103,16 +101,3 @@ def _compare(
 def _round(piece: Array, dtype: str) -> Array:
     with np.errstate(all="ignore"):
         return piece.astype(np.float64).astype(numpy_dtype(dtype))
-
-
-def load_pair(row: TensorRow) -> tuple[Array, Array]:
-    """Both tensors of a row that was measured, whole, in one shape and in NumPy's own dtypes."""
-    a, b = (dump.open() for dump in row.dumps if dump)
-    shape = min(a.shape, b.shape, key=len)
-    return _whole(a).reshape(shape), _whole(b).reshape(shape)
-
-
-def _whole(values: Values) -> Array:
-    foreign = values.dtype.startswith(("bfloat", "float8"))
-    dtype = "float32" if foreign else numpy_dtype(values.dtype)
-    return whole(values, np.empty(math.prod(values.shape), dtype))

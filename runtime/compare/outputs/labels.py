@@ -54,7 +54,7 @@ _FILLER = _set(
 _SECTIONS = _set("data load loading forward backward fwd bwd optimizer compile setup")
 _WORK = _SECTIONS | _set(
     "step steps epoch epochs iter iters iteration it batch train training eval evaluation val "
-    "valid validation test predict inference update "
+    "valid validate validation test predict inference update "
     "run fit cpu gpu cuda process execution save sample token done finished"
 )
 _WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Za-z][a-z]*|/")
@@ -84,6 +84,19 @@ def meaning(label: str) -> Meaning:
     if all(word in _WORK for word in said):
         return Meaning.MAYBE_TIMED if _SECTIONS.intersection(said) else Meaning.NOTHING
     return _of_last_word(said, every) or _of_other_words(said)
+
+
+def names_the_clock(label: str) -> bool:
+    """`eval_runtime`, `steps_per_second`: no simulation or optimiser calls its own values so."""
+    said = words(label)
+    is_rate = said[-2:-1] == ["per"] and said[-1] in _UNITS
+    return is_rate or bool(_ONLY_TIME.intersection(said))
+
+
+def measures_work(label: str) -> bool:
+    """`epoch_time`, `total_seconds`, `peak_gpu_memory`: it says what was measured, and of what."""
+    said = words(label)
+    return meaning(label) is Meaning.MEMORY or not {"total", "wall", *_WORK}.isdisjoint(said)
 
 
 def _of_last_word(said: list[str], every: list[str]) -> Meaning | None:

@@ -1,47 +1,51 @@
 """The folders that torch.distributed.checkpoint writes, from any number of ranks.
 
 A pickle of metadata says where in the `.distcp` files each block of each tensor lies. A block, or
-a value that is no tensor, is a `torch.save` archive of its own.
+a value that is no tensor, is a `torch.save` archive of its own, or one of the file's safetensors.
 """
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from detlint.runtime.store.checkpoints.blocks import Block, Shape, assembled
 from detlint.runtime.store.checkpoints.files import span_of
 from detlint.runtime.store.contents import pickles
-from detlint.runtime.store.contents.entries import BYTES, Entry, GeneratorState, Key, opaque
+from detlint.runtime.store.contents.entries import BYTES, Entry, GeneratorState, Key, Value, opaque
 from detlint.runtime.store.contents.formats import HEAD, Format, detect
 from detlint.runtime.store.contents.objects import array_or_state, digest_all
 from detlint.runtime.store.contents.pickles import name_of
 from detlint.runtime.store.contents.reading import saved_entries
-from detlint.runtime.store.contents.spans import Span, Unparsable
+from detlint.runtime.store.contents.spans import Unparsable
 from detlint.runtime.store.dumps import Values
 
 METADATA = re.compile(r"(__\d+)?\.metadata")  # one for each rank, if they saved without collectives
 DATA_SUFFIX = ".distcp"
 
 
-class _Stored(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Stored:
     """Where one block or value lies."""
 
+    name: str
     file: Path
     offset: int
     length: int
     transforms: tuple[str, ...]
-
-    def span(self) -> Span:
-        if self.transforms:
-            raise Unparsable(f"it was saved through {', '.join(self.transforms)}")
-        return span_of(self.file).part(self.offset, self.length)
+    tables: Callable[[Path, int], dict[Key, Value]]  # reads the safetensors that begin there
 
     def entries(self) -> list[Entry]:
-        span = self.span()
-        if detect(span.head(HEAD), "") in (Format.ZIP, Format.PICKLE):
+        if self.transforms:
+            raise Unparsable(f"it was saved through {', '.join(self.transforms)}")
+        rest = span_of(self.file).part(self.offset)
+        found = detect(rest.head(HEAD), "")
+        if found is Format.SAFETENSORS:  # all the rank's tensors, up to the file's end
+            return [Entry((), self.tables(self.file, self.offset).get((self.name,)))]
+        span = rest.part(0, self.length)
+        if found in (Format.ZIP, Format.PICKLE):
             return list(saved_entries(span, ""))
         return [Entry((), opaque(span))]  # the program's own BytesIO
 
@@ -49,7 +53,7 @@ class _Stored(NamedTuple):
         found = next((value for key, value in self.entries() if not key), None)
         values = found.array if isinstance(found, GeneratorState) else found
         if not isinstance(values, Values) or values.dtype == BYTES:
-            raise Unparsable(f"a shard in {self.file.name} is no tensor as torch.save writes one")
+            raise Unparsable(f"a shard in {self.file.name} is no tensor")
         return values
 
 
@@ -85,10 +89,14 @@ def distributed_entries(metadata_files: Sequence[Path]) -> Iterator[Entry]:
 
 def _add_items(file: Path, items: dict[str, _Item]) -> None:
     metadata = pickles.load(span_of(file))[0].state
-    places = {
-        (index.state["fqn"], _size(index.state.get("offset"))): _stored(file.parent, info.state)
-        for index, info in metadata["storage_data"].items()
-    }
+    places, tables = {}, functools.cache(_table)
+    for index, info in metadata["storage_data"].items():
+        name, where = index.state["fqn"], info.state
+        transforms = tuple(map(str, where.get("transform_descriptors") or ()))
+        data = file.parent / Path(where["relative_path"]).name
+        places[name, _size(index.state.get("offset"))] = _Stored(
+            name, data, int(where["offset"]), int(where["length"]), transforms, tables
+        )
     for name, described in metadata["state_dict_metadata"].items():
         item = _Item()
         boxes: list[tuple[Shape, Shape]] = [((), ())]
@@ -109,10 +117,8 @@ def _size(saved: Any) -> Shape:
     return tuple(map(int, numbers))
 
 
-def _stored(folder: Path, info: dict[str, Any]) -> _Stored:
-    transforms = tuple(map(str, info.get("transform_descriptors") or ()))
-    file = folder / Path(info["relative_path"]).name
-    return _Stored(file, int(info["offset"]), int(info["length"]), transforms)
+def _table(file: Path, offset: int) -> dict[Key, Value]:
+    return dict(saved_entries(span_of(file).part(offset), ""))
 
 
 def _item_entries(name: str, item: _Item) -> Iterator[Entry]:

@@ -53,6 +53,8 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
         return _folder(path)
     if not os.path.exists(path):
         return None
+    if path.suffix == distributed.DATA_SUFFIX or distributed.METADATA.fullmatch(path.name):
+        raise DetlintError(f"{path}: one part of a distributed checkpoint; give its folder")
     index = shards.read_index(path) if path.name.endswith(shards.INDEX_SUFFIX) else None
     part = _indexed(path, index) if index else _file(path)
     if not part.holds_tensors:
@@ -80,6 +82,8 @@ def _folder(path: Path) -> Checkpoint | None:
             continue
         if (real := os.path.realpath(folder)) in entered:  # a link such as `latest`, or a loop
             subfolders.clear()
+            name = here.relative_to(path).as_posix()
+            found.parts[name] = _link(name, here, os.path.relpath(real, os.path.realpath(path)))
             continue
         entered.add(real)
         prefix = here.relative_to(path)
@@ -140,6 +144,10 @@ def _file(file: Path) -> Part:
     if expected or found is None:
         return Part(file.name, file, _format([file]), partial(files.tensor_file_entries, file))
     return Part(file.name, file, found, partial(files.file_entries, file))
+
+
+def _link(name: str, path: Path, target: str) -> Part:
+    return Part(name, path, Format.BYTES, lambda: iter([Entry((), f"-> {target}")]))
 
 
 def _unreadable(name: str, path: Path, why: str) -> Part:

@@ -22,7 +22,7 @@ from detlint.runtime.store.contents.entries import (
 )
 from detlint.runtime.store.contents.pickles import Recipe, name_of
 from detlint.runtime.store.contents.spans import Span, Unparsable
-from detlint.runtime.store.contents.torch_tensors import Storage, as_bytes
+from detlint.runtime.store.contents.torch_tensors import Storage, as_span
 from detlint.runtime.store.dumps import Values
 
 
@@ -116,7 +116,7 @@ class _Walk:
         elif isinstance(value, type):
             yield Entry(key, name_of(value))
         else:
-            yield Entry(key, opaque(Span.of_bytes(as_bytes(value))))
+            yield Entry(key, opaque(as_span(value)))
 
     def _members(self, members: Iterable[tuple[Any, Any]], key: Key, empty: str) -> Iterator[Entry]:
         any_member = False
@@ -148,7 +148,7 @@ class _Walk:
         elif storage := torch_tensors.storage_of(recipe):
             yield from self._parts(storage, key)
         elif name in _BYTES:
-            yield from self._parts(as_bytes(recipe), key)
+            yield from self._parts(as_span(recipe), key)
         elif name in ("builtins.set", "builtins.frozenset"):
             yield from self._parts(set(*arguments), key)
         elif name == "collections.OrderedDict" and not arguments:
@@ -159,7 +159,7 @@ class _Walk:
             kept = {k: v for k, v in recipe.state.items() if k not in ("save_id", "load_id")}
             yield from self._parts(kept, key)
         elif name == "datetime.datetime" and len(arguments) == 1:
-            yield Entry(key, datetime.datetime(as_bytes(arguments[0])).isoformat())  # type: ignore
+            yield Entry(key, datetime.datetime(as_span(arguments[0]).read()).isoformat())  # type: ignore
         elif name.startswith("pathlib.") and all(type(part) is str for part in arguments):
             yield Entry(key, "/".join(arguments).replace("//", "/"))
         elif name.startswith("numpy.") and (found := self._numpy(recipe, key)):
@@ -214,8 +214,8 @@ class _Walk:
         if dtype is None or dtype.hasobject:
             return None
         if function == "scalar" and dtype.kind in "biufU" and dtype.char != "g":
-            return self.entries(np.frombuffer(as_bytes(data), dtype)[0].item(), key)
-        return array_entries(key, Span.of_bytes(as_bytes(data)), dtype, tuple(shape), fortran)
+            return self.entries(np.frombuffer(as_span(data).read(), dtype)[0].item(), key)
+        return array_entries(key, as_span(data), dtype, tuple(shape), fortran)
 
 
 def numpy_dtype(recipe: Any) -> "np.dtype[Any] | None":

@@ -16,6 +16,7 @@ from detlint.runtime.store.contents import (
     arrays,
     databases,
     joblib_files,
+    large_pickles,
     pickles,
     tensorboard,
     texts,
@@ -50,8 +51,8 @@ def open_entries(path: Path, name: str) -> Iterator[Iterator[Entry]]:
 
 
 def saved_entries(span: Span, name: str) -> Iterator[Entry]:
-    """What the program saved, without the versions that torch adds. Its arrays stay readable."""
-    return _Reading(_Scratch(CHUNK), _TORCH_VERSIONS).entries(span, name, 0)
+    """What the program saved, without torch's versions and debug data. Its arrays stay readable."""
+    return _Reading(_Scratch(CHUNK), is_checkpoint=True).entries(span, name, 0)
 
 
 class _Scratch(tempfile.SpooledTemporaryFile[bytes]):
@@ -61,22 +62,7 @@ class _Scratch(tempfile.SpooledTemporaryFile[bytes]):
         self.close()
 
 
-def _read_pickles(span: Span) -> Iterator[Entry]:
-    """`pickle.dump` may be called several times on one open file."""
-    number = 0
-    while span.size:
-        try:
-            content, rest = pickles.load(span)
-        except Unparsable:
-            content, rest = joblib_files.load(span)
-        if type(content) is int and content == torch_tensors.LEGACY_MAGIC:
-            content, rest = torch_tensors.load_legacy(span)
-        yield from flatten(content, (number,) if number else ())
-        span, number = rest, number + 1
-
-
 _READERS: dict[Format, Callable[[Span], Iterator[Entry]]] = {
-    Format.PICKLE: _read_pickles,
     Format.SAFETENSORS: arrays.read_safetensors,
     Format.NPY: arrays.read_npy,
     Format.TENSORBOARD: tensorboard.read_events,
@@ -93,9 +79,9 @@ _READERS: dict[Format, Callable[[Span], Iterator[Entry]]] = {
 class _Reading:
     """One file. What is compressed in it is unpacked into one temporary file."""
 
-    def __init__(self, unpacked: IO[bytes], left_out: tuple[str, ...] = ()) -> None:
+    def __init__(self, unpacked: IO[bytes], is_checkpoint: bool = False) -> None:
         self._unpacked = unpacked
-        self._left_out = (*_TORCH_BOOKKEEPING, *left_out)  # members of torch's archives
+        self._is_checkpoint = is_checkpoint
 
     def entries(self, span: Span, name: str, depth: int) -> Iterator[Entry]:
         try:
@@ -109,12 +95,35 @@ class _Reading:
         found = detect(span.head(HEAD), name)
         if found in _READERS:
             return _READERS[found](span)
+        if found is Format.PICKLE:
+            return self._pickles(span)
         if found is Format.BYTES or depth == _DEEPEST:
             return iter([Entry((), opaque(span))])
         if found is Format.COMPRESSED:
-            inner = self._unpack(_DECOMPRESSORS[span.head(1)](span.open()))
+            inner = self._unpack(_chunks(_DECOMPRESSORS[span.head(1)](span.open())))
             return self._member(inner, name.rpartition(".")[0], (), depth)
-        return self._zip(span, depth) if found is Format.ZIP else self._tar(span, depth)
+        return self._zips(span, depth) if found is Format.ZIP else self._tar(span, depth)
+
+    def _load(self, span: Span, storage: Callable[[Any], Any] | None = None) -> tuple[Any, Span]:
+        """A run's files have their bytes to go by, so only a checkpoint is worth the slow way."""
+        if self._is_checkpoint:
+            return large_pickles.load(span, self._unpack, storage)
+        return pickles.load(span, storage)
+
+    def _pickles(self, span: Span) -> Iterator[Entry]:
+        """`pickle.dump` may be called several times on one open file."""
+        number = 0
+        while span.size:
+            try:
+                content, rest = self._load(span)
+            except Unparsable:
+                if self._is_checkpoint and span.size > pickles.LARGEST:
+                    raise
+                content, rest = joblib_files.load(span)
+            if type(content) is int and content == torch_tensors.LEGACY_MAGIC:
+                content, rest = torch_tensors.load_legacy(span)
+            yield from flatten(content, (number,) if number else ())
+            span, number = rest, number + 1
 
     def _member(self, span: Span, name: str, key: Key, depth: int) -> Iterator[Entry]:
         """One that cannot be parsed counts by its bytes, and the others still by their content."""
@@ -124,11 +133,24 @@ class _Reading:
         except Unparsable:
             yield Entry(key, opaque(span))
 
-    def _zip(self, span: Span, depth: int) -> Iterator[Entry]:
-        try:
-            archive = zipfile.ZipFile(span.open())
-        except zipfile.BadZipFile:  # it begins as one, and its directory comes last
-            raise Unparsable("it is cut short or damaged") from None
+    def _zips(self, span: Span, depth: int) -> Iterator[Entry]:
+        """`torch.save` too may write to one open file again. A zip is found from its end."""
+        archives = []
+        while span.size:
+            try:
+                archive = zipfile.ZipFile(span.open())
+            except zipfile.BadZipFile:  # it begins as one, and its directory comes last
+                raise Unparsable("it is cut short or damaged") from None
+            archives.append((span, archive))
+            start = min(member.header_offset for member in archive.infolist())
+            if start >= span.size:
+                raise Unparsable("it is cut short or damaged")
+            span = span.part(0, start)
+        for number, (part, archive) in enumerate(reversed(archives)):
+            for key, value in self._zip(part, archive, depth):
+                yield Entry((number, *key) if number else key, value)
+
+    def _zip(self, span: Span, archive: zipfile.ZipFile, depth: int) -> Iterator[Entry]:
         listed = [(m.filename, self._zip_member(span, archive, m)) for m in archive.infolist()]
         folder = listed[0][0].partition("/")[0]  # torch names it after the file
         inside = {name.removeprefix(f"{folder}/"): part for name, part in listed}
@@ -140,7 +162,7 @@ class _Reading:
 
     def _zip_member(self, span: Span, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Span:
         if member.compress_type != zipfile.ZIP_STORED:
-            return self._unpack(archive.open(member))
+            return self._unpack(_chunks(archive.open(member)))
         lengths = _ZIP_MEMBER.unpack(span.part(member.header_offset, _ZIP_MEMBER.size).read())
         return span.part(member.header_offset + _ZIP_MEMBER.size + sum(lengths), member.file_size)
 
@@ -155,9 +177,10 @@ class _Reading:
             others.pop(name, None)
             return found
 
-        yield from flatten(pickles.load(others.pop("data.pkl"), storage)[0])
+        yield from flatten(self._load(others.pop("data.pkl"), storage)[0])
         for name, part in others.items():  # versions, and TorchScript's code and constants
-            if name not in self._left_out:
+            is_incidental = name in _TORCH_VERSIONS or name.endswith(".debug_pkl")
+            if name not in _TORCH_BOOKKEEPING and not (self._is_checkpoint and is_incidental):
                 yield from self._member(part, name, (name,), depth)
 
     def _tar(self, span: Span, depth: int) -> Iterator[Entry]:
@@ -169,13 +192,18 @@ class _Reading:
                 else:
                     yield Entry((member.name,), member.linkname)
 
-    def _unpack(self, source: IO[bytes]) -> Span:
+    def _unpack(self, chunks: Iterator[bytes]) -> Span:
         start = end = Span.whole(self._unpacked).size
-        with source:
-            while chunk := source.read(CHUNK):
-                end += len(chunk)
-                if end > _MOST_UNPACKED:
-                    raise Unparsable("it is too large to unpack")
-                self._unpacked.seek(end - len(chunk))  # `source` may have read from it meanwhile
-                self._unpacked.write(chunk)
+        for chunk in chunks:
+            end += len(chunk)
+            if end > _MOST_UNPACKED:
+                raise Unparsable("it is too large to unpack")
+            self._unpacked.seek(end - len(chunk))  # `chunks` may have read from it meanwhile
+            self._unpacked.write(chunk)
         return Span(self._unpacked, start, end - start)
+
+
+def _chunks(source: IO[bytes]) -> Iterator[bytes]:
+    with source:
+        while chunk := source.read(CHUNK):
+            yield chunk

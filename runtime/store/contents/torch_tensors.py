@@ -76,17 +76,19 @@ def load_legacy(span: Span) -> tuple[Any, Span]:
 
 def storage_of(value: Any) -> Storage | None:
     if name_of(value) == "torch.storage._load_from_bytes":
-        value = load_legacy(Span.of_bytes(as_bytes(value.arguments[0])))[0]
+        value = load_legacy(as_span(value.arguments[0]))[0]
     return value if isinstance(value, Storage) else None
 
 
-def as_bytes(value: Any) -> bytes:
+def as_span(value: Any) -> Span:
     """Protocol 2, which torch.save uses, has no opcode for bytes."""
-    if name_of(value) == "_codecs.encode":
-        return str.encode(value.arguments[0], "latin1")
-    if name_of(value) in ("builtins.bytes", "builtins.bytearray"):
-        return as_bytes(value.arguments[0]) if value.arguments else b""
-    return value.encode("latin1") if isinstance(value, str) else bytes(memoryview(value))
+    if name_of(value) in ("_codecs.encode", "builtins.bytes", "builtins.bytearray"):
+        return as_span(value.arguments[0] if value.arguments else b"")
+    if isinstance(value, Span):
+        return value
+    return Span.of_bytes(
+        value.encode("latin1") if isinstance(value, str) else bytes(memoryview(value))
+    )
 
 
 def tensor_values(tensor: Recipe) -> Values | None:
