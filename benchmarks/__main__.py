@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.measuring import Figure
 
-_PARTS = ("accuracy", "static", "runtime", "dumps")
+_PARTS = ("accuracy", "static", "runtime", "scale", "dumps", "checkpoints")
 
 
 def _row(figure: Figure) -> str:

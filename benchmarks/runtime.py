@@ -1,28 +1,16 @@
-"""What `trace` costs a training loop, and what `diff` costs on huge and on growing traces."""
+"""What `trace` costs a training loop, and what `diff` costs on growing traces."""
 
 import contextlib
 import json
-import shutil
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.measuring import DETLINT, Cost, Figure, cost_of
 
 _WORKLOADS = Path(__file__).parent / "workloads"
-_HUGE = 10_000_000
-_READ_AND_HASH = """
-import pathlib, sys, xxhash
-block = bytearray(1 << 20)
-for path in (path for trace in sys.argv[1:] for path in pathlib.Path(trace).glob("*/*")):
-    hasher = xxhash.xxh3_64()
-    with path.open("rb", buffering=0) as file:
-        while size := file.readinto(block):
-            hasher.update(memoryview(block)[:size])
-"""
 
 Round = Callable[[str], tuple[float, str]]  # from a request to CPU seconds and a hash of weights
 
@@ -32,7 +20,6 @@ def figures(scratch: Path) -> Iterator[Figure]:
     yield from _overhead("tiny MLP", "tiny_mlp", 300, 1.35, scratch)
     yield _syncs_overhead("transformer", "transformer", 10, scratch)
     yield _syncs_overhead("tiny MLP", "tiny_mlp", 100, scratch)
-    yield from _huge_traces(scratch)
     yield from _growth("draws", 100_000, scratch)
     yield from _growth("steps", 2_000, scratch)
     yield from _growth("workers", 20, scratch)
@@ -89,56 +76,35 @@ def _syncs_overhead(name: str, workload: str, steps: int, scratch: Path) -> Figu
     return Figure(f"trace --syncs: the {name}'s loop", ratio)
 
 
-def _trace(what: str, *numbers: int, to: Path) -> Cost:
+def trace_cost(what: str, *numbers: int, to: Path) -> Cost:
     program: list[str | Path] = [_WORKLOADS / f"many_{what}.py", *map(str, numbers)]
     return cost_of([DETLINT, "trace", "-o", to, *program], cwd=to.parent)
 
 
-def _diff(first: Path, second: Path, cause: str | None = None) -> Cost:
+def diff_cost(first: Path, second: Path, cause: str | None = None) -> Cost:
     command: list[str | Path] = [DETLINT, "diff", "--output-format", "json", first, second]
-    cost = _cheapest(command, first.parent, exit_code=int(cause is not None))
+    cost = cheapest(command, first.parent, exit_code=int(cause is not None))
     if cause and json.loads(cost.stdout)["divergence"]["cause"] != cause:
         raise RuntimeError(f"diff did not find the {cause}:\n{cost.stdout}")
     return cost
 
 
-def _cheapest(command: Sequence[str | Path], cwd: Path, exit_code: int = 0) -> Cost:
+def cheapest(command: Sequence[str | Path], cwd: Path, exit_code: int = 0) -> Cost:
     costs = (cost_of(command, cwd=cwd, exit_codes=(exit_code,)) for _ in range(3))
     return min(costs, key=lambda cost: cost.cpu_seconds)
-
-
-def _huge_traces(scratch: Path) -> Iterator[Figure]:
-    first, shifted, same = scratch / "huge", scratch / "huge-shifted", scratch / "huge-copy"
-    with ThreadPoolExecutor() as pool:
-        other = pool.submit(_trace, "draws", _HUGE, _HUGE // 2, to=shifted)
-        recording = _trace("draws", _HUGE, to=first)
-        other.result()
-    detail = f"{recording.cpu_seconds / _HUGE * 1e6:.1f} µs a draw"
-    yield Figure("trace: memory, ten million draws", recording.megabytes, "MB", detail=detail)
-    shutil.copytree(first, same)
-    floor = _cheapest([sys.executable, "-c", _READ_AND_HASH, first, same], scratch).cpu_seconds
-    costs = {"equal": _diff(first, same), "one extra": _diff(first, shifted, "extra-draw")}
-    for name, cost in costs.items():
-        what = f"diff: ten million draws, {name}"
-        detail = f"{cost.cpu_seconds:.2f} s and {floor:.2f} s of CPU"
-        ratio = cost.cpu_seconds / floor
-        yield Figure(f"{what}, over read and hash", ratio, at_most=10, detail=detail)
-        yield Figure(f"{what}, memory", cost.megabytes, "MB", at_most=300)
-    for trace in (first, shifted, same):
-        shutil.rmtree(trace)
 
 
 def _growth(what: str, count: int, scratch: Path) -> Iterator[Figure]:
     """Start-up is left in for `diff`, whose smaller run takes too little more to divide by."""
     traces = {size: scratch / f"{what}-{size}" for size in (2, count, 10 * count)}
     rounds = [
-        [_trace(what, size, to=to).cpu_seconds for size, to in traces.items()] for _ in range(3)
+        [trace_cost(what, size, to=to).cpu_seconds for size, to in traces.items()] for _ in range(3)
     ]
     start, small, large = map(statistics.median, zip(*rounds, strict=True))
     detail = f"{large - start:.1f} s and {small - start:.2f} s beyond start-up"
     ratio = (large - start) / (small - start)
     yield Figure(f"trace: ten times the {what}", ratio, at_most=12, detail=detail)
-    small, large = (_diff(trace, trace).cpu_seconds for trace in list(traces.values())[1:])
+    small, large = (diff_cost(trace, trace).cpu_seconds for trace in list(traces.values())[1:])
     detail = f"{large:.2f} s and {small:.2f} s"
     yield Figure(f"diff: ten times the {what}", large / small, at_most=12, detail=detail)
 
