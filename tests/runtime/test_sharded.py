@@ -32,6 +32,7 @@ PROGRAM = """
         ],
     }
     REST = {"optimizer": {"groups": [{"lr": 0.1, "betas": (0.9, 0.99)}]}, "step": torch.tensor(3)}
+    REST["scaler"] = {}
 
     def dump(state, total):
         for key, tensor in state.items():

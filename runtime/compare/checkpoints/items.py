@@ -91,7 +91,7 @@ def _without_dtensor_wrappers(entries: Iterable[Entry]) -> Iterator[Entry]:
             yield Entry(key, value)
         elif key[-1] == "_local_tensor":
             yield Entry(holder, value)
-        elif {CLASS, "__args__", "_spec"}.isdisjoint(key[len(holder) :]):
+        elif value is not None and {CLASS, "__args__", "_spec"}.isdisjoint(key[len(holder) :]):
             yield Entry(key, value)
 
 

@@ -179,6 +179,8 @@ class Rows:
             return "the name of the library that wrote the file"
         if row.unreadable or other is None:
             return None
+        if lone.value == "{}" and other.format is None:
+            return "empty, and a distributed checkpoint keeps no empty dict"
         if lone.name.endswith("requires_grad") and isinstance(lone.value, bool):
             return "only one file holds it as a Parameter" if other.holds_tensors else None
         if other.format is Format.SAFETENSORS and lone.memory and lone.memory in self._tied:
