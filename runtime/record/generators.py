@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from detlint.runtime.record import backward_thread, seedings, uses, values
+from detlint.runtime.record import backward_thread, native, seedings, uses, values
 from detlint.runtime.record.hooks.queued_seeds import Request
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -30,12 +30,23 @@ _numbers = itertools.count(1)
 class TrackedGenerator:
     """One generator. Holding it keeps its address from passing to another."""
 
-    __slots__ = ("generator", "label", "last", "number", "read", "shared", "thread", "unseeded")
+    __slots__ = (
+        "engine",
+        "generator",
+        "label",
+        "last",
+        "number",
+        "read",
+        "shared",
+        "thread",
+        "unseeded",
+    )
 
     def __init__(self, generator: Any, label: str, read: Callable[[Any], int]) -> None:
         self.generator = generator
         self.label = label
         self.read = read
+        self.engine = 0  # the address of its state, if the native core can read that
         self.number = next(_numbers) & 0xFFFFFFFF
         self.last: int | None = None
         self.thread = 0
@@ -171,6 +182,7 @@ def seed_value(seed: Any) -> int:
 
 TRACKED: dict[int, TrackedGenerator] = {}
 _sweep_at = 256
+native.share(tracked=TRACKED, sampled=_sampled, seen=uses.SEEN)
 
 
 def register(key: int, generator: Any, label: str, read: Callable[[Any], int]) -> TrackedGenerator:

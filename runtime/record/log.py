@@ -4,9 +4,11 @@ import _thread
 import json
 import mmap
 import os
+import struct
 import time
 from typing import Any
 
+from detlint.runtime.record import native
 from detlint.runtime.store.layout import (
     EVENT,
     EVENTS_SUFFIX,
@@ -20,6 +22,7 @@ _LARGEST_CHUNK = 65536
 _BINARY = getattr(os, "O_BINARY", 0)
 _scandir = os.scandir  # the real one: ours would record this
 _SIZE, _pack, _clock = EVENT.size, EVENT.pack_into, time.monotonic_ns  # looked up once
+native.share(clock=_clock)
 
 Slot = tuple[mmap.mmap, int, int]  # a mapping, an offset in it, and the event's number
 
@@ -28,7 +31,22 @@ class SizeLimitReached(Exception):
     pass
 
 
+class Block:
+    """Results of one site that come together again and again, and so are packed in one call."""
+
+    def __init__(self, kind: int, at: tuple[int, int], forms: list[int]) -> None:
+        self.kind, self.at, self.forms = kind, at, forms
+        # Of each record: its value, its time, and the sixteen bytes after those, which are fixed.
+        self.pack_into = struct.Struct("<" + "16xQQ16s" * len(forms)).pack_into
+        self.fields: list[int | bytes] = []
+        for form in forms:
+            self.fields += 0, 0, EVENT.pack(0, 0, 0, 0, at[0], form, 0, 1, at[1], kind)[-16:]
+
+
 class Log:
+    # The native core reads slots in place.
+    __slots__ = ("__dict__", "_capacity", "_mapped_from", "_mapping", "count", "lock")
+
     def __init__(self, folder: str, max_bytes: int) -> None:
         self.started = time.monotonic_ns()
         self.count = 0
@@ -51,6 +69,7 @@ class Log:
         finally:
             os.close(descriptor)
 
+    @native.shortcut
     def append(
         self,
         kind: int,
@@ -73,18 +92,17 @@ class Log:
             self.count = number + 1
         return mapping, at, number
 
-    def append_all(self, kind: int, at: tuple[int, int], results: list[tuple[int, int]]) -> None:
-        """Results from one site at one time, each a form and a hash."""
-        site, flags = at
+    def append_block(self, block: Block, values: list[int]) -> None:
         with self.lock:
-            now = _clock()
-            for form, value in results:
-                number, mapping = self.count, self._mapping
-                if mapping is None or number + 1 >= self._capacity:
-                    mapping = self._grow()
-                offset = number * _SIZE - self._mapped_from
-                _pack(mapping, offset, 0, 0, value, now, site, form, 0, 1, flags, kind)
-                self.count = number + 1
+            number, mapping = self.count, self._mapping
+            if mapping is None or number + len(values) >= self._capacity:
+                for form, value in zip(block.forms, values, strict=True):
+                    self.append(block.kind, block.at[0], form, value=value, flags=block.at[1])
+                return
+            fields = block.fields
+            fields[0::3], fields[1::3] = values, [_clock()] * len(values)
+            block.pack_into(mapping, number * _SIZE - self._mapped_from, *fields)
+            self.count = number + len(values)
 
     def mark_stopped(self) -> None:
         """Needs no new disk space, so it works when a fact cannot be written."""

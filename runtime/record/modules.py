@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from detlint.runtime.record import frames, tensors
+from detlint.runtime.record import frames, native, tensors, trails
 from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.module_index import ModuleIndex
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -17,8 +17,7 @@ from detlint.runtime.store.layout import Flag
 # Methods by which libraries build a module. What the user calls a function means nothing.
 _BUILDERS = frozenset({"__init__", "reset_parameters", "_init_weights", "init_weights", "apply"})
 _INIT_MODULE = os.path.join("torch", "nn", "init.py")
-_CALL = "_wrapped_call_impl"  # of the frames that call a module, the one with the fewest variables
-_NOTABLE = _BUILDERS | {_CALL, "from_pretrained"}
+_NOTABLE = _BUILDERS | {trails.MODULE_CALL, "from_pretrained"}
 _MOST_SHARERS = 32  # optimisers that each watch the whole of one model
 
 # By id, in order of creation: a module may define equality, or be unhashable.
@@ -36,6 +35,7 @@ _by_child = ModuleIndex(_alive, lambda module: {id(c) for _, c in _part(module, 
 _by_weight = ModuleIndex(_alive, lambda module: {id(w) for _, w in own_weights(module)})
 _by_address = ModuleIndex(_alive, lambda module: _parameter_addresses(module))
 _INDEXES = _by_child, _by_weight, _by_address
+native.share(paths=_paths, alive=vars(_alive)["data"])
 
 
 def note_change(module: Any) -> None:
@@ -186,9 +186,30 @@ def path_of(module: Any) -> str:
 
 def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any, Any]:
     """A torch draw's site and flags, the module being built if one is, and the tensor it is for."""
-    innermost = frames.caller(3)  # beyond the kernel's two frames
+    trail, call = trails.trail(3, trails.TO_MODULE)  # beyond the kernel's two frames
+    path = ""
+    if call is not None:
+        module = call.f_locals.get("self")
+        if not issubclass(type(module), tensors.torch.nn.Module):
+            return _resolve_draw(drawn, None)
+        path = path_of(module)
+        if not path and RECORDER.options.samples:  # its site has callers
+            trail = trails.trail(3, trails.TO_END)[0]
+    if type(drawn) is tensors.torch.nn.Parameter:
+        return _resolve_draw(drawn, None)
+    thread = THREAD
+    key = trail, thread.name, thread.loader, path
+    known = RECORDER.resolved.get(key)
+    if known is None:
+        return _resolve_draw(drawn, key)
+    return (known.site, known.flags | thread.flags | RECORDER.autograd_flags()), None, drawn
+
+
+def _resolve_draw(drawn: Any, key: Any) -> tuple[tuple[int, int], Any, Any]:
+    """The answer is kept under `key`, unless the same stack could give another next time."""
+    innermost = frames.caller(4)
     user, library, flags = frames.locate(innermost)
-    path, owner, more = _enclosing_module(innermost)
+    path, owner, more, in_builder = _enclosing_module(innermost)
     flags |= more
     if innermost is not None:
         code = innermost.f_code
@@ -210,6 +231,8 @@ def locate_draw(drawn: Any) -> tuple[tuple[int, int], Any, Any]:
     if owner is not None:
         track(owner)
         _initialised_at[id(owner)] = site
+    if key and not in_builder and not flags & Flag.INIT and (path or not _fills_parameters[user]):
+        RECORDER.remember(key, site, flags)
     return (site, flags | THREAD.flags | RECORDER.autograd_flags()), owner, drawn
 
 
@@ -217,8 +240,10 @@ def initialised_at(module: Any) -> int | None:
     return _initialised_at.get(id(module))
 
 
-def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int]:
-    owner, flags = None, 0
+def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int, bool]:
+    """The path of the module being called, the one being built, flags, and whether any frame has
+    a builder's name."""
+    owner, flags, in_builder = None, 0, False
     while frame is not None:
         name = frame.f_code.co_name
         if name in _NOTABLE and (
@@ -227,13 +252,14 @@ def _enclosing_module(frame: FrameType | None) -> tuple[str, Any, int]:
             if name == "from_pretrained":
                 flags |= Flag.PRETRAINED
             elif owner is None:
+                in_builder |= name in _BUILDERS
                 module = frame.f_locals.get(next(iter(frame.f_code.co_varnames), ""))
                 if issubclass(type(module), tensors.torch.nn.Module):
-                    if name == _CALL:
-                        return path_of(module), None, flags
+                    if name == trails.MODULE_CALL:
+                        return path_of(module), None, flags, in_builder
                     owner, flags = module, flags | Flag.INIT
         frame = frame.f_back
-    return "", owner, flags
+    return "", owner, flags, in_builder
 
 
 def _owner_of_parameter(drawn: Any) -> Any:

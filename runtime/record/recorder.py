@@ -7,9 +7,10 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
-from detlint.runtime.record import frames
+from detlint.runtime.record import frames, native, trails
 from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.hashing import HASH_NAME, hash_bytes
 from detlint.runtime.record.log import Log, SizeLimitReached, Slot
@@ -25,9 +26,17 @@ from detlint.runtime.store.layout import (
     Site,
 )
 
-_MOST_POSITIONS = 100_000  # a program may compile new code for ever
+_MOST_TRAILS = 10_000  # a program may recurse, or compile new code, for ever
 
 RawSite = tuple[RawPlace | None, RawPlace | None, str, str, Loader | None, tuple[RawPlace, ...]]
+
+
+class Resolved(NamedTuple):
+    """What a trail means."""
+
+    site: int
+    flags: int  # those that follow from the stack alone
+    codes: list[CodeType]
 
 
 class ThreadState(_thread._local):
@@ -48,6 +57,17 @@ def _no_flags() -> int:
 
 
 class Recorder:
+    # The native core reads slots in place.
+    __slots__ = (
+        "__dict__",
+        "_forms",
+        "autograd_flags",
+        "log",
+        "on",
+        "options",
+        "resolved",
+        "writer_of",
+    )
     log: Log
 
     def __init__(self) -> None:
@@ -58,7 +78,7 @@ class Recorder:
         self.on_new_site: Callable[[int], None] | None = None
         self._sites: dict[RawSite, int] = {}
         self._raw_sites: dict[int, RawSite] = {}
-        self._positions: dict[tuple[Any, ...], tuple[int, object, object]] = {}
+        self.resolved: dict[Hashable, Resolved] = {}  # by a trail, with its thread and loader
         self._forms: dict[Form, int] = {}
         self._said: set[tuple[str, Hashable]] = set()
         self._kept: set[str] = set()
@@ -68,7 +88,7 @@ class Recorder:
         """Begin a new log: at start-up, and again in a forked child."""
         self.options = options
         self.log = Log(options.folder, options.max_bytes)
-        self._sites, self._positions, self._forms, self._said = {}, {}, {}, set()
+        self._sites, self.resolved, self._forms, self._said = {}, {}, {}, set()
         self._kept = set()
         self._main_thread = _thread.get_ident()
         ThreadState.__init__(THREAD)
@@ -87,21 +107,32 @@ class Recorder:
         except OSError as error:
             self.fail(error)
 
-    def here(self) -> tuple[int, int]:
-        """The number of the calling site, and the flags that apply there."""
-        user, library, flags = frames.find(frames.caller(2))
+    @native.shortcut
+    def here(self, ours: int = 1) -> tuple[int, int]:
+        """The number of the calling site, and the flags that apply there.
+
+        The innermost `ours` frames are known to be the recorder's, and are not looked at.
+        """
         thread = THREAD
-        user_code, user_offset = (user.f_code, user.f_lasti) if user else (None, 0)
-        code, offset = (library.f_code, library.f_lasti) if library else (None, 0)
-        # A line's number takes a search to find, so known sites go by their place in the bytecode.
-        key = id(user_code), user_offset, id(code), offset, thread.name, thread.loader
-        known = self._positions.get(key)
+        key = trails.trail(ours + 1, trails.TO_USER)[0], thread.name, thread.loader
+        known = self.resolved.get(key)
         if known is None:
-            site = self.site(frames.raw_place(user), frames.raw_place(library))
-            known = site, user_code, code  # held, so that their ids stay theirs
-            if key[4] is not None and len(self._positions) < _MOST_POSITIONS:
-                self._positions[key] = known
-        return known[0], flags | thread.flags | self.autograd_flags()
+            user, library, flags = frames.locate(frames.caller())
+            known = self.remember(key, self.site(user, library), flags)
+        return known.site, known.flags | thread.flags | self.autograd_flags()
+
+    def remember(self, key: tuple[Hashable, ...], site: int, flags: int) -> Resolved:
+        """Keep what the present stack means. `key` is its trail, the thread's name, and more."""
+        known = Resolved(site, flags, trails.codes())
+        if len(self.resolved) >= _MOST_TRAILS:
+            self.resolved.clear()
+        # A backward pass on torch's own thread is placed by the stack of the thread that waits.
+        is_own = not self.autograd_flags() & Flag.BACKWARD or any(
+            frames.OWNERS[code.co_filename] == frames.USER for code in known.codes
+        )
+        if is_own and key[1] is not None:  # every new thread is nameless until its first site
+            self.resolved[key] = known
+        return known
 
     def site(
         self,
@@ -125,8 +156,16 @@ class Recorder:
 
     def with_callers(self, site: int) -> int:
         """The same site, with the user's lines that lead to it now."""
-        user, library, module = self._raw_sites[site][:3]
-        return self.site(user, library, module, frames.callers(frames.caller()))
+        key = trails.trail(2, trails.TO_END)[0], THREAD.name, THREAD.loader, site
+        known = self.resolved.get(key)
+        if known is None:
+            user, library, module = self._raw_sites[site][:3]
+            longer = self.site(user, library, module, frames.callers(frames.caller()))
+            known = self.remember(key, longer, 0)
+        return known.site
+
+    def has_user(self, site: int) -> bool:
+        return self._raw_sites[site][0] is not None
 
     def places(self, raws: tuple[RawPlace, ...]) -> tuple[Place, ...]:
         return tuple(filter(None, map(self.place, raws)))
@@ -217,3 +256,4 @@ def warn(message: str) -> None:
 
 
 RECORDER = Recorder()
+native.share(recorder=RECORDER, thread=THREAD, hash_bytes=hash_bytes)

@@ -2,11 +2,13 @@
 
 import math
 import struct
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 from detlint.runtime.record import (
     device_hashes,
     devices,
+    native,
     tensors,
     unusual_tensors,
     values,
@@ -14,7 +16,7 @@ from detlint.runtime.record import (
 )
 from detlint.runtime.record.batch_objects import BatchObjects
 from detlint.runtime.record.hashing import hash_bytes, memory
-from detlint.runtime.record.log import Slot
+from detlint.runtime.record.log import Block, Slot
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import (
     IN_PART,
@@ -30,11 +32,11 @@ _LARGEST_EXPANDED = 1 << 24  # bytes of a view that is hashed as if it were a co
 _COPIED = (Kind.INITIAL, Kind.FINAL, Kind.SAVED)
 _EMPTY = hash_bytes(b"")
 _FLOAT = struct.Struct("f")
-_LOSS, _WEIGHT = int(Kind.LOSS), int(Kind.WEIGHT)
-_USUAL_LOSS = Form("loss", (), "float32", "cpu")
 _WITH_NUMBER = (Kind.LOSS, Kind.READBACK)
+_size_of = attrgetter("nbytes")
 
 
+@native.shortcut
 def record_tensor(
     kind: Kind, operator: str, name: str, tensor: Any, at: tuple[int, int], position: int = 0
 ) -> Slot | None:
@@ -83,42 +85,42 @@ def record_if_expanded(
     return bool(axes)
 
 
-class _Resident(NamedTuple):
-    address: int
-    size: int
-    form: int
-    view: memoryview
-
-
 class Residents:
     """Host weights that stay where they are, so that each step need only hash their memory."""
 
+    __slots__ = ("_addresses", "_block", "_forms", "_log", "_sizes", "_views")
+
     def __init__(self, weights: list[Any], names: list[str]) -> None:
         self._log = RECORDER.log  # whose numbers the forms have
-        self._known: list[_Resident] = []
+        self._addresses: list[int] = []
+        self._sizes: list[int] = []
+        self._forms: list[int] = []
+        self._block: Block | None = None
         with tensors.torch._C.DisableTorchFunction():
             for weight, name in zip(weights, names, strict=True):
                 if not tensors.lies_whole_in_memory(weight):
-                    return
-                address, size = weight.data_ptr(), weight.nbytes
-                form = RECORDER.form(tensors.form("parameter", weight, name))
-                self._known.append(_Resident(address, size, form, memory(address, size)))
+                    break
+                self._addresses.append(weight.data_ptr())
+                self._sizes.append(weight.nbytes)
+                self._forms.append(RECORDER.form(tensors.form("parameter", weight, name)))
+        self._views = list(map(memory, self._addresses, self._sizes))
 
-    def record(self, weights: list[Any], at: tuple[int, int]) -> bool:
-        """False, with nothing recorded, unless all are still as they were found."""
-        if len(weights) != len(self._known) or RECORDER.writer_of or RECORDER.log is not self._log:
+    @native.shortcut
+    def hash_in_place(self, weights: list[Any], at: tuple[int, int]) -> bool:
+        """Record the weights. Return False, with none recorded, if one was moved or resized."""
+        if len(weights) != len(self._views) or RECORDER.writer_of or RECORDER.log is not self._log:
             return False
-        found = []
+        base = tensors.torch._C.TensorBase
         with tensors.torch._C.DisableTorchFunction():
-            for weight, (address, size, form, view) in zip(weights, self._known, strict=True):
-                if (
-                    weight.data_ptr() != address
-                    or weight.nbytes != size
-                    or not weight.is_contiguous()
-                ):
-                    return False
-                found.append((form, hash_bytes(view)))
-        self._log.append_all(_WEIGHT, at, found)
+            if (
+                list(map(base.data_ptr, weights)) != self._addresses
+                or list(map(_size_of, weights)) != self._sizes
+                or not all(map(base.is_contiguous, weights))
+            ):
+                return False
+        if self._block is None or self._block.at != at:
+            self._block = Block(Kind.WEIGHT, at, self._forms)
+        self._log.append_block(self._block, list(map(hash_bytes, self._views)))
         THREAD.run = None
         return True
 
@@ -138,21 +140,6 @@ def record_value(kind: Kind, name: str, value: Any, at: tuple[int, int], positio
         hashed, rest = rest or _EMPTY, 0
     form = RECORDER.form(Form("", value.shape if values.is_array(value) else (), name=name))
     RECORDER.log.append(kind, at[0], form, rest, 0, hashed, position, at[1])
-    THREAD.run = None
-
-
-def record_loss(loss: Any, at: tuple[int, int]) -> None:
-    """As `record_tensor`, with a short way for what nearly every loss is."""
-    torch = tensors.torch
-    usual = type(loss) is torch.Tensor and not torch._C._is_torch_function_mode_enabled()
-    usual = usual and loss.is_cpu and loss.dtype is torch.float32 and not loss.ndim
-    address = tensors.address_of(loss) if usual and not RECORDER.writer_of else 0
-    if not address:
-        record_tensor(Kind.LOSS, "loss", "", loss, at)
-        return
-    held = memory(address, _FLOAT.size)
-    number, form = float_to_bits(_FLOAT.unpack(held)[0]), RECORDER.form(_USUAL_LOSS)
-    RECORDER.log.append(_LOSS, at[0], form, number, 0, hash_bytes(held), 0, at[1])
     THREAD.run = None
 
 

@@ -1,10 +1,9 @@
 """Reading tensors without the program, its modes or its subclasses noticing."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import captures, pieces
+from detlint.runtime.record import captures, native, pieces
 from detlint.runtime.record.hashing import hash_bytes, hash_memory, hash_pieces, memory
 from detlint.runtime.store.layout import UNKNOWN, Form
 
@@ -12,10 +11,25 @@ torch: Any = None  # set once the program has imported it
 _Tensor: Any = ()
 _ordinary: tuple[type, ...] = ()
 
+_MOST_FORMS = 16384
+
 
 def attach(module: Any) -> None:
     global torch, _Tensor, _ordinary
     torch, _Tensor, _ordinary = module, module.Tensor, (module.Tensor, module.nn.Parameter)
+    native.share(
+        forms=_FORMS,
+        dlpack=dlpack_exchange(),
+        tensor_type=module.Tensor,
+        parameter_type=module.nn.Parameter,
+        module_type=module.nn.Module,
+        under_mode=module._C._is_torch_function_mode_enabled,
+    )
+
+
+def dlpack_exchange() -> Any:
+    """The table of C functions by which the native core reads tensors. An older torch has none."""
+    return getattr(_Tensor, "__dlpack_c_exchange_api__", None)
 
 
 def is_tensor(value: Any) -> bool:
@@ -125,7 +139,7 @@ def form_and_digest(operator: str, tensor: Any, name: str) -> tuple[Form, int]:
     if type(tensor) in _ordinary and not torch._C._is_torch_function_mode_enabled():
         try:
             if tensor.is_cpu and tensor.is_contiguous() and not tensor.storage_offset():
-                found = _form(operator, tensor.shape, tensor.dtype, "cpu", name)
+                found = _FORMS[operator, tensor.shape, tensor.dtype, "cpu", name]
                 if (address := tensor.data_ptr()) and (
                     found.dtype[0] not in "cq" and not tensor.is_neg()  # complex, or quantised
                 ):
@@ -147,18 +161,25 @@ def form_unguarded(operator: str, tensor: Any, name: str) -> Form:
     except RuntimeError:  # nested tensors have none
         shape = ()
     device = "cpu" if tensor.is_cpu else tensor.device.type
-    return _form(
-        operator, shape if type(tensor) in _ordinary else _sizes(shape), tensor.dtype, device, name
-    )
+    shape = shape if type(tensor) in _ordinary else _sizes(shape)
+    return _FORMS[operator, shape, tensor.dtype, device, name]
 
 
 def _sizes(shape: Any) -> tuple[int, ...]:
     return tuple(size if type(size) is int else -1 for size in shape)  # a jagged one is a symbol
 
 
-@functools.lru_cache(maxsize=16384)
-def _form(operator: str, shape: Any, dtype: Any, device: str, name: str) -> Form:
-    return Form(operator, _sizes(shape), str(dtype).removeprefix("torch."), device, name)
+class _Forms(dict[tuple[str, Any, Any, str, str], Form]):
+    def __missing__(self, key: tuple[str, Any, Any, str, str]) -> Form:
+        operator, shape, dtype, device, name = key
+        found = Form(operator, _sizes(shape), str(dtype).removeprefix("torch."), device, name)
+        if len(self) >= _MOST_FORMS:
+            self.clear()
+        self[key] = found
+        return found
+
+
+_FORMS = _Forms()
 
 
 def first_numbers(tensor: Any, count: int) -> list[float]:

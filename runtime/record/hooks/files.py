@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detlint.runtime.record import frames, patching, values
+from detlint.runtime.record import frames, native, patching, values
 from detlint.runtime.record.hooks import saves, writes
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
@@ -39,6 +39,7 @@ def install() -> None:
 
 @functools.cache
 def _add_audit_hook() -> None:
+    native.share(audited=_audited)
     sys.addaudithook(_audit)  # Python cannot remove one
 
 
@@ -94,6 +95,7 @@ def _reversed_scandir(scandir: Any) -> Any:
     return lambda *args, **kwargs: Entries(list(scandir(*args, **kwargs)))
 
 
+@native.shortcut
 def _audit(event: str, details: tuple[Any, ...]) -> None:
     if event in _audited:  # every id() and every look at a frame comes through here
         _audited[event](*details)

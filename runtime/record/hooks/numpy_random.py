@@ -186,7 +186,7 @@ def _drew(name: str) -> patching.Leave:
             dtype = "" if result.dtype.kind in "OSTU" else result.dtype.name
         value = populations.digest(name, args, kwargs, result) if chooses else values.digest(result)
         form = Form(operator, shape, dtype, "", source.label)
-        source.drew(form, before, source.state(), value, result, RECORDER.here())
+        source.drew(form, before, source.state(), value, result, RECORDER.here(2))
 
     return leave
 

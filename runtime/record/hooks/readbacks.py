@@ -62,7 +62,7 @@ def _read_back(operator: str, token: bool, args: Arguments, result: Any) -> None
     tensor = args[0]
     rewrites.check(training=False)
     if not is_generator_state(tensor):
-        slot = _record(operator, tensor, RECORDER.here())
+        slot = _record(operator, tensor, RECORDER.here(2))
         if not slot:
             device_hashes.flush_in_a_child()
         elif operator == "numpy":

@@ -12,7 +12,7 @@ from detlint.runtime.record.generators import TRACKED, TrackedGenerator
 from detlint.runtime.record.hashing import hash_bytes, hash_memory
 from detlint.runtime.record.hooks import populations
 from detlint.runtime.record.patching import Arguments, Keywords
-from detlint.runtime.record.recorder import RECORDER, THREAD
+from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import FROM_ELSEWHERE, FROM_ENTROPY, Flag, Form, Kind
 
 GLOBAL = "random global"
@@ -88,13 +88,12 @@ def _drew(name: str) -> patching.Leave:
         if name == "shuffle":
             result = args[1] if len(args) > 1 else kwargs.get("x")
         shape = (len(result),) if type(result) is list and name != "choice" else ()
-        user, library, flags = frames.locate(frames.caller(2))
-        if user is None and not THREAD.flags & Flag.FETCHING:
-            flags = Flag.BACKGROUND  # a tool that wraps the program, such as coverage
-        at = RECORDER.site(user, library), flags | THREAD.flags | RECORDER.autograd_flags()
+        site, flags = RECORDER.here(2)
+        if not RECORDER.has_user(site) and not flags & Flag.FETCHING:
+            flags |= Flag.BACKGROUND  # a tool that wraps the program, such as coverage
         value = populations.digest(name, args, kwargs, result) if chooses else values.digest(result)
         form = Form(operator, shape, "", "", source.label)
-        source.drew(form, before, source.state(), value, result, at)
+        source.drew(form, before, source.state(), value, result, (site, flags))
 
     return leave
 

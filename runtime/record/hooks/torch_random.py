@@ -15,12 +15,13 @@ from detlint.runtime.record import (
     devices,
     generators,
     modules,
+    native,
     patching,
     rewrites,
     tensors,
+    torch_states,
 )
 from detlint.runtime.record.generators import TRACKED, TrackedGenerator
-from detlint.runtime.record.hashing import hash_memory
 from detlint.runtime.record.hooks import queued_seeds
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER, THREAD
@@ -75,7 +76,7 @@ def hooked_operators(torch: Any) -> list[str]:
 
 def install(torch: Any, fresh: bool) -> None:
     default = torch.default_generator
-    source = generators.register(default._cdata, default, "torch global", _read)
+    source = _register(default, "torch global")
     source.created(FROM_ENTROPY if fresh else FROM_ELSEWHERE)
     _watch_generator_methods(torch.Generator)
     library = torch.library.Library("aten", "IMPL")
@@ -91,13 +92,10 @@ def install(torch: Any, fresh: bool) -> None:
     queued_seeds.install(torch)
 
 
-def _read(generator: Any) -> int:
-    # On an accelerator this copies a seed and an offset that live on the host: there is no sync.
-    state = generator.get_state()
-    if not tensors.torch._C._is_torch_function_mode_enabled():
-        return hash_memory(state.data_ptr(), state.nbytes)
-    with tensors.torch._C.DisableTorchFunction():
-        return hash_memory(state.data_ptr(), state.nbytes)
+def _register(generator: Any, label: str) -> TrackedGenerator:
+    source = generators.register(generator._cdata, generator, label, torch_states.read)
+    source.engine = torch_states.engine_address(generator)
+    return source
 
 
 def _source(generator: Any, seeding: bool = False) -> TrackedGenerator:
@@ -109,7 +107,7 @@ def _source(generator: Any, seeding: bool = False) -> TrackedGenerator:
             generator._cdata == default._cdata for default in devices.default_generators(device)
         ):
             label = f"torch {device} global"
-        source = generators.register(generator._cdata, generator, label, _read)
+        source = _register(generator, label)
         if not seeding:
             constant = generator.initial_seed() == _DEFAULT_SEED
             own = FROM_CONSTANT if constant else FROM_ELSEWHERE
@@ -155,7 +153,7 @@ def _kernel(operator: Any, below: Any, host: TrackedGenerator) -> Any:
 
     def leave(token: Token, args: Arguments, result: Any) -> None:
         source, before = token
-        after = _read(source.generator)
+        after = source.read(source.generator)
         drawn = result[0] if type(result) is tuple else result
         if after == before:  # attention without dropout is tagged too
             return
@@ -172,7 +170,18 @@ def _kernel(operator: Any, below: Any, host: TrackedGenerator) -> Any:
             if source.unseeded and drawn is target:
                 rewrites.watch(number, owner, drawn, host_hash)
 
-    return patching.observe(call, enter, leave, whole=True)
+    def finish(token: Token, result: Any) -> None:
+        """For a draw that the native core made, and then found to be an unusual one."""
+        try:
+            if RECORDER.on:
+                leave(token, (), result)
+        except Exception as error:
+            RECORDER.fail(error)
+
+    kernel = patching.observe(call, enter, leave, whole=True)
+    if not (host.engine and tensors.dlpack_exchange() and hasattr(below, "raw_repr")):
+        return kernel
+    return native.CORE.kernel(kernel, finish, redispatch, below, name, host, position)
 
 
 def _watch_generator_methods(cls: Any) -> None:

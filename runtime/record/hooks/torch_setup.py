@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detlint.runtime.record import backward_thread, patching, tensors
+from detlint.runtime.record import backward_thread, native, patching, tensors
 from detlint.runtime.record.hooks import (
     checkpoints,
     graphs,
@@ -71,6 +71,9 @@ def _attach(torch: Any) -> None:
     patching.is_compiling = torch.compiler.is_dynamo_compiling
     grad_enabled, graph_task = torch.is_grad_enabled, torch._C._current_graph_task_id
 
+    native.share(grad_enabled=grad_enabled, graph_task=graph_task)
+
+    @native.shortcut
     def autograd_flags() -> int:
         return Flag.BACKWARD if graph_task() != -1 else 0 if grad_enabled() else Flag.NO_GRAD
 
@@ -99,6 +102,8 @@ def _hide_from_dynamo(eval_frame: Any) -> None:
 
 def _our_code() -> Iterator[types.CodeType]:
     package = patching.__name__.rpartition(".")[0]
+    for twin in native.TWINS:
+        yield from _nested(twin.__code__)
     for name, module in list(sys.modules.items()):
         if not name.startswith(package):
             continue

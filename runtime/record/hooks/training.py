@@ -13,6 +13,7 @@ from detlint.runtime.record import (
     frames,
     last_step,
     modules,
+    native,
     patching,
     results,
     rewrites,
@@ -31,6 +32,7 @@ from detlint.runtime.record.weight_schedule import Schedule
 from detlint.runtime.store.layout import Flag, Form, Kind
 
 _DRY_STEP = "_init_optim_state"
+native.share(dry_step=_DRY_STEP)
 _Held = tuple[str, "weakref.ref[Any]", str]  # a weight's name, its module, and its name there
 
 
@@ -68,7 +70,7 @@ class _Watched:
             for table in (p for p in parameters if id(p) in self.tables):
                 sparse_tables.record(self.names.get(id(table), ""), table, at)
             parameters = [p for p in parameters if id(p) not in self.tables]
-        if kind == Kind.INITIAL or not self.residents.record(parameters, at):
+        if kind == Kind.INITIAL or not self.residents.hash_in_place(parameters, at):
             for parameter in parameters:
                 name = self.names.get(id(parameter), "")
                 results.record_tensor(kind, "parameter", name, parameter, at)
@@ -152,7 +154,7 @@ def _backward_pass(roots: Any, loss: Any) -> None:
     uses.at_backward(roots)
     rewrites.check(training=True)
     if RECORDER.options.results and loss is not None:
-        results.record_loss(loss, RECORDER.here())
+        results.record_tensor(Kind.LOSS, "loss", "", loss, RECORDER.here(2))
     else:
         RECORDER.event(Kind.LOSS, Form("loss"))
 
@@ -177,6 +179,7 @@ def _parameters(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+@native.shortcut
 def _is_no_step_of_its_own() -> bool:
     """Wrappers and subclasses call another optimiser's step within their own. And before it loads
     an optimiser, torch.distributed.checkpoint has it step with no learning rate, to make its state.
@@ -251,7 +254,7 @@ def _end_call(optimizer: Any) -> None:
 
 
 def _end_step(optimizer: Any, parameters: list[Any]) -> None:
-    watched, at = _watched[id(optimizer)], RECORDER.here()
+    watched, at = _watched[id(optimizer)], RECORDER.here(2)
     watched.steps += 1
     is_first = watched.steps == 1
     if len(parameters) != watched.size:
@@ -260,7 +263,7 @@ def _end_step(optimizer: Any, parameters: list[Any]) -> None:
     if RECORDER.options.results and watched.schedule.is_due(watched.steps):
         watched.record(Kind.WEIGHT, parameters, at)
     form = RECORDER.form(watched.step_form)
-    RECORDER.log.append(Kind.OPTIMIZER_STEP, at[0], form, flags=at[1], count=1 + is_first)
+    RECORDER.log.append(Kind.OPTIMIZER_STEP, at[0], form, 0, 0, 0, 0, at[1], 1 + is_first)
     STEPS.optimizer += 1
     replicas.after_step()
     if not STEPS.explicit:

@@ -1,0 +1,160 @@
+/* Hashing plain host tensors: twins of results.record_tensor and Residents.hash_in_place. */
+
+#include "core.h"
+
+/* The parts of DLPack's exchange API that we use. One call there replaces six methods of a tensor. */
+typedef struct {
+    void *data;
+    int32_t device_type, device_number, dimensions;
+    uint8_t type_code, bits;
+    uint16_t lanes;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+} DLTensor;
+
+typedef struct {
+    uint32_t major_version, minor_version;
+    void *not_used[4];
+    int (*view_of)(PyObject *tensor, DLTensor *view);
+} DLExchange;
+
+enum { DL_CPU = 1, DL_FLOAT = 2, DL_COMPLEX = 5 };
+
+int hash_memory(const void *address, uint64_t size, uint64_t *hash) {
+    OWNED view = PyMemoryView_FromMemory((char *)address, size, PyBUF_READ);
+    return view && to_number(PyObject_CallOneArg(shared.hash_bytes, view), hash);
+}
+
+static bool is_ordinary(PyObject *value) {
+    PyObject *type = (PyObject *)Py_TYPE(value);
+    return type == shared.tensor_type || type == shared.parameter_type;
+}
+
+int is_plain_on_host(PyObject *value) {
+    return is_ordinary(value) && is(PyObject_CallNoArgs(shared.under_mode), Py_False) &&
+           is(GET(value, is_cpu), Py_True);
+}
+
+/* Sparse and nested tensors, and vmap's wrappers, raise when asked these things. */
+static int unreadable(void) {
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_RuntimeError)) PyErr_Clear();
+    return 0;
+}
+
+/* Whether it is a contiguous host tensor of real numbers, and not empty. */
+static int find_memory(PyObject *tensor, DLTensor *view, Described *found) {
+    if (!PyCapsule_IsValid(shared.dlpack, "dlpack_exchange_api")) return 0; /* an older torch */
+    DLExchange *exchange = PyCapsule_GetPointer(shared.dlpack, "dlpack_exchange_api");
+    if (exchange->major_version != 1 || !exchange->view_of) return 0;
+    if (exchange->view_of(tensor, view) != 0) return unreadable();
+    if (view->device_type != DL_CPU || !view->data || view->byte_offset) return 0;
+    if (view->type_code == DL_COMPLEX || view->bits % 8 || view->lanes != 1) return 0;
+    int64_t elements = 1;
+    for (int axis = view->dimensions - 1; axis >= 0; axis--) {
+        if (view->shape[axis] != 1 && (!view->strides || view->strides[axis] != elements)) return 0;
+        elements *= view->shape[axis];
+    }
+    *found = (Described){
+        .address = view->data,
+        .size = elements * (view->bits / 8),
+        .elements = elements,
+        .dimensions = view->dimensions,
+        .is_float32 = view->type_code == DL_FLOAT && view->bits == 32,
+    };
+    return elements > 0;
+}
+
+/* As the first half of tensors.form_and_digest, for a form that the log already has. */
+int describe(PyObject *operator, PyObject *tensor, PyObject *name, Described *found) {
+    DLTensor view;
+    OWNED dtype = GET(tensor, dtype);
+    if (!dtype || !find_memory(tensor, &view, found)) return 0;
+    OWNED shape = PyTuple_New(view.dimensions);
+    for (int axis = 0; shape && axis < view.dimensions; axis++) {
+        PyObject *length = PyLong_FromLongLong(view.shape[axis]);
+        if (!length) return 0;
+        PyTuple_SET_ITEM(shape, axis, length);
+    }
+    OWNED key = shape ? PyTuple_Pack(5, operator, shape, dtype, names.cpu, name) : NULL;
+    OWNED form = look_up(shared.forms, key);
+    OWNED numbers = form ? READ(shared.recorder, _forms) : NULL;
+    return to_number(look_up(numbers, form), &found->form);
+}
+
+/* A view may lie in storage that FSDP has freed, or may have a flag for its sign. */
+static int is_as_stored(PyObject *tensor) {
+    uint64_t offset = 0;
+    return (to_number(CALL(tensor, storage_offset), &offset) && !offset &&
+            is(CALL(tensor, is_neg), Py_False)) ||
+           unreadable();
+}
+
+/* Fill in an event's site and flags. */
+int place_at(PyObject *at, Event *event) {
+    uint64_t site, flags;
+    if (!to_number(item(at, 0), &site) || !to_number(item(at, 1), &flags)) return 0;
+    event->site = site;
+    event->flags = flags;
+    return 1;
+}
+
+PyObject *record_tensor(PyObject *const *args, Py_ssize_t count) {
+    uint64_t kind, position = 0;
+    Described found;
+    if (count < 5 || count > 6 || !to_number(Py_NewRef(args[0]), &kind)) return NULL;
+    if (count == 6 && !to_number(Py_NewRef(args[5]), &position)) return NULL;
+    if (!is(READ(shared.recorder, writer_of), Py_None)) return NULL;
+    if (!is_plain_on_host(args[3]) || !is_as_stored(args[3])) return NULL;
+    if (!describe(args[1], args[3], args[2], &found)) return NULL;
+    Event event = {.kind = kind, .form = found.form, .generator = position, .count = 1};
+    if ((kind == LOSS || kind == READBACK) && found.elements == 1) {
+        if (!found.is_float32) return NULL;
+        double number = *(float *)found.address;
+        memcpy(&event.before, &number, sizeof number);
+    }
+    if (!place_at(args[4], &event)) return NULL;
+    if (!hash_memory(found.address, found.size, &event.value) || !event.value) return NULL;
+    OWNED log = READ(shared.recorder, log);
+    OWNED slot = NULL;
+    return log && write_events(log, &event, 1, &slot) && end_run() ? Py_NewRef(slot) : NULL;
+}
+
+static int number_at(PyObject *list, Py_ssize_t index, uint64_t *number) {
+    return to_number(Py_XNewRef(PyList_GetItem(list, index)), number);
+}
+
+static int hash_weights(PyObject *residents, PyObject *weights, Event *events, Py_ssize_t count) {
+    OWNED addresses = READ(residents, _addresses);
+    OWNED sizes = addresses ? READ(residents, _sizes) : NULL;
+    OWNED forms = sizes ? READ(residents, _forms) : NULL;
+    if (!forms || PyList_Size(forms) != count) return 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        uint64_t address, size, form;
+        DLTensor view;
+        Described found;
+        OWNED weight = Py_XNewRef(PyList_GetItem(weights, i));
+        if (!weight || !is_ordinary(weight) || !find_memory(weight, &view, &found) ||
+            !number_at(addresses, i, &address) || address != (uintptr_t)found.address ||
+            !number_at(sizes, i, &size) || size != found.size || !number_at(forms, i, &form) ||
+            !hash_memory(found.address, size, &events[i].value))
+            return 0;
+        events[i].form = form;
+    }
+    return 1;
+}
+
+PyObject *hash_in_place(PyObject *const *args, Py_ssize_t count) {
+    Event common = {.kind = WEIGHT, .count = 1};
+    if (count != 3 || !PyList_Check(args[1]) || !place_at(args[2], &common)) return NULL;
+    OWNED log = READ(shared.recorder, log);
+    if (!log || !is(READ(args[0], _log), log) || !is(READ(shared.recorder, writer_of), Py_None))
+        return NULL;
+    Py_ssize_t weights = PyList_GET_SIZE(args[1]);
+    Event *events = PyMem_New(Event, weights);
+    if (!events) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < weights; i++) events[i] = common;
+    bool is_done = hash_weights(args[0], args[1], events, weights) &&
+                   write_events(log, events, weights, NULL) && end_run();
+    PyMem_Free(events);
+    return is_done ? Py_NewRef(Py_True) : NULL;
+}

@@ -1,0 +1,178 @@
+"""The shortcuts change no record: neither the native core, nor looking a stack up by its trail."""
+
+import json
+import shutil
+
+import pytest
+
+from detlint.runtime.record import native
+from detlint.runtime.store.layout import Flag, Kind
+from detlint.runtime.store.reader import read_trace
+
+needs_core = pytest.mark.skipif(
+    native.CORE is None and not shutil.which("cc"), reason="there is no compiler"
+)
+
+# Everything happens often enough to be taken for the usual case, and then changes.
+PROGRAM = """
+    from torch.utils.checkpoint import checkpoint
+    from detlint.runtime.record.recorder import RECORDER
+
+    class Forgetful(dict):
+        def __setitem__(self, key, value):
+            pass
+
+    RECORDER.resolved = Forgetful() if os.environ.get("FORGET") else RECORDER.resolved
+    RECORDER.options = RECORDER.options._replace(samples=int(sys.argv[1]))
+    torch.manual_seed(0), random.seed(0), np.random.seed(0)
+    own, other = torch.Generator().manual_seed(1), torch.Generator().manual_seed(2)
+
+    def noise(*shape, **options):
+        return torch.randn(shape, **options)
+
+    def fill(tensor):
+        return tensor.normal_()
+
+    def deep(levels):
+        return deep(levels - 1) if levels else noise(2)
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(
+                nn.Linear(4, 4), nn.Dropout(), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 4)
+            )
+            self.register_buffer("start", noise(3))
+
+        def forward(self, x):
+            return checkpoint(self.layers, x + noise(*x.shape), use_reentrant=False)
+
+    class Plain:
+        def __init__(self):
+            noise(3)
+
+    class Data(Dataset):
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, i):
+            return (noise(4) + random.random() + np.random.rand(2).item(0)).tolist()
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            print(function.__name__)
+            return function(*args, **(kwargs or {}))
+
+    def odd_draws(turn):
+        noise(3), noise(turn % 3), noise(1, dtype=torch.float64)  # these leave a spare sample
+        for generator in (own, other, None):
+            noise(5, generator=generator)
+            torch.multinomial(torch.ones(4), 2, generator=generator)
+        for dtype in (torch.bfloat16, torch.float16, torch.complex64):
+            noise(2, 2, dtype=dtype)
+        for tensor in (torch.empty(3, 2), torch.empty(2, 3).T, torch.empty(4, 3, 2)[1]):
+            fill(tensor)
+        with torch.no_grad():
+            fill(nn.Parameter(torch.empty(3, 2)) if turn % 2 else torch.empty(3, 2))
+        for _ in range(70):
+            torch.rand(())
+        torch.native_dropout(torch.ones(4), 0.5, True), torch.randperm(5), deep(300 * (turn % 2))
+        same = [torch.ones(1, 2, 2)] * 3
+        nn.functional.scaled_dot_product_attention(*same, dropout_p=turn % 2 / 2)
+        torch.vmap(fill, randomness="different")(torch.empty(2, 2)), noise(2, device="meta")
+        with Mode():
+            noise(3)
+        try:
+            torch.empty(2).bernoulli_(2 if turn % 2 else 0.5)
+        except RuntimeError as error:
+            print(error)
+        Plain(), Model(), nn.RReLU()(torch.ones(3).neg())
+        if turn == 6:
+            torch.ops.aten.manual_seed(5)  # a gap
+
+    def odd_results():
+        numbers = torch.arange(6.0).view(2, 3)
+        for tensor in (numbers, numbers.T, numbers[1], numbers[:0], numbers._neg_view()):
+            repr(tensor)
+        for tensor in (numbers.to_sparse(), numbers.to(torch.complex64).conj(), numbers.bool()):
+            repr(tensor)
+        for dtype in (torch.float32, torch.float64, torch.int64, torch.bfloat16):
+            numbers.sum().to(dtype).item()
+
+    class Outer(torch.optim.SGD):
+        def step(self):
+            super().step()
+
+    torch.optim.SGD([torch.zeros(1)], 0.1)  # which gives SGD's own step its hooks
+    model = Model()
+    optimizer = Outer(model.parameters(), 0.1)
+    for turn in range(10):
+        for items in DataLoader(Data(), 4, True, num_workers=int(turn == 5), collate_fn=list):
+            x = torch.tensor(items)
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+        with torch.no_grad():
+            model(x)
+        odd_draws(turn), odd_results()
+        if turn == 7:
+            model.layers[0].weight.data = model.layers[0].weight.data.T
+        if turn == 8:
+            for generator in (own, torch.Generator()):
+                draw = lambda: [noise(2, generator=generator) for _ in range(9)]
+                thread = threading.Thread(target=draw)
+                thread.start(), thread.join()
+"""
+
+
+def records(project, samples, **env):
+    """All that the run printed and recorded, without the times and the states from entropy."""
+    found = project.trace("train.py", str(samples), env=env).stdout.splitlines()
+    for process in read_trace(project.folder / "trace").processes:
+        assert "stopped" not in process.facts
+        found += [process.facts.get(name) for name in ("use", "overwritten", "rewritten")]
+        from_entropy = set()
+        for *hashes, _, site, form, generator, count, flags, kind in process.events.tolist():
+            if kind in (Kind.CREATE, Kind.RESEED) or flags & Flag.BACKGROUND:
+                from_entropy |= set(hashes)
+            known = [0 if number in from_entropy else number for number in hashes]
+            described = process.sites[site], process.forms[form]
+            found.append((Kind(kind), *known, generator, count, flags, *described))
+    return found
+
+
+@needs_core
+@pytest.mark.parametrize("samples", [0, 2], ids=["as trace", "as verify"])
+def test_the_records_are_the_same_with_and_without_shortcuts(project, samples):
+    assert native.CORE, "pip did not build the native core"
+    project.torch(PROGRAM)
+    reference = records(project, samples, FORGET="1", **{native.SWITCH: "1"})
+    kinds = {record[0] for record in reference if type(record) is tuple}
+    assert kinds >= {Kind.DRAW, Kind.GAP, Kind.LOSS, Kind.WEIGHT, Kind.READBACK, Kind.BATCH}
+
+    assert records(project, samples) == reference
+    assert records(project, samples, **{native.SWITCH: "1"}) == reference
+
+
+@needs_core
+@pytest.mark.parametrize("command", ["trace", "verify --ignore-output=called.json"])
+def test_the_core_takes_every_draw_and_result_of_a_plain_step(project, command):
+    project.torch("""
+        import json
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.BatchNorm1d(4))
+        optimizer, called = torch.optim.SGD(model.parameters(), 0.1), set()
+        for step in range(42):
+            if step == 41:
+                sys.setprofile(lambda frame, *_: called.add(frame.f_code.co_name))
+            model(torch.randn(2, 4)).sum().backward()
+            optimizer.step()
+        sys.setprofile(None)
+        with open("called.json", "w") as file:
+            json.dump(sorted(called), file)
+    """)
+    assert project.detlint(*command.split(), "train.py").returncode == 0
+
+    called = set(json.loads((project.folder / "called.json").read_text()))
+    assert "_after_step" in called
+    assert not called & {"leave", "append", "here", "trail", "record_tensor", "hash_in_place"}
