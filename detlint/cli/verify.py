@@ -122,7 +122,7 @@ def verify(
     )
 
     earlier = {"--against-rev": against_rev is not None, "--snapshot": snapshot}
-    refuse_with_repair(fix, diff, {**earlier, "--resume": resume, "--no-rerun": no_rerun})
+    refuse_with_repair(fix, diff, {**earlier, "--no-rerun": no_rerun})
     samples = -1 if values else SAMPLES_PER_SITE
     selection = (filter, start_step, end_step)
     settings = checked_settings(

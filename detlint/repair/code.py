@@ -104,7 +104,7 @@ def _package(line: cst.SimpleStatementLine) -> str:
     return ""
 
 
-def _is_docstring(statement: cst.CSTNode) -> bool:
+def is_docstring(statement: cst.CSTNode) -> bool:
     match statement:
         case cst.SimpleStatementLine(body=[cst.Expr(value)]):
             return isinstance(literal(value), str)
@@ -116,7 +116,7 @@ def first_statement(block: Block, file: SourceFile) -> cst.BaseStatement:
     opening = (cst.Import, cst.ImportFrom, cst.Global, cst.Nonlocal)
     for statement in block.body:
         is_simple = isinstance(statement, cst.SimpleStatementLine)
-        if not _is_docstring(statement) and not (
+        if not is_docstring(statement) and not (
             is_simple and file.context.tree.within(statement, *opening)
         ):
             return statement

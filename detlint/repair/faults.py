@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from detlint.analysis.libraries.random_apis import Library
 from detlint.repair.fresh_seeds import Case
 from detlint.repair.kinds import (
+    checkpoints,
     evaluation,
     global_seeds,
     kernels,
@@ -18,7 +19,7 @@ from detlint.repair.kinds import (
 )
 from detlint.repair.observed import Stream, is_in_task
 from detlint.repair.patch import Repair
-from detlint.runtime.compare.report import Divergence
+from detlint.runtime.compare.report import Divergence, Evidence, StateRow
 from detlint.runtime.compare.source_facts import Suspect, Varying, source_facts
 from detlint.runtime.store.layout import Place, is_global
 
@@ -62,12 +63,19 @@ def _for_stream(stream: Stream, case: Case) -> Iterator[Repair]:
         yield from global_seeds.repairs(stream, case)
 
 
+def lost_state(rows: Iterable[StateRow], case: Case) -> Iterator[Fault]:
+    for row in (each for each in rows if each.status != "restored"):
+        is_guess = row.evidence is Evidence.SUSPECTED
+        key = row.kind, row.name if row.kind in ("generator", "attribute") else row.variable
+        yield Fault(key, checkpoints.repairs(row, case), None, is_guess)
+
+
 def behind(found: Divergence | None, case: Case) -> Iterator[Fault]:
     if found is None:
         return
     known, step = found.known or found, found.step if any(found.sides) else None
     origin = known.origin and case.seen.patch.original(known.origin)
-    key = known.reason, origin and origin[:2]
+    key: object = known.reason, origin and origin[:2], known.culprit and known.culprit.name
     if known.cause in ("unseeded", "seeded-late"):  # also one whose values seemed to be thrown away
         yield from unseeded(case, case.seen.streams)
     if known.reason in ("other_seed", "varying_seed") and origin:

@@ -86,8 +86,11 @@ class Case:
         elif not (usage.repeats or usage.in_task or in_loop) or not may_draw:
             number = self.stream_number(label, identity or at)
             yield from self._fixed_seeds(file, at, label, number, takes_list)
-        libraries = self.libraries(file, write.library_of(label))[:2] if may_draw else []
-        for library in (each for each in libraries if label != f"{write.MODULES[each]} global"):
+        own = write.library_of(label)
+        libraries = [own] if usage.in_worker else self.libraries(file, own)[:2]  # torch seeds all
+        for library in (
+            each for each in libraries if may_draw and label != f"{write.MODULES[each]} global"
+        ):
             seed = self.drawn(library, file, at)
             action = f"took its seed from {library.value}'s global generator"
             yield Seed(seed, action)

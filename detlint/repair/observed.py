@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import libcst as cst
 import numpy as np
 
 from detlint.analysis.libraries.random_apis import Library
+from detlint.diagnose.files import SourceFile
 from detlint.repair.code import GLOBAL_LABELS
 from detlint.repair.patch import Patch
 from detlint.runtime.compare.align.draws import NOT_IN_THEMSELVES
@@ -114,8 +116,13 @@ class Observed:
             _, firsts = np.unique(process.events[["site", "form"]][rows], return_index=True)
             yield from process.each(rows[np.sort(firsts)][:_MOST_STREAMS])
 
+    def trains(self, statement: cst.CSTNode, file: SourceFile) -> bool:
+        """Whether a backward pass or an optimiser's step was made beneath it."""
+        own = (line for line in self._training_lines if line.file == file.name)
+        return any(file.spans(statement, line.line) for line in own)
+
     @cached_property
-    def training_lines(self) -> set[Place]:
+    def _training_lines(self) -> set[Place]:
         events = self._one_for_each_site(Kind.LOSS, Kind.OPTIMIZER_STEP)
         return {line for event in events for line in self.stack(event)}
 

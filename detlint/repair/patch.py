@@ -27,8 +27,9 @@ class Position(IntEnum):
     AFTER_IMPORTS = 2
     DEFINITION = 3
     STATEMENT = 4
-    INDENT = 5
-    IN_LINE = 6
+    AFTER_STATEMENTS = 5
+    INDENT = 6
+    IN_LINE = 7
 
 
 class Change(NamedTuple):

@@ -11,6 +11,7 @@ from detlint.diagnose.files import SourceFile
 from detlint.repair import code as write
 from detlint.repair.code import Block, Code
 from detlint.repair.fresh_seeds import Case
+from detlint.repair.patch import Change, Position
 from detlint.repair.program import Statement
 from detlint.repair.seeds import is_ready, root_of
 from detlint.runtime.store.layout import Place
@@ -27,7 +28,11 @@ class Spot(NamedTuple):
     is_after: bool = False
 
     def add(self, *lines: Code) -> write.Changes:
-        return (write.after if self.is_after else write.before)(self.statement, self.file, *lines)
+        if self.is_after:
+            return write.after(self.statement, self.file, *lines)
+        at = write.start_of(self.statement, self.file)
+        gap = Change(self.file, at, at, "\n", Position.AFTER_STATEMENTS)
+        return (*write.before(self.statement, self.file, *lines), gap)
 
 
 def beside_seedings(case: Case, until: int | None = None) -> Iterator[Spot]:
@@ -57,7 +62,7 @@ def ahead_of(stack: list[Place], case: Case) -> Iterator[Spot]:
 
 
 def earliest(statement: cst.BaseStatement, file: SourceFile, seed: str) -> cst.BaseStatement:
-    """Out of loops and branches, and up to the first call after the seed is settled."""
+    """Out of loops and branches, and up to where the seed is settled."""
     tree = file.context.tree
     is_bound = is_ready(seed, file, statement)
     for child, parent in tree.local_lineage(statement):
@@ -71,10 +76,13 @@ def earliest(statement: cst.BaseStatement, file: SourceFile, seed: str) -> cst.B
                 break
     body = siblings(statement, file)
     for each in reversed(body[: body.index(statement)]):
-        if tree.within(each, *_NO_FURTHER) or _may_set(each, file, seed):
+        if (
+            tree.within(each, *_NO_FURTHER)
+            or write.is_docstring(each)
+            or _may_set(each, file, seed)
+        ):
             break
-        if tree.within(each, cst.Call):
-            statement = each
+        statement = each
     return statement
 
 

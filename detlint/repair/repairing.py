@@ -6,6 +6,7 @@ from detlint.errors import DetlintError
 from detlint.repair import saving
 from detlint.repair.patch import Patch, Repair
 from detlint.repair.program import Program
+from detlint.repair.resume_trials import ResumeTrials
 from detlint.repair.search import MOST_ROUNDS, Search
 from detlint.repair.trials import Trial, Trials
 from detlint.runtime.compare.report import Mended, PatchedFile, Repairs, Report
@@ -17,11 +18,15 @@ from detlint.runtime.store.layout import Place
 def repair(plan: Plan, progress: Progress, runner: Runner, *, write: bool) -> Report:
     """The report is on the program as it is left: patched if that was written, else as it was."""
     progress.say(
-        f"Running the program {plan.runs} times. If the runs part, each round of repairs takes one "
-        f"or two more, in at most {MOST_ROUNDS} rounds."
+        f"Running the program {plan.runs} times. If the runs part, each round of repairs takes a "
+        f"few more, in at most {MOST_ROUNDS} rounds."
     )
     program = Program([plan.command, plan.against or ()])
-    trials = Trials(plan, program, progress, runner)
+    if plan.options.stop_at is None:
+        trials = Trials(plan, program, progress, runner)
+    else:
+        plan = replace(plan, settings=replace(plan.settings, scope="results"))
+        trials = ResumeTrials(plan, program, progress, runner)
     search = Search(trials, program, progress.say)
     last = search.run()
     if last.divergence and not last.failed:
@@ -76,4 +81,7 @@ def _in_original_lines(trial: Trial) -> Report:
     hazards = (
         replace(h, site=original(h.site), origin=original(h.origin)) for h in trial.report.hazards
     )
-    return replace(trial.report, divergence=found, hazards=tuple(hazards))
+    state = (
+        replace(r, site=original(r.site), origin=original(r.origin)) for r in trial.report.state
+    )
+    return replace(trial.report, divergence=found, hazards=tuple(hazards), state=tuple(state))

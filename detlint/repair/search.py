@@ -40,6 +40,7 @@ class Search:
         self.original = trials.compare(trials.start(Patch()), trials.plan.runs)
         self.follows_seed = False
         self._case = Case(program, self.original.seen, trials.plan.command)
+        self._draws_count = trials.plan.settings.scope != "results"  # even if results agree
         self._choices: dict[object, Choice] = {}
         self._active: list[Choice] = []
         self._untried: list[Choice] = []  # those that no harmless trial has had yet
@@ -51,7 +52,8 @@ class Search:
 
     @property
     def refused(self) -> list[str]:
-        return [why for c in self._choices.values() if not c.repair for why in c.refused]
+        failed = (choice for choice in self._choices.values() if not choice.repair)
+        return list(dict.fromkeys(why for choice in failed for why in choice.refused))
 
     def run(self) -> Trial:
         trial = self.original
@@ -74,8 +76,7 @@ class Search:
             return self._take_back(harm, self._untried or self._active)
         case = self._case.after(trial.seen)
         # One run shows every generator that has no seed.
-        matters = self._trials.plan.settings.scope != "results" or not self._compare(trial).agrees
-        if matters and not trial.failed and self._take(faults.unseeded(case)):
+        if self._draws_count and self._take(faults.unseeded(case)):
             return True
         if self._compare(trial).failed:
             return self._take_back(checks.crash(trial), self._untried or self._active)
@@ -91,15 +92,17 @@ class Search:
         if not self._active:
             return False
         runs = max(self._trials.plan.runs, self._runs_for(self._active) or _RUNS_OF_PROOF)
-        self._say(f"Proving the patch with {runs} runs.")
-        return not self._trials.compare(trial, runs).agrees
+        return not self._trials.prove(trial, runs).agrees
 
     def _compare(self, trial: Trial) -> Trial:
         return self._trials.compare(trial)
 
     def _look_further(self, trial: Trial, case: Case) -> bool:
         """The cheapest evidence first."""
-        if self._take(faults.behind(trial.divergence, case)):
+        lost = faults.lost_state(trial.report.state if trial.report else (), case)
+        if self._take(lost) or self._take(faults.behind(trial.divergence, case)):
+            return True
+        if not self._draws_count and self._take(faults.unseeded(case)):
             return True
         found = self._trials.investigate(trial)
         if self._take(faults.behind(found, case)) or self._take(faults.anywhere(found, case)):
@@ -200,11 +203,13 @@ class Search:
     def _is_worse(self, patch: Patch, without: list[Choice], trial: Trial) -> bool:
         if not patch.repairs and trial.agrees:
             return True
-        if without[0].fault.may_be_covered and not patch.may_cover(_patch(without)):
+        is_seeding = without[0].fault.may_be_covered and self._draws_count
+        if is_seeding and not patch.may_cover(_patch(without)):
             return True
         steps = [choice.fault.step for choice in without]
         other = self._trials.start(patch, None if None in steps else max(s or 0 for s in steps))
-        if other.failed or len(other.seen.unseeded_lines) > len(trial.seen.unseeded_lines):
+        is_unseeded = len(other.seen.unseeded_lines) > len(trial.seen.unseeded_lines)
+        if other.failed or (is_unseeded and self._draws_count):
             return True
         self._trials.compare(other, self._runs_for(without) or 2)
         if other.agrees and other.is_short:

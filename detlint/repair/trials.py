@@ -21,7 +21,7 @@ from detlint.runtime.record.options import Options
 from detlint.runtime.store.trace import Trace
 
 PERTURBED = ("hash", "listing")
-_RESULTS = "One run makes more draws, which change no result. Verify it with --compare results."
+_RESULTS = "One run does more work, which changes no result. Verify it with --compare results."
 _STEPS_BEYOND = 5
 _LEAST_SAVED = 3 * 10**9  # nanoseconds; a short trial that agrees has to be made again in full
 
@@ -69,7 +69,7 @@ class Trials:
     def __init__(self, plan: Plan, program: Program, progress: Progress, runner: Runner) -> None:
         self.plan = replace(plan, perturb=tuple(dict.fromkeys((*plan.perturb, *PERTURBED))))
         self.run_count = 0
-        self._program = program
+        self._program, self._progress, self._runner = program, progress, runner
         self._verification = Verification(self.plan, progress, runner)
         self._leftovers = Leftovers(plan.folder / "leftovers")
         self._made: dict[object, Trial] = {}
@@ -102,6 +102,10 @@ class Trials:
         if trial.report and trial.divergence:
             self._hash_seeds = [trial.hash_seeds[number - 1] for number in trial.report.pair]
         return trial
+
+    def prove(self, trial: Trial, runs: int) -> Trial:
+        self._progress.say(f"Proving the patch with {runs} runs.")
+        return self.compare(trial, runs)
 
     def investigate(self, trial: Trial) -> Divergence | None:
         """What `verify` would say of the trial, after the reruns that it makes to find a cause."""
@@ -156,11 +160,14 @@ class Trials:
             trial.report = self._verdict(traces)
 
     def _verdict(self, traces: list[Trace]) -> Report:
-        """A variant, or a run that fills a cache, may make draws of its own that move no others."""
+        """A variant, or a run that fills a cache, may do work of its own that moves nothing else."""
         settings = self.plan.settings
         report = verdict.compare_runs(traces, settings)
-        is_extra = report.divergence is not None and report.divergence.cause == "extra-draw"
-        if not is_extra or settings.scope != "all" or not (self.plan.against or report.leftovers):
+        found = report.divergence
+        is_extra = found and (
+            self.plan.against or (report.leftovers and found.cause == "extra-draw")
+        )
+        if not is_extra or settings.scope != "all":
             return report
         results = verdict.compare_runs(traces, replace(settings, scope="results"))
         return report if results.divergence else replace(results, notes=(*results.notes, _RESULTS))

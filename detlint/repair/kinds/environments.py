@@ -33,7 +33,7 @@ def repairs(line: Place, label: str, case: Case) -> Iterator[Repair]:
                 owner,
                 "{}.reset(seed={})",
             )
-            if method == "reset" and not any(file.context.calls.loops_around(call)):
+            if method == "reset" and _runs_once(call, owner, file):
                 for action, changes in seed_arguments.with_seed(
                     Call(file, call), "seed", label, case
                 ):
@@ -60,6 +60,14 @@ def repairs(line: Place, label: str, case: Case) -> Iterator[Repair]:
                     changes = write.before(each, home, new)
                     yield Repair("unseeded", line, problem, f"added `{new.text}`", changes, True)
                     break
+
+
+def _runs_once(reset: cst.Call, environment: cst.BaseExpression, file: SourceFile) -> bool:
+    """For each environment that is made."""
+    tree, made = file.context.tree, file.context.names.definitions(environment)
+    scope = tree.function_of(reset) or tree.module
+    is_local = all(each.assigned is not None and each.scope is scope for each in made)
+    return is_local and not tree.loops_around(reset) and not tree.enclosing(reset, cst.Lambda)
 
 
 def _assignments(

@@ -76,7 +76,7 @@ def kept_apart(found: Divergence, case: Case) -> Iterator[Repair]:
         )
     caller = found.caller and case.seen.patch.original(found.caller)
     for line in dict.fromkeys(filter(None, (caller, *reversed(stack)))):
-        if (at := case.program.statement_at(line)) and not _trains(at.node, at.file, case):
+        if (at := case.program.statement_at(line)) and not case.seen.trains(at.node, at.file):
             statement = _whole_evaluation(at.node, at.file, case)
             changes = _forked(statement, at.file, write.library_of(draw.form.name))
             yield repair(problem, "put the generator back afterwards", changes)
@@ -95,17 +95,12 @@ def _own(draw: Event, line: Place, case: Case) -> Iterator[write.Changes]:
                 yield threads.drawing_from(static, generator, file)
 
 
-def _trains(statement: cst.CSTNode, file: SourceFile, case: Case) -> bool:
-    own = (line for line in case.seen.training_lines if line.file == file.name)
-    return any(file.spans(statement, line.line) for line in own)
-
-
 def _whole_evaluation(
     statement: cst.BaseStatement, file: SourceFile, case: Case
 ) -> cst.BaseStatement:
     """With the loop over its batches, and the `no_grad` around that."""
     for _, parent in file.context.tree.local_lineage(statement):
-        if isinstance(parent, cst.If) or _trains(parent, file, case):
+        if isinstance(parent, cst.If) or case.seen.trains(parent, file):
             break
         if isinstance(parent, (cst.For, cst.While, cst.With)):
             statement = parent

@@ -109,27 +109,27 @@ def instead_of_entropy(stream: Stream, case: Case) -> Iterator[Repair]:
             continue
         if given and not is_none(given):
             yield from skipped_seeds.with_default(line, case)
-            for action, changes in seed_arguments.passed_by_caller(
-                given, file, stack, stream.label, case
-            ):
+            for action, changes in seed_arguments.passed_by_caller(given, file, stream.label, case):
                 yield repair(action, changes)
             continue
         statement = write.statement_of(call, file)
-        if not isinstance(file.context.tree.parent(call), cst.Expr):
+        is_statement = isinstance(file.context.tree.parent(call), cst.Expr)
+        removal = write.remove(statement, file) or write.replace(call, file, Code("pass"))
+        removal = removal if is_statement else ()
+        if callee.startswith("torch.") and not is_statement:
             getter = code("{}.initial_seed()", write.module("torch", file, call))
             yield repair("read the seed instead", write.replace(call, file, getter))
             continue
         usage = case.seen.usage(line)
         if usage.in_task:  # a seed drawn there would depend on which worker got the task
             for each in tasks.repairs(stream.first, case):
-                yield replace(each, changes=each.changes + write.remove(statement, file))
+                yield replace(each, changes=each.changes + removal)
         if not usage.in_task and not usage.in_worker and library in case.seen.seeded:
-            yield repair("removed that line", write.remove(statement, file))
+            yield repair("removed that line", removal)
         for seed, action in case.fresh_seeds(file, call, usage, stream.label):
             new = write.seeding(library, seed, file, call)
             yield repair(action, write.replace(call, file, new))
-        yield repair("removed that line", write.remove(statement, file))
-        yield repair("removed that line", write.replace(call, file, Code("pass")))
+        yield repair("removed that line", removal)
     yield from skipped_seeds.with_default(line, case)
     for action, changes in seed_arguments.passed_to_library(event, stream.label, case):
         yield repair(action, changes)

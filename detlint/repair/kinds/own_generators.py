@@ -26,7 +26,7 @@ def repairs(stream: Stream, case: Case) -> Iterator[Repair]:
         return
     line = case.seen.line(event) or stack[0]
     for call in case.program.calls_at(line):
-        yield from _made_here(call, line, stack, stream.label, case)
+        yield from _made_here(call, line, stream.label, case)
     if not event.site.library:
         return
     yield from environments.repairs(line, stream.label, case)
@@ -41,9 +41,7 @@ def repairs(stream: Stream, case: Case) -> Iterator[Repair]:
         yield repair(action, changes)
 
 
-def _made_here(
-    call: Call, line: Place, stack: list[Place], label: str, case: Case
-) -> Iterator[Repair]:
+def _made_here(call: Call, line: Place, label: str, case: Case) -> Iterator[Repair]:
     file, node = call
     callee, given = file.context.names.callee(node), first_argument(node)
     is_reseeding = not callee and method_name(node) == "seed"
@@ -56,7 +54,7 @@ def _made_here(
     label = "numpy RandomState" if callee == _LEGACY else label
     if given is not None and not is_none(given):
         yield from skipped_seeds.skipped_by_zero(case)
-        for action, changes in seed_arguments.passed_by_caller(given, file, stack, label, case):
+        for action, changes in seed_arguments.passed_by_caller(given, file, label, case):
             yield repair(action, changes)
         yield from skipped_seeds.with_default(line, case)
         return

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis import conventions
-from detlint.analysis.syntax.nodes import argument, is_none, last_name
+from detlint.analysis.syntax.nodes import argument, has_unpacking, is_none, last_name
 from detlint.diagnose.files import SourceFile
 from detlint.repair import code as write
 from detlint.repair.fresh_seeds import Case
@@ -16,24 +16,36 @@ from detlint.runtime.store.trace import Event
 Offer = tuple[str, write.Changes]  # an action, and the changes that make it
 
 _MOST_CALLS = 3
+_DEEPEST_PASSING = 5
 
 
 def passed_by_caller(
-    value: cst.BaseExpression, file: SourceFile, stack: list[Place], label: str, case: Case
+    value: cst.BaseExpression, file: SourceFile, label: str, case: Case
 ) -> Iterator[Offer]:
     """`value` is None, and comes from a parameter. Each caller that leaves it out gets a seed."""
-    context = file.context
-    for param in context.flow.sources(value):
-        function = context.tree.parent(context.tree.parent(param))
-        if not isinstance(param, cst.Param) or not isinstance(function, cst.FunctionDef):
-            continue
-        offers = []
-        for call in case.program.callers(file, function):
-            given = context.calls.passed(call.node, param)
-            if given is None or is_none(given):
-                offers.append(list(with_seed(call, param.name.value, label, case, given)))
-        for alike in zip(*offers, strict=False):
-            yield alike[0][0], tuple(change for _, changes in alike for change in changes)
+    omissions = dict.fromkeys(_omissions(value, file, case, _DEEPEST_PASSING))
+    offers = [list(with_seed(call, name, label, case, given)) for call, name, given in omissions]
+    for alike in zip(*offers, strict=False):
+        yield alike[0][0], tuple(change for _, changes in alike for change in changes)
+
+
+def _omissions(
+    value: cst.BaseExpression, file: SourceFile, case: Case, depth: int
+) -> Iterator[tuple[Call, str, cst.BaseExpression | None]]:
+    """The calls from which `value` gets None: each with the parameter, and what it passes."""
+    for binding in file.context.names.definitions(value) if depth else ():
+        param, function = binding.site, binding.scope
+        if binding.assigned is not None:
+            yield from _omissions(binding.assigned, file, case, depth - 1)
+        elif isinstance(param, cst.Param) and isinstance(function, cst.FunctionDef):
+            for call in case.program.callers(file, function):
+                given = file.context.calls.passed(call.node, param)
+                if is_none(given) or (
+                    given is None and is_none(param.default) and not has_unpacking(call.node)
+                ):
+                    yield call, param.name.value, given
+                elif given is not None:
+                    yield from _omissions(given, call.file, case, depth - 1)
 
 
 def passed_to_library(event: Event, label: str, case: Case) -> Iterator[Offer]:

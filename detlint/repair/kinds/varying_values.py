@@ -68,7 +68,7 @@ def _fixed_seed(call: Call, seeding: Place, label: str, case: Case) -> Iterator[
     is_setting = _is_only_for_seed(term, file) and not (usage.repeats or usage.in_task)
     offers = (
         []
-        if is_setting and not case.seeds.at(file, term)
+        if is_setting and all(seed.needs for seed in case.seeds.at(file, term))
         else list(case.fresh_seeds(file, term, usage, label))
     )
     origin = file.place(term)
