@@ -6,6 +6,8 @@ from detlint.output import patches
 from detlint.output.terminal import Painter, plural
 from detlint.runtime.compare.report import PatchedFile, Repairs
 
+NO_REPAIR = "No repair was found, and no file was changed."
+FOLLOWS_SEED = "Another seed still gives another run."
 _WIDEST_TABLE = 120
 
 
@@ -33,13 +35,14 @@ def conclusion(repairs: Repairs) -> str:
         return f"{done} All that was recorded now agrees, but the verdict is inconclusive."
     steps = report.compared.get("steps")
     extent = f" over {plural(steps, 'step')}," if steps else ""
-    proof = f"The patched program is identical{extent} in {len(report.runs)} runs."
-    return f"{done} {proof}{' Another seed still gives another run.' * repairs.follows_seed}"
+    return f"{done} The patched program is identical{extent} in {len(report.runs)} runs."
 
 
 def refusal_lines(repairs: Repairs, paint: Painter) -> Iterator[str]:
     if not repairs.mended:
-        yield paint("No repair was found, and no file was changed.", "bold")
+        yield paint(NO_REPAIR, "bold")
+    if repairs.obstacle:
+        yield paint(repairs.obstacle)
     for refusal in repairs.refused:
         yield f"  tried at {paint(refusal)}"
 

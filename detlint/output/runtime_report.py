@@ -24,6 +24,7 @@ def report_lines(report: Report, paint: Painter) -> Iterator[str]:
         report = asked.patched
         yield from repairs.cause_lines(asked, paint)
         yield paint(repairs.conclusion(asked), _STYLES[report.verdict])
+        yield from [repairs.FOLLOWS_SEED] * asked.follows_seed
         if report.verdict == "identical":
             yield from map(paint, report.notes)
             yield from hazard_lines(report.hazards, paint)

@@ -185,7 +185,7 @@ def inside(statement: cst.CSTNode, file: SourceFile, header: Code) -> Changes:
         start + line.start() for line in re.finditer(r"(?m)^[ \t]*\S", editor.source[start:end])
     ]
     opening = Change(
-        file, start, start, f"{indent_of(statement, file)}{header.text}\n", Position.STATEMENT
+        file, start, start, f"{indent_of(statement, file)}{header.text}\n", Position.HEADER
     )
     return (*header.needs, opening, *(Change(file, at, at, step, Position.INDENT) for at in starts))
 

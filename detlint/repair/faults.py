@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from detlint.analysis.libraries.random_apis import Library
+from detlint.repair.code import library_of
 from detlint.repair.fresh_seeds import Case
 from detlint.repair.kinds import (
     checkpoints,
@@ -35,6 +36,7 @@ class Fault:
     is_guess: bool = False  # else the traces show it, and will show whether it is gone
     may_be_covered: bool = False  # by the repair of another fault
     agrees_by_chance: bool = False
+    is_order: bool = False  # any of its repairs that runs at all fixes the order
 
 
 def unseeded(case: Case, streams: Iterable[Stream] | None = None) -> Iterator[Fault]:
@@ -61,6 +63,8 @@ def _for_stream(stream: Stream, case: Case) -> Iterator[Repair]:
     else:
         yield from evaluation.eval_mode(stream, case)
         yield from global_seeds.repairs(stream, case)
+        if stream.first.process.role == "rank":
+            yield from tasks.numbered(stream.first, [library_of(stream.label)], case)
 
 
 def lost_state(rows: Iterable[StateRow], case: Case) -> Iterator[Fault]:
@@ -87,9 +91,9 @@ def behind(found: Divergence | None, case: Case) -> Iterator[Fault]:
     if draw := case.seen.draw_in_pool() if known.cause in ("race", "other") else None:
         key = "tasks", case.seen.stack(draw)[-1][:2]
         yield Fault(key, tasks.repairs(draw, case), step, True, agrees_by_chance=True)
-    if known.cause == "arithmetic":
+    if known.cause == "arithmetic" or found.reason == "threaded_kernel":
         yield Fault(
-            "kernels", kernels.deterministic(known, case), step, True, agrees_by_chance=True
+            "kernels", kernels.deterministic(found, case), step, True, agrees_by_chance=True
         )
     if known.cause == "extra-draw" and origin:
         yield Fault(key, evaluation.kept_apart(known, case), step)
@@ -113,9 +117,7 @@ def _for_suspect(suspect: Suspect, step: int | None, case: Case) -> Iterator[Fau
         return
     line: Place = case.seen.patch.original(suspect.place)
     if suspect.kind in _ORDERS:
-        for node, repairs in orders.at(line, suspect.kind, case):
-            is_sure = suspect.kind is Varying.LISTING
-            yield Fault(node, repairs, step, is_guess=True, agrees_by_chance=not is_sure)
+        yield from _orders(orders.at(line, suspect.kind, case), step)
     elif suspect.kind is Varying.NUMBA:
         yield Fault("numba", kernels.seed_numba(line, case), step, is_guess=True)
     else:
@@ -123,12 +125,16 @@ def _for_suspect(suspect: Suspect, step: int | None, case: Case) -> Iterator[Fau
         yield Fault((suspect.kind, line[:2]), repairs, step, is_guess=True)
 
 
+def _orders(found: orders.Found, step: int | None) -> Iterator[Fault]:
+    for node, repairs in found:
+        yield Fault(node, repairs, step, is_guess=True, agrees_by_chance=True, is_order=True)
+
+
 def anywhere(found: Divergence | None, case: Case) -> Iterator[Fault]:
     """When nothing points to a line: every edit that can only fix an order, to be weeded out."""
     if found is None or found.cause in ("uninitialised", "arithmetic"):
         return
     step = found.step if any(found.sides) else None
-    for node, repairs in orders.everywhere(case):
-        yield Fault(node, repairs, step, is_guess=True)
+    yield from _orders(orders.everywhere(case), step)
     if line := kernels.numba_draw(case):
         yield Fault("numba", kernels.seed_numba(line, case), step, is_guess=True)

@@ -28,8 +28,9 @@ class Position(IntEnum):
     DEFINITION = 3
     STATEMENT = 4
     AFTER_STATEMENTS = 5
-    INDENT = 6
-    IN_LINE = 7
+    HEADER = 6
+    INDENT = 7
+    IN_LINE = 8
 
 
 class Change(NamedTuple):
@@ -159,7 +160,7 @@ def _order(change: Change) -> tuple[int, bool, int, str]:
 
 def _lies_in(change: Change, span: Span) -> bool:
     """Whole lines that are inserted at the span's start go before it."""
-    starts_inside = span.start < change.start or change.position >= Position.INDENT
+    starts_inside = span.start < change.start or change.position >= Position.HEADER
     return span.start <= change.start < span.end and change.end <= span.end and starts_inside
 
 

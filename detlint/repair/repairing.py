@@ -48,8 +48,22 @@ def repair(plan: Plan, progress: Progress, runner: Runner, *, write: bool) -> Re
         failure=failure,
         follows_seed=search.follows_seed,
         refused=tuple(search.refused),
+        obstacle=_obstacle(last, search, program),
     )
     return replace(last.report if is_written else search.original.report, repairs=repairs)
+
+
+def _obstacle(last: Trial, search: Search, program: Program) -> str:
+    if not (found := last.divergence):
+        return ""
+    line = found.origin or found.site
+    if search.ran_out:
+        return f"The search did not end in {MOST_ROUNDS} rounds."
+    if found.cause == "uninitialised":
+        return "Only the author knows what that memory should hold, so no value is offered."
+    if line and not program.file(line.file):
+        return f"{line.file} is not a Python file of this project, so it is never edited."
+    return ""
 
 
 def _mended(patch: Patch, program: Program) -> tuple[Mended, ...]:

@@ -38,7 +38,7 @@ class Search:
     def __init__(self, trials: Trials, program: Program, say: Callable[[str], None]) -> None:
         self._trials, self._program, self._say = trials, program, say
         self.original = trials.compare(trials.start(Patch()), trials.plan.runs)
-        self.follows_seed = False
+        self.follows_seed = self.ran_out = False
         self._case = Case(program, self.original.seen, trials.plan.command)
         self._draws_count = trials.plan.settings.scope != "results"  # even if results agree
         self._choices: dict[object, Choice] = {}
@@ -64,7 +64,7 @@ class Search:
                 break
             trial = self._trials.start(self.patch, self._step)
         else:
-            self._active = []  # none of it has been through the checks
+            self._active, self.ran_out = [], True  # none of it has been through the checks
         trial = self._trials.compare(self._trials.start(self.patch))
         if trial.failed or checks.harm(trial, self.original):
             self._active = []
@@ -91,7 +91,7 @@ class Search:
             return True
         if not self._active:
             return False
-        runs = max(self._trials.plan.runs, self._runs_for(self._active) or _RUNS_OF_PROOF)
+        runs = max(self._trials.plan.runs, self._runs_for(self._choices.values()) or _RUNS_OF_PROOF)
         return not self._trials.prove(trial, runs).agrees
 
     def _compare(self, trial: Trial) -> Trial:
@@ -107,7 +107,8 @@ class Search:
         found = self._trials.investigate(trial)
         if self._take(faults.behind(found, case)) or self._take(faults.anywhere(found, case)):
             return True
-        for choice in [each for each in self._active if each.fault.is_guess and not each.is_needed]:
+        guesses = [c for c in self._active if c.fault.is_guess and not c.fault.is_order]
+        for choice in (each for each in guesses if not each.is_needed):
             before = choice.repair
             choice.move_on(None, self._program)
             if choice.repair and not self.patch.overlaps:
@@ -232,7 +233,7 @@ class Search:
                 return checks.ignores_seed(trial, reseeded)
         return None
 
-    def _runs_for(self, choices: list[Choice]) -> int:
+    def _runs_for(self, choices: Iterable[Choice]) -> int:
         return _RUNS_AGAINST_CHANCE * any(choice.fault.agrees_by_chance for choice in choices)
 
 

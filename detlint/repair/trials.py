@@ -160,7 +160,7 @@ class Trials:
             trial.report = self._verdict(traces)
 
     def _verdict(self, traces: list[Trace]) -> Report:
-        """A variant, or a run that fills a cache, may do work of its own that moves nothing else."""
+        """A variant, or a run that fills a cache, may do more work that moves nothing else."""
         settings = self.plan.settings
         report = verdict.compare_runs(traces, settings)
         found = report.divergence

@@ -252,6 +252,7 @@ class Repairs:
     failure: str = ""  # why the files could not be written
     follows_seed: bool = False  # a run with another seed showed that
     refused: tuple[str, ...] = ()  # edits that were tried for what remains, each with its fault
+    obstacle: str = ""  # why what remains has no repair, if that is known
 
 
 @dataclass(frozen=True)

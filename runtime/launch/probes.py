@@ -24,6 +24,7 @@ _BY_HASH_SEED = (Varying.SET, Varying.HASH)
 _BY_LINE = (Varying.CLOCK, Varying.PROCESS_ID)
 _EVERYWHERE = (Varying.LISTING, Varying.ENTROPY)
 _MOST_TRIED = 5
+MOST_RUNS = 2 + 2 * _MOST_TRIED
 
 # Makes one run: of the second program or the first, with these options, under this hash seed.
 Run = Callable[[bool, Options, str | None], Trace]
@@ -83,15 +84,18 @@ class _Experiment:
         if horizon < math.inf and horizon <= step:
             return self._without(pinned)
         alike = replace(self._settings, step_offset=0)
+        confirmed: list[Suspect] = []
         for suspect, hash_seed in [*self._variations(pinned)][:_MOST_TRIED]:
+            if confirmed and (suspect in confirmed or suspect not in self._found.suspects):
+                continue  # after the first cause, only what the source points to
             varied = self._run(True, suspect, hash_seed)
             changed_at = _parting_step(second, varied, alike)
             if changed_at < horizon:
                 again = self._run(True, suspect, hash_seed)
-                if _parting_step(varied, again, alike) > changed_at:
-                    return confirming(self._known, suspect)
-                break
-        return self._found
+                if _parting_step(varied, again, alike) <= changed_at:
+                    break
+                confirmed.append(suspect)
+        return confirming(self._known, *confirmed) if confirmed else self._found
 
     def _run(self, second: bool, varied: Suspect | None = None, hash_seed: str = "0") -> Trace:
         options = self._options._replace(varied=_name(varied) if varied else "")

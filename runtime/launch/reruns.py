@@ -6,18 +6,25 @@ from dataclasses import dataclass, replace
 from detlint.runtime.compare import observation, verdict
 from detlint.runtime.compare.causes import operators, statements, suspects
 from detlint.runtime.compare.causes.catalogue import Reason
-from detlint.runtime.compare.causes.explanation import not_repeated, suspecting, with_suspicion
+from detlint.runtime.compare.causes.explanation import (
+    by_threads,
+    not_repeated,
+    suspecting,
+    with_suspicion,
+)
 from detlint.runtime.compare.report import Divergence, Evidence, Leftover
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.source_facts import Varying
 from detlint.runtime.launch import probes
-from detlint.runtime.record.options import Options
+from detlint.runtime.record.options import ONE_THREAD, Options
 from detlint.runtime.store.trace import Trace
 
 _FROM_THE_START_BELOW = 20  # steps; the cause may be as old as the model
 _STEPS_BEYOND = 5  # what is timing's doing may come a little later the next time
 _PROBE_STEPS_BEYOND = 50  # another choice of when to stop may show much later
 _OPEN = (Reason.FROM_OUTSIDE.name.lower(), Reason.REORDERED.name.lower())
+_ON_ONE_THREAD = 3  # runs
+_THREAD_COUNTS = ("MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _RACES = (Varying.COMPLETION, Varying.THREAD)
 
 # Makes one run, from its name, its label, whether it is the second program's, its options and any
@@ -36,12 +43,14 @@ class Investigation:
     run: Run
     say: Callable[[str], None]
     _probes: int = 0
+    _recurs: bool = False  # the operator passes parted too, so agreement would be no accident
 
     def cause(self, found: Divergence) -> Divergence:
         found = self._mechanism(found)
         if self.scope.anything and statements.lacks_a_line(found):
-            return self._hash_statements(found)
-        return found
+            found = self._hash_statements(found)
+        is_open = found.reason in _OPEN and not found.suspects and self._recurs
+        return self._on_one_thread(found) if self.scope.anything and is_open else found
 
     def _mechanism(self, found: Divergence) -> Divergence:
         if found.doubted:
@@ -50,7 +59,9 @@ class Investigation:
         if is_hashed:
             found = self._hash_operators(found)
         if probes.is_worthwhile(found, self.scope):
-            self.say("Holding the hash seed and other suspects fixed, to see which one matters.")
+            self.say(
+                f"Holding each suspect fixed to see if it matters: at most {probes.MOST_RUNS} runs."
+            )
             options = self._bounded(found, (found.step or 0) + _PROBE_STEPS_BEYOND)
             found = probes.probe(found, self.scope, options, self.settings, self._probe)
         if not found.settled and not is_hashed:  # its suspects have been cleared
@@ -89,6 +100,7 @@ class Investigation:
             for n in range(2)
         )
         if closer := operators.explain(first, second, self.settings):
+            self._recurs = True
             return _better(found, closer)
         if found.evidence is Evidence.SUSPECTED or any(map(observation.failure, (first, second))):
             return found
@@ -102,6 +114,26 @@ class Investigation:
             return with_suspicion(found, Reason.LEFTOVER_FILE, site, file=file)
         race = next((suspect for suspect in found.suspects if suspect.kind in _RACES), None)
         return suspecting(found, race) if race else found
+
+    def _on_one_thread(self, found: Divergence) -> Divergence:
+        self.say(
+            f"Running it on one thread, with deterministic kernels: at most {_ON_ONE_THREAD} runs."
+        )
+        options = self._bounded(found, _STEPS_BEYOND)
+        options = options._replace(pins=(*options.pins, ONE_THREAD))
+        variables = dict.fromkeys(_THREAD_COUNTS, "1")
+        traces: list[Trace] = []
+        for n in range(_ON_ONE_THREAD):
+            traces.append(
+                self._run(
+                    f"thread{n + 1}", f"probe {n + 1} on one thread", n > 0, options, variables
+                )
+            )
+            if observation.failure(traces[-1]) or (
+                n and verdict.compare_runs(traces, self.settings).divergence
+            ):
+                return found
+        return by_threads(found)
 
     def _hash_statements(self, found: Divergence) -> Divergence:
         self.say("Hashing what each statement reads and makes, to find where the data parts.")

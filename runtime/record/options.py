@@ -4,6 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 VARIABLE = "DETLINT_RECORDING"
+ONE_THREAD = "one thread"  # a pin
 SAMPLES_PER_SITE = 32  # enough for a report to show values where the runs part
 
 

@@ -50,7 +50,8 @@ def _new_seedings(
 ) -> Iterator[tuple[str, write.Changes]]:
     stack = case.seen.stack(draw)
     for spot in placing.beside_seedings(case, until=draw["time"]):
-        line = write.seeding(library, spot.seed, spot.file, spot.statement)
+        seed = case.apart(spot.seed, spot.file, spot.statement, 0)
+        line = write.seeding(library, seed, spot.file, spot.statement)
         yield f"added `{line.text}`", spot.add(line)
     if not later and "seed" in case.seen.library_parameters(draw):
         yield from seed_arguments.passed_to_library(draw, "torch global", case)
@@ -60,9 +61,6 @@ def _new_seedings(
             yield f"called `{helper}({seed.text})` first", spot.add(code("{}({})", helper, seed))
         line = write.seeding(library, seed, spot.file, spot.statement)
         yield f"added `{line.text}`", spot.add(line)
-        if case.seen.has_ranks:  # they may have to agree, as on a split
-            line = write.seeding(library, spot.seed, spot.file, spot.statement)
-            yield f"added `{line.text}`", spot.add(line)
 
 
 def _helpers(library: Library, file: SourceFile, at: cst.CSTNode) -> list[str]:

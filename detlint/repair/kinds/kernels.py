@@ -15,16 +15,17 @@ from detlint.repair.program import Call
 from detlint.runtime.compare.report import Divergence
 from detlint.runtime.store.layout import Kind, Place
 
+_UNSTEADY = ("unsteady_kernel", "threaded_kernel")
 _NUMBA_DRAWS = {Library.NUMPY: random_apis.NUMPY_DRAWS, Library.STDLIB: random_apis.STDLIB_DRAWS}
 
 
 def deterministic(found: Divergence, case: Case) -> Iterator[Repair]:
     line = found.origin or found.site
     spot = next(_start_up(case), None)
-    if not line or not spot or found.reason not in ("unsteady_kernel", "other_threads"):
+    if not line or not spot or found.reason not in (*_UNSTEADY, "other_threads"):
         return
     origin, torch = case.seen.patch.original(line), write.module("torch", spot.file, spot.statement)
-    if found.reason == "unsteady_kernel":
+    if found.reason in _UNSTEADY:
         lines = [code("{}.use_deterministic_algorithms(True)", torch)]
         if case.seen.uses_cuda:
             setting = '{}.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")'

@@ -1,7 +1,6 @@
 """Tasks that draw in other processes. Each gets a seed from the parent, wherever it lands."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import libcst as cst
@@ -60,22 +59,30 @@ def starts_of(line: Place, case: Case) -> list[Start]:
 
 
 def repairs(draw: Event, case: Case) -> Iterator[Repair]:
-    stack = case.seen.stack(draw)
-    if not stack:
+    stack, libraries = case.seen.stack(draw), case.seen.drawn_in_tasks()
+    if not stack or not libraries:
         return
-    libraries = case.seen.drawn_in_tasks()
-    problem = "no seed reaches the draws of these tasks"
-    cause = "unseeded" if case.seen.provenance.origin(draw).is_random else "race"
-    repair = partial(Repair, cause, stack[0], problem, follows_seed=True)
     starts = starts_of(stack[-1], case)
-    if starts and libraries:
-        changes = tuple(change for start in starts for change in _seeded(start, libraries, case))
-        yield repair("gave each task a seed of its own", changes)
-    for spot in placing.ahead_of(stack, case):  # as under torch.multiprocessing.spawn
+    changes = tuple(change for start in starts for change in _seeded(start, libraries, case))
+    yield _repair(draw, "gave each task a seed of its own", changes, case)
+    yield from numbered(draw, libraries, case)
+
+
+def numbered(draw: Event, libraries: list[Library], case: Case) -> Iterator[Repair]:
+    """By a number that the process is given, as under `torch.multiprocessing.spawn`."""
+    for spot in placing.ahead_of(case.seen.stack(draw), case):
         for number in task_numbers(spot.file, spot.statement)[:2]:
             seed = code("{} + {}", spot.seed, number)
             lines = [write.seeding(each, seed, spot.file, spot.statement) for each in libraries]
-            yield repair(f"seeded each with `{seed.text}`", spot.add(*lines))
+            yield _repair(draw, f"seeded each with `{seed.text}`", spot.add(*lines), case)
+
+
+def _repair(draw: Event, action: str, changes: write.Changes, case: Case) -> Repair:
+    if case.seen.provenance.origin(draw).is_random:
+        cause, problem = "unseeded", "no seed reaches these processes"
+    else:
+        cause, problem = "race", "tasks share their worker's generator"
+    return Repair(cause, case.seen.stack(draw)[0], problem, action, changes, follows_seed=True)
 
 
 def task_numbers(file: SourceFile, at: cst.CSTNode) -> list[str]:

@@ -525,6 +525,12 @@ class Reason(Enum):
         "Two more runs, with every operator hashed, agreed.",
         "suspect timing, compiled kernels, or memory that nothing has filled",
     )
+    THREADED_KERNEL = Wording(
+        "other",
+        "compiled code splits its work over threads. Three reruns on one thread, with "
+        "deterministic kernels, agree.",
+        "call torch.use_deterministic_algorithms(True), or set OMP_NUM_THREADS=1",
+    )
     LEFTOVER_FILE = Wording(
         "other",
         "only the later runs, which agree, find {file} as an earlier one left it.",
@@ -607,6 +613,7 @@ class Reason(Enum):
 
 SUSPICION = "{known} It may be that {suspicion}"
 CONFIRMATION = "{suspicion} Reruns agree while {pin} is held fixed, and part when it alone changes."
+FURTHER_CAUSE = " Reruns confirm another cause, at {line}: {suspicion}"
 NEAREST = " The line below is the nearest such one in the source."
 PINS = {
     Varying.SET: "PYTHONHASHSEED",

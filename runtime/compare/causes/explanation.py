@@ -99,13 +99,21 @@ def not_repeated(found: Divergence) -> Divergence:
     return replace(found, message=f"{found.message} {wording.message}", help=wording.help)
 
 
-def confirming(known: Divergence, suspect: Suspect) -> Divergence:
+def confirming(known: Divergence, suspect: Suspect, *others: Suspect) -> Divergence:
     reason = _reason(known, suspect)
     pin = catalogue.PINS[suspect.kind]
     message = catalogue.CONFIRMATION.format(suspicion=reason.value.message, pin=pin)
     if suspect.place and suspect.kind in (Varying.SET, Varying.HASH):  # a seed is not for one line
         message += catalogue.NEAREST
+    for other in others:
+        words = _reason(known, other).value.message
+        message += catalogue.FURTHER_CAUSE.format(line=other.place, suspicion=words)
     return _reworded(known, reason, suspect.place, message, Evidence.CONFIRMED)
+
+
+def by_threads(known: Divergence) -> Divergence:
+    reason = Reason.THREADED_KERNEL
+    return _reworded(known, reason, known.origin, reason.value.message, Evidence.CONFIRMED)
 
 
 def _reason(known: Divergence, suspect: Suspect) -> Reason:

@@ -3,7 +3,8 @@
 `Options.pins` names what to hold: "listing" and "entropy" beneath every line of the user's, or
 "clock FILE:LINE" and "process id FILE:LINE". `Options.varied` names one, with its line, that gets
 other fixed values. Each line at which a pin takes effect becomes a fact. "random global" and
-"numpy global" seed that generator as the process starts.
+"numpy global" seed that generator as the process starts. "one thread" also asks torch for its
+deterministic kernels.
 """
 
 import contextlib
@@ -55,6 +56,15 @@ def install() -> None:
             _seed(module)
     if "listing" in pins:
         _pin_listings()
+
+
+def install_torch(torch: Any) -> None:
+    set_threads = torch.set_num_threads
+    set_threads(1)
+    patching.replace(torch, "set_num_threads", lambda count: set_threads(1))
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    # Or memory that nothing fills would become NaN in every run, and pass for agreement.
+    torch._C._set_deterministic_fill_uninitialized_memory(False)
 
 
 def _seed(module: str) -> None:

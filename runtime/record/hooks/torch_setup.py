@@ -16,6 +16,7 @@ from detlint.runtime.record.hooks import (
     torch_random,
     training,
 )
+from detlint.runtime.record.options import ONE_THREAD
 from detlint.runtime.record.recorder import RECORDER, warn
 from detlint.runtime.store.layout import Flag
 
@@ -48,6 +49,10 @@ def install(torch: Any, fresh: bool) -> None:
         _attempt(torch, "checkpoints", lambda: checkpoints.install(torch))
     if (first_step := options.operators_from) is not None:
         _attempt(torch, "operators", lambda: operators.install(torch, first_step))
+    if ONE_THREAD in options.pins:
+        from detlint.runtime.record.hooks import pins
+
+        _attempt(torch, "a probe on one thread", lambda: pins.install_torch(torch))
     if counts_syncs:
         _attempt(torch, "syncs", lambda: syncs.install(torch))
 
