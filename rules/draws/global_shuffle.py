@@ -11,6 +11,7 @@ from detlint.analysis.syntax.nodes import argument, has_unpacking, is_none, last
 from detlint.rule import Finding, Rule
 from detlint.rules.draws._new_generator import finding_for
 
+_SHIFTS_ORDER = "uses the global generator, so any other draw changes the order"
 _SHIFTS_WORKERS = "the workers are seeded from the global generator, so other draws shift them"
 _HELP = "pass `generator=torch.Generator().manual_seed(seed)`"
 
@@ -101,9 +102,13 @@ class GlobalShuffle(Rule):
             yield finding_for(
                 draw,
                 context,
-                f"{draw.label} uses the global generator, so any other draw changes the order",
+                f"{draw.label} {_SHIFTS_ORDER}",
                 _HELP,
             )
+        for call, callee in context.elsewhere.callees.items():
+            if callee.is_loader and isinstance(call, cst.Call) and _shuffles(call, context):
+                label = f"`{last_name(call.func)}()`"
+                yield Finding(call, f"{label} {_SHIFTS_ORDER}", _HELP)
         for loader in context.loaders.all():
             if _seeds_workers_globally(loader, context):
                 draw = Draw(loader, Library.TORCH, Form.SHUFFLE)
@@ -111,6 +116,15 @@ class GlobalShuffle(Rule):
                     yield Finding(loader, _SHIFTS_WORKERS, _HELP)
                 else:
                     yield finding_for(draw, context, _SHIFTS_WORKERS, _HELP)
+
+
+def _shuffles(loader: cst.Call, context: Context) -> bool:
+    """For a subclass from another file, whose arguments may be in another order."""
+    flag = argument(loader, "shuffle")
+    if flag is None or context.flow.constant(flag) in (False, None):
+        return False
+    may_have_own = argument(loader, "generator") or has_unpacking(loader)
+    return not may_have_own and not in_seeded_test(loader, Library.TORCH, context)
 
 
 def _seeds_workers_globally(loader: cst.Call, context: Context) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.program.execution_order import execution_order, is_main_guard
 from detlint.analysis.syntax.nodes import first_argument, index_of, literal, name_set
 from detlint.rule import Finding, Rule
 
@@ -42,6 +43,15 @@ class IneffectiveSetting(Rule):
         """,
         "import torch\ntorch.use_deterministic_algorithms = True  # here",
         "import torch\ntorch.backends.cuda.deterministic = True  # here",
+        """
+        from torch.backends import cudnn
+        def work():
+            cudnn.benchmark = True  # here
+        if __name__ == "__main__":
+            if seed is not None:
+                cudnn.deterministic = True
+            work()
+        """,
     )
     clean = (
         """
@@ -61,6 +71,24 @@ class IneffectiveSetting(Rule):
         if strict:
             cudnn.deterministic = True
             cudnn.benchmark = False
+        """,
+        """
+        from torch.backends import cudnn
+        cudnn.benchmark = True
+        def strict():
+            cudnn.deterministic = True
+            cudnn.benchmark = not True
+        if __name__ == "__main__":
+            strict()
+        """,
+        """
+        from torch.backends import cudnn
+        def fast():
+            cudnn.benchmark = True
+        def strict():
+            cudnn.deterministic = True
+        if __name__ == "__main__":
+            strict() if exact else fast()
         """,
     )
 
@@ -124,11 +152,30 @@ def _what_was_meant(name: str) -> str | None:
 def _contradicts(
     name: str, statement: cst.Assign, assigned: list[tuple[str, cst.Assign]], context: Context
 ) -> bool:
-    """Whether one block leaves both flags on."""
+    """Whether one block leaves both flags on, or a script turns this one on for good."""
     if name != f"{_CUDNN}.benchmark" or literal(statement.value) is not True:
         return False
     tree = context.tree
     block = tree.parent(tree.parent(statement))
     last = {each: site for each, site in assigned if tree.parent(tree.parent(site)) is block}
     strict = last.get(f"{_CUDNN}.deterministic")
-    return last[name] is statement and strict is not None and literal(strict.value) is True
+    if last[name] is not statement or strict is not None:
+        return last[name] is statement and strict is not None and literal(strict.value) is True
+    changes = [b for b in context.names.bindings.all if context.names.qualified(b.target) == name]
+    is_for_good = len(changes) == 1 and all(
+        is_main_guard(t) for t, _ in tree.conditions_of(statement)
+    )
+    asked = (s for each, s in assigned if each == f"{_CUDNN}.deterministic" and literal(s.value))
+    if not is_for_good or not _runs(statement, context):
+        return False
+    order = execution_order(context)
+    return any(
+        _runs(each, context)
+        and not any(tree.exclusive(a, b) for a in order.route(statement) for b in order.route(each))
+        for each in asked
+    )
+
+
+def _runs(statement: cst.Assign, context: Context) -> bool:
+    order, function = execution_order(context), context.tree.function_of(statement)
+    return order.is_script and (function is None or order.enters(function))

@@ -76,6 +76,16 @@ class ListingOrder(Rule):
         for name in os.listdir("models"):  # here
             importlib.import_module("models." + name[:-3])
         """,
+        """
+        import os, random
+        def read(folder):
+            texts = {}
+            for name in os.listdir(folder):  # here
+                texts[name] = parse(name)
+            return texts
+        rows = list(read("corpus").values())
+        random.shuffle(rows)
+        """,
     )
     clean = (
         """
@@ -114,6 +124,14 @@ class ListingOrder(Rule):
                 self.files = sorted(self.files)
             def __getitem__(self, i):
                 return self.files[i]
+        """,
+        """
+        import os, random
+        texts = {}
+        for name in os.listdir("corpus"):
+            texts[name] = parse(name)
+        rows = [texts[name] for name in sorted(texts.keys())]
+        random.shuffle(rows)
         """,
     )
     fixed = (

@@ -8,6 +8,7 @@ from detlint.analysis.context import Context, once_per_file
 from detlint.analysis.conventions import looks_like_epoch, looks_like_rank
 from detlint.analysis.libraries.random_apis import (
     DEVICE_SEEDERS,
+    GLOBAL_SEEDERS,
     PERMUTATIONS,
     Library,
 )
@@ -119,6 +120,38 @@ def is_same_on_every_rank(seeding: Seeding, context: Context) -> bool:
     unseen = (call for call in calls if not context.seedings.at(call))
     by_rank |= any(context.elsewhere.effects(call, Act.SEED, Act.SEED_DEVICE) for call in unseen)
     return not by_rank and not any(map(context.seedings.may_seed, calls))
+
+
+def seeds_workers_of_every_rank(seeding: Seeding, context: Context) -> bool:
+    """Whether it gives one seed to the generator of a sharded loader, whose workers draw."""
+    if seeding.generator is None or not isinstance(context.flow.constant(seeding.seed), int):
+        return False  # a setting may well hold the rank
+    made = set(context.flow.sources(seeding.generator))
+    for loader in context.loaders.all():
+        given, sampler = argument(loader, "generator"), argument(loader, "sampler", 3)
+        if not (given and sampler) or not loaders.has_workers(loader, context):
+            continue
+        if not {seeding.call, *made} & set(context.flow.sources(given)):
+            continue
+        samplers = map(context.names.callee, context.flow.sources(sampler))
+        if "torch.utils.data.DistributedSampler" not in samplers:
+            continue
+        if argument(loader, "worker_init_fn", 10) and not _only_spreads_seed(loader, context):
+            continue
+        bodies = loaders.worker_code(loader, context)
+        calls = [call for body in bodies for call in context.calls.reachable(body)]
+        if any(each.is_global for each in context.draws.among(calls)):
+            return not any(map(context.seedings.at, calls))
+    return False
+
+
+def _only_spreads_seed(loader: cst.Call, context: Context) -> bool:
+    """Whether `worker_init_fn` does no more than hand torch's seed to the other libraries."""
+    initialiser = loaders.worker_initialiser(loader, context)
+    if initialiser is None or looks_like_rank(*context.tree.labels(initialiser)):
+        return False
+    callees = {context.names.callee(call) for call in context.calls.reachable(initialiser)}
+    return callees <= {"torch.initial_seed", "builtins.int", *GLOBAL_SEEDERS}
 
 
 def forked_draws(context: Context) -> Iterator[Draw]:

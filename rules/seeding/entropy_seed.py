@@ -4,12 +4,15 @@ import libcst as cst
 
 from detlint.analysis.context import Context
 from detlint.analysis.libraries.nondeterminism import VARYING
-from detlint.analysis.program.execution_order import execution_order
+from detlint.analysis.program.execution_order import execution_order, is_main_guard
 from detlint.analysis.program.switches import is_switched_off
 from detlint.analysis.randomness.seedings import Seeding
+from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import is_none, method_name
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Rule
+
+_SEEDS = (Act.SEED, Act.MAY_SEED, Act.RESTORE)
 
 
 class EntropySeed(Rule):
@@ -51,6 +54,12 @@ class EntropySeed(Rule):
                 self.rng = np.random.default_rng(seed)  # here
         Jitter()
         """,
+        """
+        import random, torch
+        seed = random.randint(1, 10000)
+        torch.manual_seed(seed)  # here
+        print(torch.rand(1))
+        """,
     )
     clean = (
         """
@@ -86,6 +95,18 @@ class EntropySeed(Rule):
             else:
                 torch.seed()
         f()
+        """,
+        """
+        import random, torch
+        random.seed(args.seed)
+        torch.manual_seed(random.getrandbits(32))
+        print(torch.rand(1))
+        """,
+        """
+        import random, torch
+        if args.seed is None:
+            args.seed = random.randint(1, 10000)
+        torch.manual_seed(args.seed)
         """,
     )
 
@@ -126,7 +147,32 @@ def _entropy(seeding: Seeding, context: Context) -> tuple[cst.CSTNode, str] | No
                 return None if _is_default_of_option(part, context) else (part, what)
             if context.names.callee(part) == "builtins.hash" and _is_salted(part, context):
                 return part, "`hash()`"
+            if _is_unseeded_draw(part, seed, context):
+                return part, "a generator that nothing has seeded yet"
     return None
+
+
+def _is_unseeded_draw(part: cst.Call, seed: cst.BaseExpression, context: Context) -> bool:
+    """`seed = random.randint(1, 9999)`, with no other way to give the seed."""
+    draw, order = context.draws.at(part), execution_order(context)
+    if draw is None or not draw.is_global or not order.runs(part):
+        return False
+    tests = (test for node in order.route(part) for test, _ in context.tree.conditions_of(node))
+    if not all(map(is_main_guard, tests)) or len(context.flow.sources(seed)) > 1:
+        return False
+    if any(type(up) is cst.Arg for _, up in context.tree.local_lineage(part)) and not any(
+        each is part for each in context.tree.within(seed, cst.Call)
+    ):
+        return False  # the default of an option, perhaps
+    seedings, imports = context.seedings, context.elsewhere.imports.values()
+    if any(each.act in _SEEDS for effects in imports for each in effects):
+        return False
+    for event in order.events:
+        if event.call is part:
+            return not event.later  # as in a loader's worker, which torch has seeded
+        if event.does(*_SEEDS) or seedings.at(event.call) or seedings.may_seed(event.call):
+            break
+    return False
 
 
 def _is_default_of_option(part: cst.Call, context: Context) -> bool:

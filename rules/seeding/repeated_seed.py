@@ -129,6 +129,16 @@ class RepeatedSeed(Rule):
                 generator.manual_seed(seed)
             return rows[torch.randperm(len(rows), generator=generator)]
         """,
+        """
+        import random, torch
+        from torch.utils.data import DataLoader, DistributedSampler
+        class Flipped:
+            def __getitem__(self, i):
+                return self.rows[i] * random.choice([-1, 1])
+        data, g = Flipped(), torch.Generator()
+        g.manual_seed(0)  # here
+        DataLoader(data, sampler=DistributedSampler(data), num_workers=4, generator=g)
+        """,
     )
     clean = (
         """
@@ -214,6 +224,16 @@ class RepeatedSeed(Rule):
             for x in loader:
                 model(x).backward()
         """,
+        """
+        import random, torch
+        from torch.utils.data import DataLoader, DistributedSampler
+        class Flipped:
+            def __getitem__(self, i):
+                return self.rows[i] * random.choice([-1, 1])
+        data, g = Flipped(), torch.Generator()
+        g.manual_seed(0 + rank)
+        DataLoader(data, sampler=DistributedSampler(data), num_workers=4, generator=g)
+        """,
     )
 
     def check(self, context: Context) -> Iterator[Finding]:
@@ -273,6 +293,8 @@ def _repeats_every(seeding: Seeding, context: Context) -> str | None:
         return "epoch"
     if _per_process.is_same_on_every_rank(seeding, context):
         return "rank"
+    if _per_process.seeds_workers_of_every_rank(seeding, context):
+        return "rank's loader"
     return reseeding.restarting_method(seeding, context) or _per_process.repeats_in_workers(
         seeding, context
     )
@@ -281,6 +303,8 @@ def _repeats_every(seeding: Seeding, context: Context) -> str | None:
 def _remedy(seeding: Seeding, unit: str, context: Context) -> str:
     if unit == "rank":
         return "add the rank to the seed, once the model is built"
+    if unit == "rank's loader":
+        return "add the rank to the seed, from which the loader seeds its workers"
     if seeding.is_constant:
         return "give that function a generator of its own, or call it under `fork_rng()`"
     if "worker" in unit:

@@ -92,9 +92,24 @@ def _constants(context: Context) -> Iterator[Readback]:
         if move and move.destination is Device.ACCELERATOR:
             source = context.values.of(move.source)
             is_listed = isinstance(move.source, (cst.List, cst.Tuple)) and move.source.elements
-            if source.kind is ValueKind.NUMBER or is_listed:
+            if source.kind is ValueKind.NUMBER or is_listed or _is_table(move.source, context):
                 help = "build it once, or fill it there: `torch.full((), value, device=...)`"
                 yield Readback(call, f"`{last_name(call.func)}(..., device=)`", help)
+
+
+def _is_table(source: cst.BaseExpression, context: Context) -> bool:
+    """A list that is made as the file is imported or the object is set up, and then only read."""
+    if context.values.of(source).kind is not ValueKind.SEQUENCE:
+        return False
+    tree, made = context.tree, context.names.definitions(source)
+    uses = [*(each.site for each in made), *filter(tree.call_on, context.flow.other_reads(source))]
+    is_shared = isinstance(source, cst.Attribute) or tree.function_of(source)
+    is_assigned = made and all(each.assigned for each in made)
+    return bool(is_assigned and is_shared) and all(
+        (not (function := tree.function_of(use)) and not tree.loops_around(use))
+        or (function is not tree.function_of(source) and context.roles.is_set_up(function))
+        for use in uses
+    )
 
 
 def _wrappers(context: Context) -> Iterator[Readback]:

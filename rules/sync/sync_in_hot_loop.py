@@ -98,6 +98,41 @@ class SyncInHotLoop(Rule):
             def forward(self, lengths: int["batch"]):
                 return torch.arange(lengths.max().item())  # here
         """,
+        """
+        import torch
+        while not finished():
+            for _ in range(accumulation):
+                model(next(batches)).backward()
+            print(torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item())  # here
+            for opt in optimizers:
+                opt.step()
+        """,
+        """
+        import torch
+        class Adapter(torch.nn.Module):
+            def __init__(self, width):
+                self.columns = list(range(0, width, 3))
+            def forward(self, x):
+                return x.index_select(1, torch.tensor(self.columns, device=x.device))  # here
+        """,
+        """
+        import torch
+        def block(x):
+            return x / x.norm().item()  # here
+        def watch(module, inputs, output):
+            norms.append(output.norm().item())  # here
+        model.register_forward_hook(watch)
+        for x in loader:
+            torch.utils.checkpoint.checkpoint(block, x).backward()
+        """,
+        """
+        import torch
+        def render(pose: torch.Tensor):
+            return splat(torch.linalg.inv(pose))  # here
+        stage.add("main", render)
+        for pose in loader:
+            stage.draw("main", pose).backward()
+        """,
     )
     clean = (
         """
@@ -214,6 +249,36 @@ class SyncInHotLoop(Rule):
             y = model(x).sum()
             if y > 1:
                 print("too large:", y)
+        """,
+        """
+        import torch
+        def count(module, inputs, output):
+            sizes.append(output.sum().item())
+        model.register_forward_hook(count)
+        model(torch.zeros(1))
+        """,
+        """
+        import torch
+        def report():
+            print(total.item())
+        monitor.at_exit(report)
+        for x in loader:
+            monitor.tick()
+            model(x).backward()
+        """,
+        """
+        import torch
+        class Batcher(torch.nn.Module):
+            def add(self, rows):
+                self.rows = [int(row) for row in rows]
+            def forward(self, x):
+                return x[torch.tensor(self.rows, device=x.device)]
+        """,
+        """
+        import torch
+        class Crop(torch.nn.Module):
+            def forward(self, x, box: list[int]):
+                return x * torch.tensor(box, device=x.device)
         """,
     )
     fixed = (

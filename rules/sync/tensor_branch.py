@@ -64,6 +64,19 @@ class TensorBranch(Rule):
                     x = x * padding
                 return x * self.scale if self.scale != 1 else x  # here
         """,
+        """
+        import torch
+        class Unscaling:
+            def __init__(self):
+                self.factor = 1.0
+            def clip(self, norm):
+                self.factor *= (1 / norm).clamp_(max=1)
+            def step(self, closure=None):
+                if self.factor != 1.0:  # here
+                    self.inner.multiply_grads(self.factor)
+                if torch.is_tensor(self.factor) or self.factor != 1.0:
+                    self.inner.multiply_grads(self.factor)
+        """,
     )
     clean = (
         """

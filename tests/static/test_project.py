@@ -45,6 +45,22 @@ for epoch in range(9):
     preview(model)"""
 
 PROJECTS = {
+    "a callback that is kept in a list runs on every step": {
+        "norms.py": NORM,
+        "engine.py": """
+            class Engine:
+                def __init__(self, callback):
+                    self.callbacks, self.by_name = [], {}
+                    self.by_name["first"] = callback
+                    self.callbacks.append(self.by_name["first"])
+                def fit(self):
+                    for x in self.loader:
+                        self.model(x).backward()
+                        for callback in self.callbacks:
+                            callback(x)
+            """,
+        "run.py": "from engine import Engine\nfrom norms import norm\nEngine(norm)",
+    },
     "a module on a folder that the script adds to the path seeds": {
         "lib/py/boot.py": "import torch\ntorch.manual_seed(0)",
         "bin/train.py": """
@@ -358,8 +374,8 @@ PROJECTS = {
 }
 
 
-def findings(files):
-    found = check_project({path: tidy(text) for path, text in files.items()}, *CODES)
+def findings(files, codes=CODES):
+    found = check_project({path: tidy(text) for path, text in files.items()}, *codes)
     return {(each.filename, each.location.row, each.code): each for each in found}
 
 
@@ -378,6 +394,28 @@ def test_exactly_the_marked_lines_are_reported(name):
     }
 
     assert set(findings(files)) == marked
+
+
+@pytest.mark.parametrize(
+    ("handed_on", "given", "reported"),
+    [
+        ("**options", "shuffle=True", True),
+        ("**options", "shuffle=True, generator=g", False),
+        ("**options", "shuffle=False", False),
+        ("generator=own(), **options", "shuffle=True", False),
+        ("", "shuffle=True", False),
+    ],
+)
+def test_a_loader_class_of_another_file_shuffles_as_torchs_does(handed_on, given, reported):
+    graphs = f"""
+        import torch
+        class Graphs(torch.utils.data.DataLoader):
+            def __init__(self, data, **options):
+                super().__init__(data, {handed_on})
+        """
+    files = {"graphs.py": graphs, "train.py": f"import graphs\ngraphs.Graphs(data, {given})"}
+
+    assert (("train.py", 2, "DET104") in findings(files, ["DET104"])) == reported
 
 
 def test_the_chain_leads_from_the_loop_to_the_sync():

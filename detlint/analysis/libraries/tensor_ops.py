@@ -47,6 +47,12 @@ TENSOR_ONLY_METHODS = name_set(
     masked_fill_ new_empty new_full new_ones new_tensor new_zeros numel permute softmax type_as
     unsqueeze view_as"""
 )
+# torch calls what these are given on every forward pass, backward pass or step.
+HOOK_REGISTRARS = name_set(
+    """backward_hook forward_hook forward_pre_hook full_backward_hook full_backward_pre_hook hook
+    post_accumulate_grad_hook step_post_hook step_pre_hook""",
+    "register_",
+)
 # These read a tensor's description or its values into Python.
 NUMBER_METHODS = name_set(
     """allclose data_ptr dim element_size equal get_device is_complex is_contiguous

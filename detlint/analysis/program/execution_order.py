@@ -23,6 +23,7 @@ from detlint.analysis.semantic.outside import Act, Effect
 from detlint.analysis.syntax.nodes import (
     argument,
     dotted,
+    final_statement,
     first_argument,
     last_name,
     method_name,
@@ -63,7 +64,7 @@ class ExecutionOrder:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._entered: set[int] = set()
+        self._entered: dict[int, tuple[cst.Call, ...]] = {}  # by function, the calls that lead in
 
     @cached_property
     def events(self) -> list[Event]:
@@ -114,6 +115,16 @@ class ExecutionOrder:
 
     def runs(self, call: cst.Call) -> bool:
         return id(call) in self._calls_run
+
+    def enters(self, function: cst.FunctionDef) -> bool:
+        return bool(self.events) and id(function) in self._entered
+
+    def route(self, node: cst.CSTNode) -> tuple[cst.CSTNode, ...]:
+        """The calls by which the script first gets to `node`, and then `node`."""
+        function = self._context.tree.function_of(node)
+        return (
+            (*self._entered[id(function)], node) if function and self.enters(function) else (node,)
+        )
 
     def may_run(self, call: cst.Call) -> bool:
         """Frameworks call methods and decorated functions; a script's unused helper is dead."""
@@ -228,7 +239,7 @@ class ExecutionOrder:
             yield Event(call, stack, postponed)
             for callee, afterwards in self._callees(call):
                 if callee and id(callee) not in self._entered:
-                    self._entered.add(id(callee))
+                    self._entered[id(callee)] = (*stack, call)
                     yield from self._run(callee, (*stack, call), later=postponed or afterwards)
 
     @cached_property
@@ -259,8 +270,7 @@ class ExecutionOrder:
             if any(
                 type(each.site) is cst.FunctionDef for each in context.names.definitions(arg.value)
             ):
-                launches = looks_like_launcher(last_name(call.func))
-                yield context.calls.function(arg.value), not launches
+                yield context.calls.function(arg.value), not is_launch(call, context)
 
 
 @once_per_file
@@ -289,6 +299,16 @@ def is_lazy(draw: Draw) -> bool:
     """Whether the call only makes something that draws when it is used."""
     splits = last_name(draw.call.func) in ("random_split", "train_test_split")
     return draw.form in (Form.HIDDEN, Form.SHUFFLE, Form.RANDOM_STATE) and not splits
+
+
+def is_launch(call: cst.Call, context: Context) -> bool:
+    """Whether a function that the call is handed runs at once, as with a script's `CLI(main)`."""
+    if looks_like_launcher(last_name(call.func)):
+        return True
+    guard = context.tree.enclosing(call, cst.If, cst.FunctionDef)
+    if not isinstance(guard, cst.If) or not is_main_guard(guard.test):
+        return False
+    return final_statement(guard.body) is context.tree.parent(call)
 
 
 def is_main_guard(test: cst.BaseExpression) -> bool:

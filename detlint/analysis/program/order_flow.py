@@ -293,6 +293,8 @@ def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
                 grows and _measures(assign.value, table.value, context)
             ):
                 yield IDS
+        if isinstance(table, cst.Subscript):
+            yield from _iterations_of_dict(table, loop, context)
     for update in tree.within(loop.body, cst.AugAssign):
         summed = (
             context.values.of(update.value).is_tensor or context.values.of(update.target).is_tensor
@@ -320,6 +322,21 @@ def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
         if context.roles.is_dataset(tree.class_of(function)):
             yield DATA
         yield from context.calls.callers(function)
+
+
+def _iterations_of_dict(
+    entry: cst.Subscript, loop: cst.For, context: Context
+) -> Iterator[cst.CSTNode]:
+    """A dict that the loop fills keeps its order, which matters only where it is iterated."""
+    tree, made = context.tree, context.names.definitions(entry.value)
+    if len(made) != 1 or tree.contains(loop, made[0].site) or not (start := made[0].assigned):
+        return
+    is_empty = isinstance(start, cst.Dict) and not start.elements
+    if is_empty or (
+        context.names.callee(start) == "builtins.dict" and not tree.operands(start)[1:]
+    ):
+        calls = map(tree.call_on, context.flow.carriers(start))
+        yield from (c for c in calls if c and method_name(c) in ("items", "keys", "values"))
 
 
 def _measures(length: cst.CSTNode, table: cst.BaseExpression, context: Context) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from posixpath import basename, dirname
 
+from detlint.analysis.libraries.random_apis import DATA_LOADERS
 from detlint.analysis.project.call_effects import CallEffects, Deed, first_of_each
 from detlint.analysis.project.hot_calls import hot_functions
 from detlint.analysis.project.importing import Importing
@@ -94,12 +95,21 @@ class Project:
         callee = Callee(effects, self._effects.is_complete(path, site))
         if callee.complete and not site.indirect:
             callee = self._described(callee, called)
-        tells = effects or site.act or callee.returns or callee.readback or callee.unordered
+        tells = (
+            effects
+            or site.act
+            or callee.is_loader
+            or callee.returns
+            or callee.readback
+            or callee.unordered
+        )
         return callee if tells else None
 
     def _described(self, callee: Callee, called: list[Object]) -> Callee:
         if all(each.sort is Sort.CLASS and self._is_module(each.symbol) for each in called):
             return callee._replace(returns=_MODULE)
+        if all(each.sort is Sort.CLASS and self._is_loader(each.symbol) for each in called):
+            return callee._replace(is_loader=True)
         functions = [each.symbol for each in called if each.sort is Sort.FUNCTION]
         if len(functions) != 1:
             return callee
@@ -121,6 +131,11 @@ class Project:
 
     def _is_module(self, symbol: Symbol) -> bool:
         return any(self.resolver.definition(c).is_module for c in self.resolver.ancestry(symbol))
+
+    def _is_loader(self, symbol: Symbol) -> bool:
+        lineage = list(map(self.resolver.definition, self.resolver.ancestry(symbol)))
+        is_loader = any(DATA_LOADERS.intersection(each.base_names) for each in lineage)
+        return is_loader and all(each.hands_on_options for each in lineage)
 
     def _inherited(self, symbol: Symbol) -> tuple[str, ...]:
         foreign = (each for each in self.resolver.ancestry(symbol) if each.path != symbol.path)

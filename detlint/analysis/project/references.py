@@ -7,7 +7,7 @@ trainer.fit()   # calls "import:.engine.Trainer () .fit"
 
 import builtins
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import libcst as cst
 
@@ -115,7 +115,22 @@ class Referencer:
         if binding.path and method_name(given) == "prepare":  # accelerate returns what it is given
             wrapped = dict(enumerate(positional(given)))  # type: ignore[arg-type]
             return self.of(wrapped.get(binding.path[0] or 0))
-        return self.of(given)
+        return self.any_of((given, *self._added_to(binding)))
+
+    def _added_to(self, binding: Binding) -> Iterator[cst.CSTNode | None]:
+        """What is later put into a list or a dict that starts empty."""
+        given, tree = binding.assigned, self._context.tree
+        is_module = self._names.callee(given) in ("torch.nn.ModuleDict", "torch.nn.ModuleList")
+        if not (is_module or (isinstance(given, (cst.Dict, cst.List)) and not given.elements)):
+            return
+        for read in self._names.reads(binding):
+            call, entry = tree.call_on(read), tree.parent(read)
+            if call and method_name(call) in ("append", "extend"):
+                yield first_argument(call)
+            elif type(entry) is cst.Subscript and entry.value is read:
+                is_store = type(tree.parent(entry)) is cst.AssignTarget
+                store = tree.enclosing(entry, cst.Assign)
+                yield store.value if store and is_store else None
 
     def _result(self, call: cst.Call) -> References:
         callee = self._names.callee(call)

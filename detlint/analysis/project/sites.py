@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.conventions import looks_like_launcher
 from detlint.analysis.libraries.random_apis import DEVICE_SEEDERS, Library
 from detlint.analysis.program import loaders
 from detlint.analysis.program.execution_order import (
     affects_results,
+    is_launch,
     is_lazy,
     is_main_guard,
     own_calls,
@@ -138,7 +138,7 @@ class Sites:
                 ]
                 if references := (*fetching, *of(argument(call, "collate_fn"))):
                     yield "DataLoader", references, True
-        elif looks_like_launcher(last_name(call.func)) and (references := of(first_argument(call))):
+        elif call.args and is_launch(call, context) and (references := of(first_argument(call))):
             yield dotted(first_argument(call)) or "", references, False
 
     def _acts(self, call: cst.Call) -> Iterator[tuple[Act, str, bool, str]]:

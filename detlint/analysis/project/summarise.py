@@ -150,6 +150,7 @@ class _Summariser:
             tuple(self._names.base_names(definition)),
             members,
             self._context.roles.is_module(definition),
+            self._context.loaders.hands_on_options(definition),
         )
 
     def _cloning_loaders(self) -> Iterator[LoaderSummary]:

@@ -73,6 +73,7 @@ class ClassSummary(NamedTuple):
     base_names: tuple[str, ...]  # as `Names.base_names` gives them
     members: dict[str, References]
     is_module: bool
+    hands_on_options: bool  # its constructor, if it has one, passes `**options` to its base's
 
 
 class LoaderSummary(NamedTuple):

@@ -15,6 +15,7 @@ from detlint.analysis.semantic.names import Names
 from detlint.analysis.semantic.scopes import Binding
 from detlint.analysis.syntax.nodes import (
     argument,
+    dotted,
     first_argument,
     has_unpacking,
     is_decorated,
@@ -114,6 +115,31 @@ class Calls:
 
     def callers(self, function: cst.FunctionDef) -> list[cst.Call]:
         return self._callers(function)
+
+    def takers(self, function: cst.FunctionDef) -> list[cst.Call]:
+        """The calls that are handed the function itself."""
+        handed = self._handed.get(function.name.value, ())
+        takers = (self._tree.call_taking(v) for v in handed if self.function(v) is function)
+        return list(filter(None, takers))
+
+    @cached_property
+    def _handed(self) -> dict[str, list[cst.BaseExpression]]:
+        found = defaultdict(list)
+        for arg in self._tree.all(cst.Arg):
+            if (name := last_name(arg.value)) in self._method_names:
+                found[name].append(arg.value)
+        return found
+
+    def on(self, holder: str) -> list[cst.Call]:
+        """The calls `holder.anything()`, where `holder` is a dotted name."""
+        return self._by_receiver.get(holder, [])
+
+    @cached_property
+    def _by_receiver(self) -> dict[str | None, list[cst.Call]]:
+        found = defaultdict(list)
+        for call in filter(method_name, self._tree.all(cst.Call)):
+            found[dotted(receiver(call))].append(call)
+        return found
 
     def sees_every_caller(self, function: cst.FunctionDef) -> bool:
         """Whether it is a script's or a private function, and is only ever called by its name."""

@@ -13,7 +13,7 @@ from detlint.analysis.libraries.random_apis import DATA_LOADERS
 from detlint.analysis.semantic.calls import Calls
 from detlint.analysis.semantic.dataflow import walk
 from detlint.analysis.semantic.names import Names
-from detlint.analysis.syntax.nodes import has_unpacking, method_name, receiver
+from detlint.analysis.syntax.nodes import argument, has_unpacking, method_name, receiver
 from detlint.analysis.syntax.tree import Tree
 
 
@@ -28,6 +28,21 @@ class LoaderCalls:
 
     def all(self) -> list[cst.Call]:
         return list(self._found)
+
+    def hands_on_options(self, definition: cst.ClassDef) -> bool:
+        """Whether a caller's `generator=` reaches the base class, and no other does."""
+        constructor = self._calls.method(definition, "__init__")
+        if constructor is None:
+            return True
+        if "generator" in self._tree.labels(constructor):
+            return False
+        starts = filter(self._starts_base, self._tree.within(constructor, cst.Call))
+        return any(
+            has_unpacking(each)
+            and not argument(each, "generator")
+            and not argument(each, "sampler")
+            for each in starts
+        )
 
     @cached_property
     def _found(self) -> dict[cst.Call, None]:

@@ -90,6 +90,7 @@ class Callee(NamedTuple):
     parameters: tuple[str, ...] = ()  # those that the call can fill
     readback: Link | None = None  # where it does no more than read its argument to the host
     unordered: Unordered | None = None  # what it returns
+    is_loader: bool = False  # a subclass of `DataLoader` that hands its options on to that
 
 
 class HotCaller(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from detlint.analysis import conventions
+from detlint.analysis.libraries.tensor_ops import HOOK_REGISTRARS
 from detlint.analysis.semantic.fixed_point import Question, Solver
 from detlint.analysis.semantic.outside import Link
 from detlint.analysis.semantic.scopes import COMPREHENSIONS, Comprehension
@@ -21,10 +22,13 @@ from detlint.analysis.syntax.nodes import (
     has_unpacking,
     is_decorated,
     literal,
+    method_name,
     parameters,
+    receiver,
 )
 from detlint.analysis.training.loops import Loop, Loops, Unit
 from detlint.analysis.training.rare_branches import RareBranches
+from detlint.analysis.values.annotations import annotated
 from detlint.analysis.values.infer import Values
 
 _CACHES = ("cache", "cached_property", "lru_cache")
@@ -156,14 +160,38 @@ class HotPaths:
                 origin, indirect, _ = hot.why.partition(", which")
                 why = f"{origin}, which {'leads to' if indirect else 'calls'} `{name}`"
                 return Hot(hot.unit, why, chain=hot.chain)
-        caller = self._elsewhere.hot.get(function)
-        return caller and Hot(Unit(caller.unit), caller.why, chain=caller.chain)
+        if caller := self._elsewhere.hot.get(function):
+            return Hot(Unit(caller.unit), caller.why, chain=caller.chain)
+        takers = self._calls.takers(function)
+        found = (self._as_callback(function, call) for call in takers)
+        return next(filter(None, found), None) if takers and self.may_be_hot(function) else None
+
+    def _as_callback(self, function: cst.FunctionDef, taker: cst.Call) -> Hot | None:
+        """What the call that is handed `function` shows of how often it runs."""
+        name = function.name.value
+        if method_name(taker) in HOOK_REGISTRARS:
+            trains = self._loops.has_training
+            return Hot(Unit.STEP, f"in the hook `{name}`") if trains else None
+        hot = self.of(taker)
+        keeper = dotted(receiver(taker)) if method_name(taker) else None
+        if not hot and keeper and not self._names.callee(taker) and self._takes_tensor(function):
+            hot = next(filter(None, map(self.of, self._calls.on(keeper))), None)
+        if hot is None:
+            return None
+        origin = hot.why.partition(", which")[0]
+        return Hot(hot.unit, f"{origin}, which may call back `{name}`", chain=hot.chain)
+
+    def _takes_tensor(self, function: cst.FunctionDef) -> bool:
+        declared = filter(None, (each.annotation for each in parameters(function)))
+        return any(annotated(each.annotation, self._names).is_tensor for each in declared)
 
     def _is_step_method(self, function: cst.FunctionDef, owner: cst.ClassDef | None) -> bool:
         name = function.name.value
         if conventions.looks_like_step_method(name) and (owner or name != "forward"):
             return True
         if owner and name == "step":
+            if "closure" in (param.name.value for param in parameters(function)):
+                return True  # the signature of torch's optimisers
             titles = [owner.name.value, *self._roles.base_names(owner)]
             return any(
                 conventions.looks_like_stepping_class(title)

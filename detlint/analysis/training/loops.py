@@ -99,7 +99,7 @@ class Loops:
 
     def trains(self, root: cst.CSTNode) -> bool:
         """Whether training happens in this code, or in the functions that it calls."""
-        if not self._has_training:
+        if not self.has_training:
             return False
         if id(root) not in self._training:
             self._training[id(root)] = any(map(self.leads_to_training, self._calls.reachable(root)))
@@ -107,7 +107,7 @@ class Loops:
 
     def takes_one_step(self, function: cst.FunctionDef) -> bool:
         """Whether each call of the function trains once, outside any loop of its own."""
-        return self._has_training and self._stepping(function)
+        return self.has_training and self._stepping(function)
 
     def denoises(self, function: cst.FunctionDef) -> bool:
         """Whether one call runs a whole schedule, so that the lines around the loop are set-up."""
@@ -127,7 +127,7 @@ class Loops:
         )
 
     @cached_property
-    def _has_training(self) -> bool:
+    def has_training(self) -> bool:
         """Most files have none, which spares following each of their calls."""
         return any(map(self.leads_to_training, self._tree.all(cst.Call)))
 
@@ -142,12 +142,25 @@ class Loops:
 
     def _own_calls(self, owner: cst.For | cst.While | cst.FunctionDef) -> list[cst.Call]:
         """The calls in the body that no inner loop or function holds."""
-        holders = (cst.For, cst.While, cst.FunctionDef)
-        return [
-            call
-            for call in self._tree.within(owner.body, cst.Call)
-            if self._tree.enclosing(call, *holders) is owner
-        ]
+        return [c for c in self._tree.within(owner.body, cst.Call) if self._holder(c) is owner]
+
+    def _holder(self, node: cst.CSTNode) -> cst.CSTNode | None:
+        """A loop over several optimisers is part of one step, so it holds nothing itself."""
+        holder: cst.CSTNode | None = self._tree.enclosing(node, cst.For, cst.While, cst.FunctionDef)
+        return self._holder(holder) if holder in self._over_optimisers else holder  # type: ignore[arg-type]
+
+    @cached_property
+    def _over_optimisers(self) -> set[cst.CSTNode | None]:
+        steps = filter(self.is_training_call, self._calls.of_method("step"))
+        stepped = (each for call in steps for each in (receiver(call), first_argument(call)))
+        sites = (binding.site for each in stepped for binding in self._names.definitions(each))
+        loops = (site for site in sites if type(site) is cst.For)
+        # One that also goes backward trains with each in turn, as a comparison of them does.
+        return {loop for loop in loops if not self._tree.slice(self._backwards, loop)}
+
+    @cached_property
+    def _backwards(self) -> list[cst.Call]:
+        return self._calls.of_method("backward", "manual_backward")
 
     def _classify(self, loop: Loop) -> Unit:
         if isinstance(loop, cst.While):
@@ -163,8 +176,10 @@ class Loops:
             return Unit.BATCH
         if self.is_over_parameters(loop):
             return Unit.PARAMETER
+        if loop in self._over_optimisers:
+            return Unit.OTHER
         own = [] if isinstance(loop, cst.CompFor) else self._own_calls(loop)
-        if self._has_training and any(map(self._trains_once, own)):
+        if self.has_training and any(map(self._trains_once, own)):
             return Unit.STEP
         if conventions.looks_like_epoch(*targets) or (
             conventions.looks_like_epoch(*hints) and not conventions.looks_like_steps(*hints)

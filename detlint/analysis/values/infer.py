@@ -23,6 +23,7 @@ from detlint.analysis.semantic.outside import Elsewhere
 from detlint.analysis.semantic.roles import Roles
 from detlint.analysis.semantic.scopes import Binding, Origin
 from detlint.analysis.syntax.nodes import (
+    dotted,
     first_argument,
     has_unpacking,
     index_of,
@@ -224,26 +225,49 @@ class Values:
 
     @cached_property
     def _type_tested(self) -> frozenset[str]:
-        return frozenset(last_name(first_argument(c)) for c in self.calls.to("builtins.isinstance"))
+        tests = self.calls.to("builtins.isinstance", "torch.is_tensor")
+        return frozenset(last_name(first_argument(test)) for test in tests)
+
+    def _is_no_tensor(self, read: cst.Name | cst.Attribute) -> bool:
+        """Whether it is only reached where a test has shown that."""
+        if last_name(read) not in self._type_tested:
+            return False
+        for test, outcome in self.tree.conditions_of(read):
+            while isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
+                test, outcome = test.expression, not outcome
+            if outcome or not isinstance(test, cst.Call) or not test.args:
+                continue
+            subject, callee = test.args[0].value, self.names.callee(test)
+            if dotted(subject) != dotted(read):
+                continue
+            if self.names.definitions(subject) != self.names.definitions(read):
+                continue
+            is_typed = callee == "builtins.isinstance" and self._tested_type(test).is_tensor
+            if is_typed or callee == "torch.is_tensor":
+                return True
+        return False
+
+    def _tested_type(self, test: cst.Call) -> Value:
+        kinds = test.args[-1].value
+        listed = self.tree.operands(kinds) if type(kinds) is cst.Tuple else [kinds]
+        return join(annotated(each, self.names) for each in listed)
 
     def _narrowed(self, name: cst.Name) -> Value | None:
-        """The type that an enclosing `isinstance` test has established."""
+        """The type that an enclosing test has established."""
         if name.value not in self._type_tested:
             return None
+        if self._is_no_tensor(name):
+            return known.ON_HOST  # whatever else it is
         definitions = self.names.definitions(name)
         for test, outcome in self.tree.conditions_of(name):
-            if self.names.callee(test) != "builtins.isinstance":
-                continue
-            match positional(test):  # type: ignore[arg-type]
-                case [cst.Name() as subject, kinds] if (
-                    self.names.definitions(subject) == definitions
-                ):
-                    listed = self.tree.operands(kinds) if type(kinds) is cst.Tuple else [kinds]
-                    declared = join(annotated(each, self.names) for each in listed)
-                    if outcome:
-                        return _refined(declared, join(map(self.bound, definitions)))
-                    if declared.is_tensor:
-                        return known.ON_HOST  # whatever else it is
+            if outcome and self.names.callee(test) == "builtins.isinstance":
+                assert isinstance(test, cst.Call)
+                match positional(test):
+                    case [cst.Name() as subject, _] if (
+                        self.names.definitions(subject) == definitions
+                    ):
+                        seen = join(map(self.bound, definitions))
+                        return _refined(self._tested_type(test), seen)
         return None
 
     def _attribute(self, node: cst.Attribute) -> Value:
@@ -252,6 +276,8 @@ class Values:
             if label == "device" and self._is_proved_tensor(node.value):
                 return described
             return described.guessed()
+        if self._is_no_tensor(node):
+            return known.ON_HOST
         if definitions := self.names.definitions(node):  # any code can assign another value
             value = _open_ended(self._held_by(self._lasting(definitions, node)))
             return known.UNKNOWN if value.kind is ValueKind.NONE else value
