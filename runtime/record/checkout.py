@@ -26,6 +26,7 @@ _MOST_READS = 20_000
 _listdir = os.listdir  # the real one: ours would record this
 
 _reads: Counter[str] = Counter()
+_written: set[str | None] = set()  # reading one of these back is no input
 
 
 def install() -> None:
@@ -121,13 +122,15 @@ def _modules(folder: str) -> set[str]:
 def _audit(event: str, details: tuple[Any, ...]) -> None:
     if event != "open" or details[2] & (os.O_WRONLY | os.O_RDWR):
         copy_on_write.before_event(event, details)
+        if event == "open" and details[2] & os.O_TRUNC and len(_written) < _MOST_READS:
+            _written.add(copy_on_write.absolute(details[0]))
     elif _reads.total() < _MOST_READS and (name := copy_on_write.absolute(details[0])):
         _note_read(_BYTECODE.sub(r"\1.py", name))
 
 
 def _note_read(path: str) -> None:
     options, folder = RECORDER.options, os.path.dirname(path)
-    if _reads[folder] >= _MOST_IN_A_FOLDER and not path.endswith(".py"):
+    if path in _written or (_reads[folder] >= _MOST_IN_A_FOLDER and not path.endswith(".py")):
         return
     if is_beneath(path, options.checkout) and not _INSTALLED.search(path):
         _reads[folder] += 1

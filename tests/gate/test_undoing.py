@@ -2,7 +2,7 @@
 
 import pytest
 
-from detlint.runtime.launch.revisions.edit_groups import grouped_hunks
+from detlint.runtime.launch.revisions.edit_groups import beyond_renames, grouped_hunks
 from detlint.runtime.launch.revisions.edits import ChangedFile, hunks_of
 from detlint.runtime.launch.revisions.undoing import search
 from tests.gate.helpers import DRAWS, MODEL, TANH, TRAIN
@@ -64,6 +64,14 @@ def test_a_rename_and_a_move_are_each_undone_as_a_whole():
     ]
 
     assert groups == [["speed = 1", "use(speed)"], ["size = 3"], ["first()", "first()"]]
+
+
+@pytest.mark.parametrize("change", [("2 * ", ""), ("relu", "tanh")])
+def test_the_line_that_does_more_than_a_rename_comes_first(change):
+    before = "last = 0\nkeep()\nlast = 2 * relu(last)\nuse(last)"
+    hunks = list(hunks_of(changed(before, before.replace("last", "total").replace(*change))))
+
+    assert [hunk.edits[0].place.line for hunk in beyond_renames(hunks)] == [3]
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 300])

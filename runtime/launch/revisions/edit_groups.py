@@ -1,6 +1,7 @@
 """Which edits have to be undone together, since a program with half a rename would not run."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from detlint.runtime.launch.revisions.edits import Hunk, Statement
@@ -34,6 +35,23 @@ def grouped_hunks(hunks: Sequence[Hunk]) -> list[list[Hunk]]:
             members += other[1]
         groups.append((keys, members))
     return [[hunks[n] for n in members] for members in sorted(sorted(m) for _, m in groups)]
+
+
+def beyond_renames(hunks: Sequence[Hunk]) -> list[Hunk]:
+    """Those that do more than replace names, each of which is replaced alike somewhere else."""
+    replaced = {hunk: _replaced_names(hunk) for hunk in hunks}
+    counts = Counter(pair for pairs in replaced.values() for pair in pairs or ())
+    return [
+        h for h, pairs in replaced.items() if not pairs or min(map(counts.__getitem__, pairs)) < 2
+    ]
+
+
+def _replaced_names(hunk: Hunk) -> list[tuple[str, str]] | None:
+    """None if anything but names has changed."""
+    old, new = ("\n".join(f"{s.depth} {s.code}" for s in side) for side in (hunk.old, hunk.new))
+    if _NAME.split(old) != _NAME.split(new):
+        return None
+    return [(a, b) for a, b in zip(_NAME.findall(old), _NAME.findall(new), strict=True) if a != b]
 
 
 def _names(statements: Iterable[Statement]) -> set[str]:

@@ -8,7 +8,7 @@ from detlint.runtime.compare import observation, verdict
 from detlint.runtime.compare.report import Blame, Divergence, Edit, Evidence, Report
 from detlint.runtime.launch import repeating
 from detlint.runtime.launch.revisions.changes import Changes
-from detlint.runtime.launch.revisions.edit_groups import grouped_hunks
+from detlint.runtime.launch.revisions.edit_groups import beyond_renames, grouped_hunks
 from detlint.runtime.launch.revisions.edits import Hunk, hunks_of
 from detlint.runtime.launch.revisions.runs import RevisionRuns, Tried
 
@@ -65,12 +65,13 @@ def with_edits(runs: RevisionRuns, report: Report, new: Tried, old: Tried) -> Re
         hunks += (hunk for file in changes.added for hunk in hunks_of(file))
         return replace(report, edits=_edits(_nearest_first(hunks, found)))
     blamed = [hunk for number in culprit.changes for hunk in groups[number]]
-    edits = _edits(blamed)
+    likeliest = beyond_renames(blamed) or blamed
+    edits = _edits(list(dict.fromkeys([*likeliest, *blamed])))
     if not culprit.is_alone:
         return replace(report, edits=edits, blame=Blame.PARTLY)
-    if any(_is_at(edit, found) for edit in edits):
+    if any(_is_at(edit, found) for edit in _edits(likeliest)):
         found = replace(found, evidence=Evidence.CONFIRMED)
-    elif len(blamed) <= _MOST_FOR_ONE_LINE:
+    elif len(likeliest) <= _MOST_FOR_ONE_LINE:
         found = _caused_by(edits[0], found, extent)
     return replace(report, divergence=found, edits=edits, blame=Blame.ALONE)
 
