@@ -6,8 +6,8 @@ from pathlib import Path
 from detlint.errors import DetlintError
 from detlint.runtime.compare import observation
 from detlint.runtime.compare.report import Report
-from detlint.runtime.compare.snapshots.differences import differences
 from detlint.runtime.compare.snapshots.digest import digest
+from detlint.runtime.compare.snapshots.verdict import gives
 from detlint.runtime.launch.revisions import against
 from detlint.runtime.launch.revisions.git import FETCH_HISTORY, Commit, Repository
 from detlint.runtime.launch.revisions.runs import RevisionRuns, Tried, revision_runs
@@ -32,7 +32,7 @@ def explained(
             old = runs.run(commit, commit.short, commit.short, second=True)
             if observation.failure(old.trace):
                 continue
-            if not differences(digest(old.trace, plan.settings), recorded, plan.settings).found:
+            if gives(digest(old.trace, plan.settings), recorded, plan.settings):
                 return _against(runs, old, report) or report
             tried = commit
     if repository.is_shallow:

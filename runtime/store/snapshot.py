@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ class Entry:
     environment: dict[str, str] = field(default_factory=dict)
     steps: dict[str, Rows] = field(default_factory=dict)  # by process
     files: dict[str, str] = field(default_factory=dict)  # each one's hash
+    numbers: dict[str, Item] = field(default_factory=dict)  # those in its text, by their label
 
 
 Snapshot = dict[str, Entry]  # by platform
@@ -75,9 +77,9 @@ def _entry(raw: Any) -> Entry:
         process: {_span(span): _row(row) for span, row in rows.items()}
         for process, rows in raw["steps"].items()
     }
-    return Entry(
-        _texts(raw["run"]), _texts(raw["environment"]), steps, _texts(raw.get("files", {}))
-    )
+    run, environment, files = map(_texts, (raw["run"], raw["environment"], raw.get("files", {})))
+    numbers = {label: item for label, (item,) in _row(raw.get("numbers", {})).items()}
+    return Entry(run, environment, steps, files, numbers)
 
 
 def _texts(raw: Any) -> dict[str, str]:
@@ -103,11 +105,16 @@ def snapshot_text(snapshot: Snapshot) -> str:
     """TOML, sorted, with one line for each step."""
     lines = [_HEADING, f"{_VERSION_KEY} = {FORMAT}"]
     for platform, entry in sorted(snapshot.items()):
-        tables = {"run": entry.run, "environment": entry.environment, "files": entry.files}
+        tables: dict[str, Mapping[str, Item]] = {
+            "run": entry.run,
+            "environment": entry.environment,
+            "files": entry.files,
+            "numbers": entry.numbers,
+        }
         for name, table in tables.items():
-            if table or name != "files":
+            if table or name in ("run", "environment"):
                 lines += ["", f"[{_quoted(platform)}.{name}]"]
-                lines += [f"{_key(key)} = {_quoted(text)}" for key, text in sorted(table.items())]
+                lines += [f"{_key(key)} = {_item_text(table[key])}" for key in sorted(table)]
         if not entry.steps:
             lines += ["", f"[{_quoted(platform)}.steps]"]
         for process, rows in sorted(entry.steps.items()):
@@ -118,11 +125,15 @@ def snapshot_text(snapshot: Snapshot) -> str:
 
 def _row_text(row: Row) -> str:
     def value(items: list[Item]) -> str:
-        texts = [_quoted(item) if isinstance(item, str) else repr(item) for item in items]
+        texts = list(map(_item_text, items))
         return texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]"
 
     kinds = sorted(row, key=lambda kind: (kind != "loss", kind))
     return "{ " + ", ".join(f"{_key(kind)} = {value(row[kind])}" for kind in kinds) + " }"
+
+
+def _item_text(item: Item) -> str:
+    return _quoted(item) if isinstance(item, str) else repr(item)
 
 
 def _key(name: str) -> str:

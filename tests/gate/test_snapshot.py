@@ -151,6 +151,28 @@ def test_every_written_file_is_compared_or_listed(repo):
 
 
 @pytest.mark.slow
+def test_a_metric_counts_though_it_stands_beside_a_time_in_a_dated_folder(repo):
+    program = (SAMPLES / "metrics.py").read_text()
+    repo.put({"metrics.py": program})
+    repo.verify(*UPDATE, "metrics.py")
+    written, stored = (
+        read_snapshot(path)["without torch"].numbers
+        for path in (repo.folder / "numbers.toml", SAMPLES / "format-1-numbers.toml")
+    )
+    assert written == stored and len(stored) == 2
+
+    def verdict(*edit):
+        repo.put({"metrics.py": program.replace(*edit)})
+        return repo.verify(*CHECK, "metrics.py")
+
+    assert verdict("range(2)", "range(3)")["verdict"] == "identical"
+    assert verdict("epoch / 4", "epoch / 2")["verdict"] == "inconclusive"
+    found = verdict("1 / 3", "2 / 3")["divergence"]
+    assert "`metrics.json: kappa` is 0.6666666666666666, and 0.3333333333333333" in found["message"]
+    assert found["site"] == repo.at("dump", "metrics.py")
+
+
+@pytest.mark.slow
 def test_a_long_run_stays_small_and_a_late_change_is_seen(repo):
     train = TRAIN.replace("range(3)", "range(1100)")
     repo.put({"train.py": train})

@@ -17,6 +17,7 @@ from detlint.runtime.compare.outputs.circumstances import Circumstances
 from detlint.runtime.compare.outputs.left_files import LeftFile, left_files
 from detlint.runtime.compare.report import SetAside
 from detlint.runtime.compare.settings import Settings
+from detlint.runtime.compare.snapshots.reported import Reported, reported_numbers
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.snapshot import Entry, Item, Rows, storable
 from detlint.runtime.store.trace import Array, Event, Process, Trace
@@ -61,6 +62,7 @@ class Digest:
     platform: str
     entry: Entry
     events: dict[Spot, list[Event]] = field(default_factory=dict)  # one behind each item
+    reported: dict[str, Reported] = field(default_factory=dict)  # behind the entry's numbers
     set_aside: list[SetAside] = field(default_factory=list)
 
 
@@ -78,6 +80,8 @@ def digest(trace: Trace, settings: Settings) -> Digest:
             found.events.setdefault(Spot(process.key, span, kind), []).append(event)
     _add_unordered(found, trace)
     _add_files(found, trace, settings)
+    found.reported = reported_numbers(trace, settings)
+    found.entry.numbers = {label: each.item for label, each in found.reported.items()}
     return found
 
 
@@ -172,17 +176,19 @@ def _add_files(found: Digest, trace: Trace, settings: Settings) -> None:
         else:
             found.entry.files[storable(file.path)] = file.stored.hash[-HASH_DIGITS:]
     if trace.facts("printed"):
-        found.set_aside.append(SetAside("the printed text", "a snapshot does not hold it"))
+        found.set_aside.append(
+            SetAside("the printed text", "a snapshot holds only its steady numbers")
+        )
 
 
 def _why_not_kept(file: LeftFile, own: list[str]) -> str | None:
     """Two runs of one day and folder agree in much that another run would not repeat."""
     stored = file.stored
     if stored.is_log or not stored.format.is_text or not stored.has_copy:
-        return "a snapshot holds no log or binary file, but for its tensors"
+        return "a snapshot holds only the tensors of a binary file, and the steady numbers of a log"
     text = f"{file.path}\n{file.text()}"
     if os.path.isabs(file.path) or any(mark in text for mark in own):
-        return "it names the day or a folder of the run"
+        return "it names the day or a folder of the run, so only its steady numbers count"
     return None
 
 
@@ -213,4 +219,8 @@ def steady(entry: Entry, again: Entry, settings: Settings) -> Entry:
         for path, hashed in entry.files.items()
         if path in again.files
     }
-    return Entry(entry.run, entry.environment, steps, files)
+    numbers = {
+        label: kept(item, [again.numbers.get(label, VARIES)])
+        for label, item in entry.numbers.items()
+    }
+    return Entry(entry.run, entry.environment, steps, files, numbers)

@@ -1,13 +1,13 @@
 """The verdict on one run against a snapshot."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from detlint.runtime.compare import observation
-from detlint.runtime.compare.report import Divergence, Report, SetAside, Side
+from detlint.runtime.compare.report import Divergence, Report, Side
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.snapshots.differences import NOUNS, Difference, differences
-from detlint.runtime.compare.snapshots.digest import VARIES, Digest
+from detlint.runtime.compare.snapshots.digest import Digest
+from detlint.runtime.compare.snapshots.texts import compare_texts
 from detlint.runtime.compare.verdict import run_of, unread
 from detlint.runtime.store.snapshot import Entry, Snapshot, first_step
 from detlint.runtime.store.trace import Trace
@@ -34,29 +34,30 @@ def judge(trace: Trace, run: Digest, snapshot: Snapshot, settings: Settings, upd
         outcome = "The snapshot was made with another hash; install xxhash for both runs."
         return replace(report, outcome=outcome)
     result = differences(run, recorded, settings)
-    doubts, files = _files(run.entry, recorded, settings)
+    texts = compare_texts(run, recorded, settings)
     compared = {name: result.compared[kind] for kind, name in _COUNTED.items()}
-    compared["hashes"] = result.compared.total() - sum(compared.values()) + files
+    compared["hashes"] = result.compared.total() - sum(compared.values()) + texts.files
+    compared["labelled numbers"] = texts.numbers
     report = replace(
         report,
         compared={name: count for name, count in compared.items() if count},
         notes=tuple(dict.fromkeys(result.notes)),
-        set_aside=(
-            *dict.fromkeys(result.set_aside),
-            *_uncompared_files(run.entry, recorded, settings),
-            *run.set_aside,
-        ),
+        set_aside=(*dict.fromkeys(result.set_aside), *texts.set_aside, *run.set_aside),
     )
     if result.found:
         return _differing(report, result.found, trace.step_count, recorded, update)
+    if texts.in_data:
+        message, place = texts.in_data[0]
+        found = Divergence("other", message, _if_meant(update), "", None, place, None)
+        return _diverged(report, "A written file differs from the snapshot's.", found)
     unseen = [f"In this run, {spot}." for spot in observation.blind_spots(trace)]
     if unseen := [*unseen, *unread([trace], settings)]:
         outcome = "What was seen agrees with the snapshot, but not everything was seen."
         return replace(report, outcome=outcome, unobserved=tuple(unseen))
-    if doubts:
+    if texts.doubts:
         advice = f"If that is meant, run: {update}"
-        outcome = "What was recorded agrees with the snapshot, but not every written file does."
-        return replace(report, outcome=outcome, unobserved=(*doubts, advice))
+        outcome = "What was recorded agrees with the snapshot, but not all of its text does."
+        return replace(report, outcome=outcome, unobserved=(*texts.doubts, advice))
     if not report.compared:
         return replace(report, outcome="The run and the snapshot share nothing to compare.")
     within = f"Within {settings.tolerance} of" if settings.tolerance else "Identical to"
@@ -65,34 +66,19 @@ def judge(trace: Trace, run: Digest, snapshot: Snapshot, settings: Settings, upd
     )
 
 
+def gives(run: Digest, recorded: Entry, settings: Settings) -> bool:
+    """Whether nothing in the run would make it diverge from the entry."""
+    in_data = compare_texts(run, recorded, settings).in_data
+    return not in_data and not differences(run, recorded, settings).found
+
+
 def _changes(now: Entry, recorded: Entry) -> dict[str, tuple[str | None, str | None]]:
     a, b = ({**entry.run, **entry.environment} for entry in (now, recorded))
     return {key: (a.get(key), b.get(key)) for key in sorted({*a, *b}) if a.get(key) != b.get(key)}
 
 
-def _files(now: Entry, recorded: Entry, settings: Settings) -> tuple[list[str], int]:
-    """A hash cannot tell a result from a time that was rounded alike twice, so it only doubts."""
-    if settings.scope == "draws" or settings.tolerance:
-        return [], 0
-    shared = [p for p, hashed in recorded.files.items() if hashed != VARIES and p in now.files]
-    doubts = [
-        f"`{path}` differs; if it is no result, excuse it with --ignore-output REGEX."
-        for path in shared
-        if now.files[path] != recorded.files[path]
-    ]
-    return doubts, len(shared)
-
-
-def _uncompared_files(now: Entry, recorded: Entry, settings: Settings) -> Iterator[SetAside]:
-    for path in sorted({*now.files, *recorded.files}) if settings.scope != "draws" else ():
-        if path not in recorded.files:
-            yield SetAside(path, "the snapshot has no file of this name")
-        elif path not in now.files:
-            yield SetAside(path, "only the snapshot has this file")
-        elif recorded.files[path] == VARIES:
-            yield SetAside(path, "it varied when the snapshot was made")
-        elif settings.tolerance:
-            yield SetAside(path, "a tolerance cannot be applied to its hash")
+def _if_meant(update: str) -> str:
+    return f"if the change is meant, run: {update}"
 
 
 def _differing(
@@ -110,11 +96,14 @@ def _differing(
     message = _sentence(first) + ("" if shown is first else f"; {_sentence(shown)}") + "."
     if (then := recorded.run.get("steps", "")) not in ("", str(steps)):
         message = f"this run takes {steps:,} steps, and the snapshot has {then}; {message}"
-    action = f"if the change is meant, run: {update}"
     event = first.event
     sides = (Side.of(event) if event else None, None)
     where = first.spot.process, step, event.place if event else None
-    divergence = Divergence("other", message, action, *where, None, sides)
+    divergence = Divergence("other", message, _if_meant(update), *where, None, sides)
+    return _diverged(report, outcome, divergence)
+
+
+def _diverged(report: Report, outcome: str, divergence: Divergence) -> Report:
     if rounding := [name for name in _ROUNDING if name in report.environment]:
         outcome += f" So does the machine ({', '.join(rounding)}), which may be all there is to it."
         return replace(report, outcome=outcome, divergence=divergence)
