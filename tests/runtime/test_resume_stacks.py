@@ -60,7 +60,7 @@ main()
 TRANSFORMERS = """
 from transformers import Trainer, TrainingArguments, set_seed
 
-set_seed(0)
+set_seed(42)
 rows, model = [{"x": x} for x in torch.randn(64, 4)], Noisy()
 options = TrainingArguments(
     "out", max_steps=500, save_steps=6, logging_steps=2, use_cpu=True, report_to=[]

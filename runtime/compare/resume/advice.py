@@ -8,6 +8,7 @@ from detlint.runtime.compare.report import StateRow
 from detlint.runtime.compare.resume.data import POSITION
 from detlint.runtime.compare.resume.restarts import Restart
 from detlint.runtime.store.layout import is_global
+from detlint.runtime.store.sources import source_text
 
 _EXPRESSION = re.compile(r"[A-Za-z_]\w*(\.\w+|\[(\d+|'\w+')\])*")
 _CALLED_ON = re.compile(r"([A-Za-z_][\w.]*)\.(fit|train|load_state)\(")
@@ -110,10 +111,12 @@ def with_trainers_help(rows: list[StateRow], restart: Restart) -> list[StateRow]
     call = restart.loaded_at if restart.read and restart.read.trainer else restart.saved_at
     trainer = _CALLED_ON.search(call.text) if call else None
     mended = {row: access for row in rows if (access := _access(row, template))}
-    if not trainer or not mended:
+    if not call or not trainer or not mended:
         return rows
-    lines = _code(template, restart.trainer, trainer[1], list(dict.fromkeys(mended.values())))
-    action = f"{restart.trainer} does not save it: run these lines before {call}, in every run"
+    accesses = list(dict.fromkeys(mended.values()))
+    source = source_text(restart.resumed.process, call.file) or ""
+    lines = (*_imports(accesses, source), *_code(template, restart.trainer, trainer[1], accesses))
+    action = f"the trainer does not save it: paste the lines below before {call}, for every run"
     first = next(iter(mended))
     changes = {
         row: replace(row, help=f"the lines for {first.name} mend this too") for row in mended
@@ -147,8 +150,14 @@ def _access(row: StateRow, template: str) -> _Access | None:
     return found and _Access(*(part.replace("{name}", row.variable) for part in found))
 
 
+def _imports(accesses: list[_Access], source: str) -> list[str]:
+    """Only those that the file lacks: in a function, a second one would hide the first."""
+    names = sorted({"torch", *(access.imports for access in accesses if access.imports)})
+    has = (re.search(rf"^\s*import {name}(\.[\w.]+)?\s*(#|$)", source, re.M) for name in names)
+    return [f"import {name}" for name, found in zip(names, has, strict=True) if not found]
+
+
 def _code(template: str, library: str, trainer: str, accesses: list[_Access]) -> tuple[str, ...]:
-    imports = sorted({"torch", *(access.imports for access in accesses if access.imports)})
     indent = next(line for line in template.split("\n") if "{puts}" in line).partition("{")[0]
     puts = (access.put.replace("{value}", f"state[{n}]") for n, access in enumerate(accesses))
     code = template.format(
@@ -157,4 +166,4 @@ def _code(template: str, library: str, trainer: str, accesses: list[_Access]) ->
         gets=f"[{', '.join(access.get for access in accesses)}]",
         puts=f"\n{indent}".join(puts),
     )
-    return (*(f"import {name}" for name in imports), *code.split("\n"))
+    return tuple(code.split("\n"))

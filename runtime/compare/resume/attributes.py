@@ -153,6 +153,8 @@ def _of_object(
             _, _, tensor, step = affected[0]
             detail = f"{row.detail}, and `{tensor}` differs from step {step}"
             row, bearing = replace(row, detail=detail), Bearing.CERTAIN
+        elif first.kind == "library":
+            pass  # what it decides shows in the batches or the settings
         elif value.kind == "count" and source_facts().decides(restart.unbroken.process, key):
             bearing = Bearing.DORMANT
         elif (value.kind == "count" and holds_state) or _feeds_loss(restart, key):
