@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from detlint.runtime.compare import observation, verdict
 from detlint.runtime.compare.report import FROM_TABLE, Divergence, Report, StateRow
-from detlint.runtime.compare.resume.offsets import resumed_step
+from detlint.runtime.compare.resume.offsets import reads_at_start, resumed_step
+from detlint.runtime.compare.resume.restarts import reads_from
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.launch import crashes
 from detlint.runtime.launch.run import Runner
@@ -92,11 +93,6 @@ def _saves_at(trace: Trace, step: int) -> bool:
     return any(step == saved for saved, _ in _checkpoints(trace))
 
 
-def _written(trace: Trace) -> list[str]:
-    outputs = trace.launches[0].outputs
-    return [file.path for file in outputs.files] if outputs else []
-
-
 def _left(first: Trace) -> str:
     outputs = first.launches[0].outputs
     files = [f.path for f in outputs.files if not f.is_log] if outputs else []
@@ -104,15 +100,8 @@ def _left(first: Trace) -> str:
     return f"Run 1 left {', '.join(f'`{path}`' for path in files[:6]) or 'no file'}{more}."
 
 
-def _reads(trace: Trace) -> list[Action]:
-    starts = (each for each in trace.facts("state") if each.moment == "first")
-    return [action for each in starts for action in each.actions if action.kind == "read"]
-
-
 def _reads_what_was_left(first: Trace, second: Trace) -> bool:
-    written = _written(first)
-    known = {*written, *map(os.path.dirname, written)}
-    if any(read.subject in known for read in _reads(second)):
+    if any(reads_from(read, first.launches[0]) for read in reads_at_start(second)):
         return True
     loads = any(len(process.rows(Kind.LOADED)) for process in second.processes)
     return loads and bool(second.facts("leftover"))
@@ -141,8 +130,10 @@ def _no_checkpoint(first: Trace, stop_at: int) -> Report:
 
 def _loads_nothing(first: Trace, second: Trace, step: int) -> Report:
     save = next(save for saved, save in reversed(_checkpoints(first)) if saved <= step)
-    own = {read.subject for read in _reads(first)}
-    read = next((read for read in reversed(_reads(second)) if read.subject not in own), None)
+    own = {read.subject for read in reads_at_start(first)}
+    read = next(
+        (read for read in reversed(reads_at_start(second)) if read.subject not in own), None
+    )
     if read and read.subject:
         outcome = f"The resume command loads `{read.subject}`, which the first run did not write."
         detail = f"they come from another checkpoint than that of step {step}"

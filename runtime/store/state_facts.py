@@ -8,6 +8,8 @@ from detlint.runtime.store.layout import Place
 KEPT_CHECKPOINT = "kept-checkpoint"
 # The fact that it was ended because it was about to write the next.
 ENDED_BEFORE_SAVE = "ended-before-save"
+# A detail of a read: an earlier run of this `verify` wrote the file.
+LEFT_BY_EARLIER_RUN = "left"
 
 Moment = Literal[
     "first",  # a process's first step

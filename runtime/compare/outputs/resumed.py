@@ -8,6 +8,7 @@ from detlint.runtime.compare.report import SetAside
 from detlint.runtime.store.state_facts import ENDED_BEFORE_SAVE
 from detlint.runtime.store.trace import Trace
 
+_ENDED_SOONER = "the other run was ended sooner"
 _COUNTS_ANEW = "it counts from the resume"
 
 
@@ -21,7 +22,7 @@ def unshared(file: LeftFile, trace: Trace, side: int, offset: int) -> str | None
     if file.author.step <= first if file.author else file.is_older_than_step(trace, first + 1):
         return BEFORE_RESUME
     is_last = not file.author or file.author.step >= trace.step_count
-    return "the other run was ended sooner" if is_last and trace.facts(ENDED_BEFORE_SAVE) else None
+    return _ENDED_SOONER if is_last and trace.facts(ENDED_BEFORE_SAVE) else None
 
 
 def keep_shared_text(
@@ -31,20 +32,26 @@ def keep_shared_text(
     dropped = {SetAside("text from native code", "it cannot be placed before or after the resume")}
     for side, (text, trace) in enumerate(zip(texts, traces, strict=True)):
         first = _first_shared_step(side, offset)
-        ends = (
-            p.events["time"][p.step_ends[first]]
-            for p in trace.processes
-            if first < len(p.step_ends)
-        )
-        start = int(min(ends, default=0))
+        start = _time_at_end_of(trace, first) or 0
+        limits = traces[1 - side].facts("limit")
+        last = first + min(limits) - _first_shared_step(1 - side, offset) - 1 if limits else None
+        end = None if last is None else _time_at_end_of(trace, last)
         for lines in (*text.ordered.values(), text.unordered):
-            reasons = [_reason(line, start) for line in lines]
+            reasons = [_reason(line, start, end) for line in lines]
             dropped.update(filter(None, reasons))
             lines[:] = [line for line, reason in zip(lines, reasons, strict=True) if not reason]
     return sorted(dropped, key=lambda entry: entry.what)
 
 
-def _reason(line: Line, start: int) -> SetAside | None:
+def _time_at_end_of(trace: Trace, step: int) -> int | None:
+    """When the first of the ranks had taken it."""
+    ranks = (process for process in trace.processes if 0 <= step < len(process.step_ends))
+    return min((int(p.events["time"][p.step_ends[step]]) for p in ranks), default=None)
+
+
+def _reason(line: Line, start: int, end: int | None) -> SetAside | None:
     if (line.at or 0) < start:
         return SetAside("printed text", BEFORE_RESUME)
+    if end is not None and (line.at or 0) > end:
+        return SetAside("printed text", _ENDED_SOONER)
     return SetAside("a progress bar", _COUNTS_ANEW) if BAR.search(line.text) else None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from detlint.runtime.compare.report import StateRow
-from detlint.runtime.compare.resume.data import POSITION
+from detlint.runtime.compare.resume.data import MID_EPOCH, POSITION
 from detlint.runtime.compare.resume.restarts import Restart
 from detlint.runtime.store.layout import is_global
 from detlint.runtime.store.sources import source_text
@@ -88,6 +88,10 @@ _MID_EPOCH = (
     "Lightning begins the loader again in mid-epoch: save at the end of an epoch, or use "
     "torchdata's StatefulDataLoader"
 )
+_LATE_STEP = (
+    "Lightning steps it after the save: step it yourself in the module's on_train_epoch_end, and "
+    "override lr_scheduler_step to do nothing"
+)
 _WEIGHTS_ONLY = "resume with fit(ckpt_path=...), from a checkpoint without save_weights_only"
 _ONLY_MODEL = "resume with train(resume_from_checkpoint=...), and leave save_only_model off"
 _SENTENCES = {
@@ -126,9 +130,11 @@ def with_trainers_help(rows: list[StateRow], restart: Restart) -> list[StateRow]
 
 
 def _with_sentence(row: StateRow, template: str) -> StateRow:
+    if template is _LIGHTNING and (row.kind, row.status) == ("scheduler", "shifted"):
+        return replace(row, help=_LATE_STEP)
     sentence = _SENTENCES.get((template, row.kind))
     fits = row.kind != "generator" or (is_global(row.name) and not row.in_checkpoint)
-    fits &= row.kind != "data" or row.name.startswith(POSITION)
+    fits &= row.kind != "data" or (row.name.startswith(POSITION) and MID_EPOCH in row.detail)
     fits &= row.kind not in ("optimizer", "scheduler") or not row.in_checkpoint
     return replace(row, help=sentence) if sentence and fits and row.status == "lost" else row
 

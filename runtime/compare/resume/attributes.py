@@ -12,7 +12,7 @@ from detlint.runtime.compare.report import Evidence, StateRow
 from detlint.runtime.compare.resume.restarts import Restart, against, differ, differing, value_in
 from detlint.runtime.compare.source_facts import source_facts
 from detlint.runtime.store.layout import Kind, Place
-from detlint.runtime.store.state_facts import Piece, PieceKind, Snapshot, Value
+from detlint.runtime.store.state_facts import Piece, PieceKind, Value
 
 _OBJECTS: tuple[PieceKind, ...] = ("holder", "object", "library")
 
@@ -54,14 +54,6 @@ def _changes(restart: Restart, piece: Piece, name: str) -> bool:
     others = (run.at_start, *map(run.snapshot, range(1, restart.steps_after)))
     values = (value_in(snapshot, piece, name) for snapshot in others)
     return any(value and differ(value, piece.values[name]) for value in values)
-
-
-def _is_untouched(snapshot: Snapshot | None, piece: Piece, name: str) -> bool:
-    """Whether it still has the value that it had at the save, so the forward pass leaves it."""
-    held = (
-        p.values.get(name) for p in (snapshot.at_save if snapshot else ()) if p.owner == piece.owner
-    )
-    return piece.values[name] in held
 
 
 def _parting_later(restart: Restart) -> list[tuple[Piece, Piece, str, int]]:
@@ -140,9 +132,7 @@ def _of_object(
             if holds_state and value.kind in ("count", "array"):
                 yield Attribute(restart.row("attribute", name, first), Bearing.CERTAIN)
             continue
-        is_own = restart.first_losses is None or _is_untouched(
-            restart.unbroken.snapshot(), first, key
-        )
+        is_own = restart.first_losses is None or restart.is_as_at_save(first, key)
         if value.kind != "count" and not is_own:
             continue  # it may only follow from what else was lost
         row, bearing = _row(restart, name, key, first, second), Bearing.UNKNOWN
@@ -179,9 +169,7 @@ def _of_variables(restart: Restart, first: Piece, second: Piece) -> Iterator[Att
     lost = [key for key in shared if differ(first.values[key], second.values[key])]
     ends = _loop_counters(restart, set(shared), set(lost)) if lost else {}
     for key in (key for key in lost if key in ends or _changes(restart, first, key)):
-        is_own = restart.first_losses is None or _is_untouched(
-            restart.unbroken.snapshot(), first, key
-        )
+        is_own = restart.first_losses is None or restart.is_as_at_save(first, key)
         row = _row(restart, f"`{key}`", key, first, second)
         if key in ends:
             loop, bearing = ends[key]

@@ -8,7 +8,7 @@ from detlint.runtime.compare.align.processes import pair_ranks
 from detlint.runtime.compare.causes.resumes import inferred_offset
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import Kind
-from detlint.runtime.store.state_facts import Snapshot
+from detlint.runtime.store.state_facts import Action, Snapshot
 from detlint.runtime.store.trace import Process, Trace
 
 
@@ -49,12 +49,13 @@ def _only_one_reads(first: Trace, second: Trace) -> bool:
     commands = [[launch.command for launch in trace.launches] for trace in (first, second)]
     if commands[0] == commands[1] and second.facts("leftover"):
         return False
-    return _read_at_start(first) != _read_at_start(second)
+    a, b = ({read.subject for read in reads_at_start(trace)} for trace in (first, second))
+    return a != b
 
 
-def _read_at_start(trace: Trace) -> set[str]:
+def reads_at_start(trace: Trace) -> list[Action]:
     starts = (each for each in trace.facts("state") if each.moment == "first")
-    return {action.subject for each in starts for action in each.actions if action.kind == "read"}
+    return [action for each in starts for action in each.actions if action.kind == "read"]
 
 
 def _weights(snapshot: Snapshot) -> list[int]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from detlint.runtime.compare.report import StateRow
 from detlint.runtime.compare.resume.restarts import PiecePair, Restart, against, differing, paired
+from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.state_facts import Action, Piece, PieceKind
 
 _FIRST_KEYS = ("last_epoch", "scale")  # the ones that say the most
@@ -32,6 +33,7 @@ def optimizer_rows(restart: Restart) -> Iterator[StateRow]:
             else:
                 rows.append(_settings(restart, name, first, second, keys, late))
         yield from rows
+    yield from _gradients(restart)
     for name, pair in _named(schedulers):
         yield _fields(restart, "scheduler", name, pair, schedulers, effect)
     for name, pair in _named(scalers := _pairs(restart, "scaler")):
@@ -79,7 +81,7 @@ def _moments(
     more = f"; {len(keys):,} of its {len({*first.values, *second.values}):,} values differ"
     detail = f"`{key}` is {against(first, second, key)}{more * (len(keys) > 1)}"
     is_saved = _is_saved(restart, "optimizer", pairs)
-    action, origin = (_LOAD if is_saved else _SAVE).format(first.variable or "optimizer"), None
+    action, origin = (_LOAD if is_saved else _SAVE).format(_called(first)), None
     loads = [a for a in _loads(restart) if a.subject == first.owner]
     if second.values and loads:
         origin = loads[-1].place
@@ -127,7 +129,7 @@ def _settings(
         action = "restore whatever sets it: the step's number, or the schedule's own state"
         origin = restart.loaded_at
     else:
-        action = (_LOAD if is_saved else _SAVE).format(first.variable or "optimizer")
+        action = (_LOAD if is_saved else _SAVE).format(_called(first))
     more = {"detail": detail, "help": action, "origin": origin, "in_checkpoint": is_saved}
     return restart.row("settings", f"{owner}.{keys[0]}", first, status="lost", **more)
 
@@ -145,15 +147,24 @@ def _fields(
     keys = sorted(differing(first, second), key=lambda key: key not in _FIRST_KEYS)
     if not keys:
         return restart.row(kind, owner, first)
-    is_saved = _is_saved(restart, kind, pairs)
-    status, action = "lost", (_LOAD if is_saved else _SAVE).format(first.variable or kind)
-    origin = None
-    if keys[0] == "last_epoch" and _is_one_off(first, second):
-        status, origin = "shifted", restart.saved_at if is_saved else second.built
-        action = "save after the scheduler's step, and take no step of it when resuming"
-    detail = against(first, second, keys[0]) + effect
-    more = {"detail": detail, "help": action, "origin": origin, "in_checkpoint": is_saved}
-    return restart.row(kind, f"{owner}.{keys[0]}", first, status=status, **more)
+    is_saved, key = _is_saved(restart, kind, pairs), keys[0]
+    row = restart.row(
+        kind,
+        f"{owner}.{key}",
+        first,
+        status="lost",
+        detail=against(first, second, key) + effect,
+        help=(_LOAD if is_saved else _SAVE).format(_called(first)),
+        in_checkpoint=is_saved,
+    )
+    if is_saved and not restart.is_as_at_save(first, key) and restart.is_as_at_save(second, key):
+        detail = f"{row.detail}: it is restored, but it steps after the save"
+        action = f"save after the {kind}'s step"
+        return replace(row, status="shifted", detail=detail, help=action, origin=restart.saved_at)
+    if key == "last_epoch" and _is_one_off(first, second):
+        action = "load its state, rather than stepping it or passing `last_epoch`"
+        return replace(row, status="shifted", help=action, origin=second.built)
+    return row
 
 
 def _is_one_off(first: Piece, second: Piece) -> bool:
@@ -161,3 +172,25 @@ def _is_one_off(first: Piece, second: Piece) -> bool:
     if not a or not b or not (a.text.isdigit() and b.text.isdigit()):
         return False
     return abs(int(a.text) - int(b.text)) == 1 and b.text != "0"
+
+
+def _called(piece: Piece) -> str:
+    """Its variable, unless the way to it leads through a library's private attributes."""
+    noun = "optimizer" if piece.kind == "settings" else piece.kind
+    return piece.variable if piece.variable and "._" not in piece.variable else noun
+
+
+def _gradients(restart: Restart) -> Iterator[StateRow]:
+    """A checkpoint between two backward passes of one step."""
+    saves = restart.unbroken.actions("save")
+    losses = restart.unbroken.rows(Kind.LOSS)
+    done = int((losses < saves[0].row).sum()) if saves else 0
+    if done and len(restart.resumed.rows(Kind.LOSS)) != len(losses):
+        yield restart.row(
+            "optimizer",
+            "accumulated gradients",
+            status="lost",
+            detail=f"the save comes after {done} of the step's {len(losses)} backward passes",
+            help="save only right after the optimiser's step",
+            in_checkpoint=False,
+        )

@@ -10,8 +10,16 @@ from detlint.runtime.compare.align.processes import RankPair
 from detlint.runtime.compare.report import StateKind, StateRow
 from detlint.runtime.compare.resume.offsets import snapshots, trainer_of
 from detlint.runtime.store.layout import UNKNOWN, Kind, Place
-from detlint.runtime.store.state_facts import Action, ActionKind, Piece, PieceKind, Snapshot, Value
-from detlint.runtime.store.trace import Array, Event, Process
+from detlint.runtime.store.state_facts import (
+    LEFT_BY_EARLIER_RUN,
+    Action,
+    ActionKind,
+    Piece,
+    PieceKind,
+    Snapshot,
+    Value,
+)
+from detlint.runtime.store.trace import Array, Event, Launch, Process
 
 PiecePair = tuple[Piece, Piece]
 
@@ -30,7 +38,8 @@ class Course:
 
     def snapshot(self, later: int = 0) -> Snapshot | None:
         """The state as that step begins, or as a later one does."""
-        return self._snapshots.get(self.step + later)
+        found = self._snapshots.get(self.step + later)
+        return found if later or (found and found.moment != "later") else None  # that has less
 
     @property
     def at_start(self) -> Snapshot | None:
@@ -88,11 +97,9 @@ class Restart:
     @cached_property
     def read(self) -> Action | None:
         """The first read of a file that the unbroken run wrote, or else the last read."""
-        outputs = self.writer.process.launch.outputs
-        written = [file.path for file in outputs.files] if outputs else []
-        known = {*written, *map(os.path.dirname, written)}
         reads = self.resumed.actions("read")
-        return next((read for read in reads if read.subject in known), reads[-1] if reads else None)
+        own = (read for read in reads if reads_from(read, self.writer.process.launch))
+        return next(own, reads[-1] if reads else None)
 
     @property
     def loaded_at(self) -> Place | None:
@@ -130,6 +137,12 @@ class Restart:
             return []
         return paired(*([p for p in run.pieces if p.kind in kinds] for run in (first, second)))
 
+    def is_as_at_save(self, piece: Piece, name: str) -> bool:
+        """Whether the value is one that such an object had as the checkpoint was written."""
+        snapshot = self.writer.snapshot()
+        alike = (p for p in (snapshot.at_save if snapshot else ()) if p.owner == piece.owner)
+        return name in piece.values and any(p.values.get(name) == piece.values[name] for p in alike)
+
     def row(self, kind: StateKind, name: str, piece: Piece | None = None, **more: Any) -> StateRow:
         """By default, a lost piece is blamed on the save, or on the load if the save held it."""
         if more.get("status", "restored") != "restored" and not more.get("origin"):
@@ -141,6 +154,13 @@ class Restart:
             more = {"variable": piece.variable, "built_at": piece.built, **more}
         places = {"saved_at": self.saved_at, "loaded_at": self.loaded_at}
         return StateRow(kind, name, process=self.rank, **places, **more)
+
+
+def reads_from(read: Action, launch: Launch) -> bool:
+    """Whether it is of a file that the launch wrote, or of such a file's folder."""
+    written = [file.path for file in launch.outputs.files] if launch.outputs else []
+    known = {*written, *map(os.path.dirname, written)} - {""}
+    return read.subject in known or LEFT_BY_EARLIER_RUN in read.details
 
 
 def _kinds(save: Action) -> set[str]:
@@ -192,7 +212,7 @@ def against(first: Piece, second: Piece, name: str) -> str:
     a, b = (
         piece.values[name].text if name in piece.values else "none" for piece in (first, second)
     )
-    return f"{a} against {b}" if a != b else f"other values, though both begin {a}"
+    return f"{a} against {b}" if a != b else f"{a} in both, with other values further on"
 
 
 def find_restarts(pairs: list[RankPair], before: int | None) -> list[Restart]:

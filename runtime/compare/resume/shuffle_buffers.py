@@ -1,5 +1,7 @@
 """The row for a stream that shuffles through a buffer, whose rows no checkpoint holds."""
 
+from dataclasses import replace
+
 from detlint.runtime.compare.report import Evidence, StateRow
 from detlint.runtime.compare.resume.restarts import Restart, against, differ, differing, value_in
 from detlint.runtime.store.layout import Kind
@@ -11,7 +13,7 @@ _HELP = (
 )
 
 
-def lost_buffer(restart: Restart) -> StateRow | None:
+def lost_buffer(restart: Restart, is_generator_lost: bool) -> StateRow | None:
     if restart.first_losses is None:
         return None
     loads = restart.resumed.actions("load stream")
@@ -28,7 +30,9 @@ def lost_buffer(restart: Restart) -> StateRow | None:
             f"the {length:,} rows of `{key}` in {first.owner} are {against(first, second, key)}"
         )
         more = {"detail": detail, "origin": origin, "site": first.built, "in_checkpoint": False}
-        return restart.row("data", BUFFER, first, status="lost", help=_HELP, **more)
+        row = restart.row("data", BUFFER, first, status="lost", help=_HELP, **more)
+        # The step has already drawn from the buffer, so a lost generator alone would change it.
+        return replace(row, evidence=Evidence.SUSPECTED) if is_generator_lost else row
     if not loads or not _datasets_shuffles(restart):
         return None
     detail = f"the state of a shuffled {loads[0].subject} leaves out the rows that wait in it"

@@ -8,10 +8,13 @@ from detlint.runtime.compare.report import Evidence, StateRow
 from detlint.runtime.compare.resume.restarts import Restart, against, differing
 from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.state_facts import Piece
+from detlint.runtime.store.trace import Event
 
 
-def weight_rows(restart: Restart) -> Iterator[StateRow]:
+def weight_rows(restart: Restart, results_differ: bool) -> Iterator[StateRow]:
     pairs = restart.pieces("parameters", "buffers")
+    # A model that no variable leads to may be a library's copy, or be waiting for the collector.
+    pairs = [pair for pair in pairs if pair[0].variable or _is_trained(restart, pair[0])] or pairs
     several = sum(first.kind == "parameters" for first, _ in pairs) > 1
     for first, second in pairs:
         noun = "weights" if first.kind == "parameters" else "buffers"
@@ -19,11 +22,11 @@ def weight_rows(restart: Restart) -> Iterator[StateRow]:
         keys = _not_restored(restart, first, second)
         if not keys:
             yield restart.row("weights", name, first)
-        elif first.variable or not several:  # any other may be waiting for the collector
+        else:
             yield _lost(restart, name, first, second, keys)
     if not pairs:
         yield from _from_events(restart)
-    for first, second in restart.pieces("mode"):
+    for first, second in restart.pieces("mode") if results_differ else ():
         if differing(first, second) and first.variable:
             yield restart.row(
                 "attribute",
@@ -36,6 +39,12 @@ def weight_rows(restart: Restart) -> Iterator[StateRow]:
                 origin=restart.loaded_at,
                 evidence=Evidence.SUSPECTED,
             )
+
+
+def _is_trained(restart: Restart, model: Piece) -> bool:
+    run = restart.unbroken
+    trained = run.process.events["value"][run.rows(Kind.WEIGHT, later=-1)].tolist()
+    return model.kind == "parameters" and any(v.hash in trained for v in model.values.values())
 
 
 def _not_restored(restart: Restart, first: Piece, second: Piece) -> list[str]:
@@ -52,20 +61,34 @@ def _not_restored(restart: Restart, first: Piece, second: Piece) -> list[str]:
 
 
 def _lost(restart: Restart, name: str, first: Piece, second: Piece, keys: list[str]) -> StateRow:
-    more = f"; {len(keys):,} of {len(first.values):,} differ" if len(keys) > 1 else ""
-    saved = restart.writer.process.events["value"][restart.writer.rows(Kind.SAVED)]
+    key = max(keys, key=lambda key: first.values[key].text != second.values[key].text)
+    detail = f"`{key}` is {against(first, second, key)}"
+    detail += f"; {len(keys):,} of {len(first.values):,} differ" if len(keys) > 1 else ""
+    saves = restart.writer.process.each(restart.writer.rows(Kind.SAVED))
+    hashes = {save["value"] for save in saves}
     # A buffer has moved since the save, so its value does not tell.
-    is_saved = first.values[keys[0]].hash in saved.tolist() if first.kind == "parameters" else None
-    action = "load them from the checkpoint, and do not initialise or replace them afterwards"
-    return restart.row(
-        "weights",
-        name,
-        first,
-        status="lost",
-        detail=f"`{keys[0]}` is {against(first, second, keys[0])}{more}",
-        help=action if is_saved else "save their state_dict() with the checkpoint, and load it",
-        in_checkpoint=is_saved,
-    )
+    is_saved = first.values[key].hash in hashes if first.kind == "parameters" and saves else None
+    action = "save their state_dict() with the checkpoint, and load it"
+    if is_saved:
+        action = "load them from the checkpoint, and do not initialise or replace them afterwards"
+    elif types := _saved_otherwise(restart, saves, key):
+        detail += ": they are trained as {} and saved as {}".format(*types)
+        action = "keep a copy in full precision to resume from"
+    elif second.values[key].hash in hashes:
+        detail += ": the checkpoint holds other values than the model had"
+        action = "save the weights that training goes on with, as they are after the step"
+    more = {"detail": detail, "help": action, "in_checkpoint": is_saved}
+    return restart.row("weights", name, first, status="lost", **more)
+
+
+def _saved_otherwise(restart: Restart, saves: list[Event], key: str) -> tuple[str, str] | None:
+    """The weight's dtype and that of its saved copies, if none of those has its own."""
+    run = restart.unbroken
+    own = (event.form for event in run.process.each(run.rows(Kind.WEIGHT, later=-1)))
+    form = next((form for form in own if form.name == key), None)
+    copies = (save.form for save in saves if f".{save.form.name}".endswith(f".{key}"))
+    types = {copy.dtype for copy in copies if form and copy.shape == form.shape}
+    return (form.dtype, min(types)) if form and types and form.dtype not in types else None
 
 
 def _from_events(restart: Restart) -> Iterator[StateRow]:

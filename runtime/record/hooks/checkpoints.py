@@ -18,7 +18,15 @@ from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.record.state import built, indices, keep_checkpoint, pieces, saved
 from detlint.runtime.record.steps import STEPS
 from detlint.runtime.store.layout import Flag
-from detlint.runtime.store.state_facts import Action, ActionKind, Moment, Piece, PieceKind, Snapshot
+from detlint.runtime.store.state_facts import (
+    LEFT_BY_EARLIER_RUN,
+    Action,
+    ActionKind,
+    Moment,
+    Piece,
+    PieceKind,
+    Snapshot,
+)
 
 # In the launch's folder: the step of the last checkpoint, for the ranks that do not write it.
 _ANNOUNCEMENT = "checkpoint-step"
@@ -147,7 +155,13 @@ def _read(path: Any) -> None:
     # Later reads are of data, unless they take back what was just saved.
     if not _WATCH.has_stepped or _WATCH.at_save is not None:
         name = writes.absolute(path)
-        _note("read", frames.shorten(name, RECORDER.options.root) if name else "")
+        shown = frames.shorten(name, RECORDER.options.root) if name else ""
+        _note("read", shown, (LEFT_BY_EARLIER_RUN,) if name and _is_left(name) else ())
+
+
+def _is_left(path: str) -> bool:
+    start, end = RECORDER.options.earlier_runs or (0, -1)
+    return os.path.exists(path) and start <= os.stat(path).st_mtime_ns <= end
 
 
 def _has_done(kind: ActionKind) -> bool:
@@ -194,7 +208,7 @@ def _checkpoint() -> None:
     watch, step, stop_at = _WATCH, STEPS.count, RECORDER.options.stop_at
     RECORDER.log.fact("checkpoint", watch.actions[-1]._replace(details=()))
     if stop_at is not None:
-        is_followed = step >= stop_at and not keep_checkpoint.is_keeping()
+        is_followed = step >= stop_at
     else:
         is_rare = step - watch.last_checkpoint >= _LEAST_INTERVAL
         is_followed = is_rare or watch.checkpoints < _ALWAYS_READ

@@ -58,7 +58,7 @@ def _number(number: float) -> Value:
 def _sample(numbers: list[float], shape: tuple[int, ...]) -> str:
     if not numbers:
         return f"an array of shape {list(shape)}"
-    return f"[{', '.join(f'{number:.4g}' for number in numbers)}, ...]"
+    return f"[{', '.join(f'{number:.6g}' for number in numbers)}, ...]"
 
 
 def _tensor_head(tensor: Any, from_devices: bool) -> Value | None:
