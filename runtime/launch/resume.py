@@ -12,7 +12,7 @@ from detlint.runtime.launch import crashes
 from detlint.runtime.launch.run import Runner
 from detlint.runtime.launch.verify import Plan, Progress, Verification, fresh_folder
 from detlint.runtime.store.layout import RUN_FOLDER_VARIABLE, Kind
-from detlint.runtime.store.state_facts import ENDED_BEFORE_SAVE, KEPT_CHECKPOINT, Action
+from detlint.runtime.store.state_facts import ENDED_BEFORE_SAVE, IN_THREAD, KEPT_CHECKPOINT, Action
 from detlint.runtime.store.trace import Trace
 
 STEPS_AFTER = 5
@@ -21,9 +21,7 @@ _SAVERS = "torch.save, safetensors or torch.distributed.checkpoint"
 
 def verify_resume(plan: Plan, progress: Progress, runner: Runner) -> Report:
     """`plan.against` is the resume command, and `plan.options.stop_at` the earliest step."""
-    progress.say(
-        "Running the program to just past its first checkpoint, and then resuming from it."
-    )
+    progress.say("Running the program to just past a checkpoint, and then resuming from it.")
     settings = replace(plan.settings, scope="results")
     runs = Verification(replace(plan, before_each=None), progress, runner)
     Verification(plan, progress, runner).reset()
@@ -90,7 +88,8 @@ def _checkpoints(trace: Trace) -> list[tuple[int, Action]]:
 
 
 def _saves_at(trace: Trace, step: int) -> bool:
-    return any(step == saved for saved, _ in _checkpoints(trace))
+    """A thread may get to its save some steps after the weights were copied for it."""
+    return any(step == at or save.subject == IN_THREAD for at, save in _checkpoints(trace))
 
 
 def _left(first: Trace) -> str:

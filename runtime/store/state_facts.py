@@ -10,6 +10,8 @@ KEPT_CHECKPOINT = "kept-checkpoint"
 ENDED_BEFORE_SAVE = "ended-before-save"
 # A detail of a read: an earlier run of this `verify` wrote the file.
 LEFT_BY_EARLIER_RUN = "left"
+# The subject of a save that is made beside the training thread.
+IN_THREAD = "thread"
 
 Moment = Literal[
     "first",  # a process's first step

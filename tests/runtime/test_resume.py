@@ -282,3 +282,11 @@ def test_state_that_no_state_dict_holds(project, parts, verdict, name):
     project.torch(LOOP.format_map(PARTS | parts))
     report = project.verify("--resume", "train.py resume", "train.py")
     assert (report["verdict"], list(faults_of(report))) == (verdict, [name]), report["state"]
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_a_thread_writes_is_found(project):
+    save = 'torch.save(state, "last.pt")'
+    in_thread = 'saver = threading.Thread(target=torch.save, args=(state, "last.pt"))'
+    project.torch(LOOP.format_map(PARTS).replace(save, f"{in_thread}; saver.start(); saver.join()"))
+    assert_identical(project.verify("--resume", "train.py resume", "train.py"))

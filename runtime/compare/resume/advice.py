@@ -43,16 +43,21 @@ _GENERATORS = {
 _STATE_DICT = _Access("{name}.state_dict()", "{name}.load_state_dict({value})")
 
 _LIGHTNING = """\
-from {library} import Callback
-class ExtraState(Callback):
+from {library}.callbacks import Callback as Base
+class ExtraState(Base):
+    state = None
     def on_save_checkpoint(self, trainer, module, checkpoint):
         state = {gets}
         checkpoint["extra"] = states = [state] * trainer.world_size
         if trainer.world_size > 1:
             torch.distributed.all_gather_object(states, state)
     def on_load_checkpoint(self, trainer, module, checkpoint):
-        state = checkpoint["extra"][trainer.global_rank]
-        {puts}
+        if "extra" in checkpoint and trainer.state.fn == "fit":
+            self.state = checkpoint["extra"][trainer.global_rank]
+            self.on_sanity_check_end()
+    def on_sanity_check_end(self, *_):  # again, since that check may have drawn
+        if state := self.state:
+            {puts}
 {trainer}.callbacks.append(ExtraState())"""
 _TRANSFORMERS = """\
 from transformers import TrainerCallback

@@ -58,9 +58,13 @@ def extra_draws(
         return "prefetch" if is_steps else "set-up"
 
     def grouped(draws: list[Event], course: Course) -> list[ExtraDraws]:
+        found = [(_in_loop(draw, course), purpose(draw), draw) for draw in draws]
+        # A draw inside a model is recorded without its callers, so a neighbour's line stands in.
+        known = {why: line for line, why, _ in reversed(found) if line}
         counts: Counter[tuple[Place | None, str, Purpose]] = Counter()
-        for draw in draws:
-            counts[(*_blamed(draw, course), purpose(draw))] += draw["count"]
+        for line, why, draw in found:
+            stand_in = known.get(why) if draw.site.module else None
+            counts[(*(line or stand_in or _elsewhere(draw)), why)] += draw["count"]
         return [ExtraDraws(count, *line) for line, count in counts.items()]
 
     return grouped(_without(a, b), run), grouped(_without(b, a), restart.resumed)
@@ -91,13 +95,20 @@ def _without(draws: list[Event], others: list[Event]) -> list[Event]:
     return kept[::-1]
 
 
-def _blamed(draw: Event, run: Course) -> tuple[Place | None, str]:
+def _in_loop(draw: Event, run: Course) -> tuple[Place | None, str] | None:
+    """The line that leads to the draw in a function that takes the step, and what it calls."""
     snapshot = run.snapshot()
     loop = {(place.file, place.function) for place in snapshot.stack} if snapshot else set()
     chain = [place for place in (draw.site.user, *draw.site.callers) if place]
     at = next((n for n, place in enumerate(chain) if (place.file, place.function) in loop), None)
     if draw.loader:
-        return chain[at or 0] if chain else draw.place, "iterating a DataLoader"
-    if at is None:
-        return draw.place, f"`{chain[0].function}`" if chain else ""
-    return chain[at], f"`{chain[at - 1].function}`" if at else ""
+        return draw.place if at is None else chain[at], "iterating a DataLoader"
+    return None if at is None else (chain[at], _called(chain[at - 1]) if at else "")
+
+
+def _elsewhere(draw: Event) -> tuple[Place | None, str]:
+    return draw.place, _called(draw.site.user) if draw.site.user else ""
+
+
+def _called(place: Place) -> str:
+    return "" if place.function.startswith("<") else f"`{place.function}`"

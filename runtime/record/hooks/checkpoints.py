@@ -4,6 +4,7 @@ Two runs are compared as an optimiser's step begins, since that is the same poin
 both, wherever in its loop the program saves. Other steps pay for one test.
 """
 
+import _thread
 import contextlib
 import functools
 import io
@@ -19,6 +20,7 @@ from detlint.runtime.record.state import built, indices, keep_checkpoint, pieces
 from detlint.runtime.record.steps import STEPS
 from detlint.runtime.store.layout import Flag
 from detlint.runtime.store.state_facts import (
+    IN_THREAD,
     LEFT_BY_EARLIER_RUN,
     Action,
     ActionKind,
@@ -56,6 +58,7 @@ class _Watch:
         self.is_wanted = True  # the next step has something to do
         self.has_stepped = False
         self.has_ranks = False
+        self.thread = 0  # that takes the steps
         self.actions: list[Action] = []
         self.weights: saved.Weights | None = None
         self.at_save: tuple[Piece, ...] | None = None  # set by a checkpoint that is to be followed
@@ -199,7 +202,7 @@ def note_save(content: Any) -> None:
     with contextlib.suppress(*_UNREADABLE):
         held = saved.contents(content, watch.weights)
         is_first = not any("weights" in action.details for action in watch.actions)
-        _note("save", "", held)
+        _note("save", IN_THREAD if _thread.get_ident() != watch.thread else "", held)
         if "weights" in held and is_first and watch.actions:
             _checkpoint()
 
@@ -248,6 +251,7 @@ def begin_step(optimizer: Any) -> None:
     if not watch.is_wanted or not options.results or tensors.is_capturing():
         return
     if not watch.has_stepped:
+        watch.thread = _thread.get_ident()
         distributed: Any = sys.modules["torch.distributed"]
         watch.has_ranks = distributed.is_available() and distributed.is_initialized()
         if optimizer is not None:
@@ -259,11 +263,16 @@ def begin_step(optimizer: Any) -> None:
         if not keep_checkpoint.is_keeping():
             if announced is not None and announced <= STEPS.count:
                 keep_checkpoint.keep(announced)
-            elif moment == "saved" and keep_checkpoint.wrote_files():  # not a copy in memory
+            elif moment == "saved" and _has_written_files():
                 keep_checkpoint.keep(STEPS.count)
         keep_checkpoint.next_step(has_saved=_has_done("save"))
     watch.has_stepped, watch.actions, watch.weights, watch.at_save = True, [], None, None
     watch.is_wanted = bool(watch.to_follow or watch.has_ranks or options.stop_at is not None)
+
+
+def _has_written_files() -> bool:
+    """As opposed to a copy in memory. Another thread's files are not watched, so those count."""
+    return keep_checkpoint.wrote_files() or any(a.subject == IN_THREAD for a in _WATCH.actions)
 
 
 def _moment(announced: int | None) -> Moment | None:
