@@ -94,6 +94,7 @@ def _install(at_boot: bool) -> None:
         **memory.hooks(),
         "datetime": clocks.install_datetime,
         "tempfile": new_paths.install_tempfile,
+        "uuid": new_paths.install_uuid,
         "ipykernel.iostream": printing.install_kernel,
         "inspect": lambda module, _: stand_ins.add_signatures(module),
         "warnings": warning_sites.install,

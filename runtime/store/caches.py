@@ -9,6 +9,7 @@ import re
 from typing import NamedTuple
 
 CACHE = "a cache"
+TOOLS_RECORD = "a tool's record of the run"
 
 # Nobody looks for these in a report.
 _UNREPORTED = re.compile(
@@ -20,7 +21,7 @@ _REPORTED = {
         r"/(torchinductor_[^/]*|torch_compile_debug|\.triton|(models|datasets)--[^/]+|\.locks|\.cache"
         r"|\.hypothesis|cache-[\da-f]{16}(_\d+_of_\d+)?\.arrow|site-packages|node_modules)(?=/|$)"
     ),
-    "a tool's record of the run": re.compile(
+    TOOLS_RECORD: re.compile(
         r"/(wandb|mlruns|\.neptune|\.aim|torchelastic_[^/]*|[^/]*\.pt\.trace\.json(\.gz)?"
         r"|\.coverage(\.[^/]*)?)(?=/|$)"
     ),

@@ -209,6 +209,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "memory": lambda raw: list(map(float, raw)),
     "temporary": str,
     "folder": str,
+    "identifier": str,
     **dict.fromkeys(ROW_FACTS, lambda raw: [_number(row) for row in raw]),
     "environment": _texts,
     "optimizer": _optimizer,

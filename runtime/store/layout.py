@@ -37,6 +37,7 @@ EVENT_FIELDS = (
 EVENT = struct.Struct("<" + "".join(code for _, code in EVENT_FIELDS))
 MASK = 2**64 - 1
 LONGEST_LINE = 300  # of the text that a place holds
+IDENTIFIER_START = 6  # hex digits that are kept of a UUID which the program makes
 PICKLED_CODE = "<dynamic-code>"  # the file of a function that cloudpickle has sent to a process
 UNKNOWN = 0  # in place of a hash that could not be taken
 LAZY_DEVICES = ("lazy", "xla")  # to read from one runs its graph early

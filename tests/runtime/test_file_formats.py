@@ -194,6 +194,18 @@ def test_packaging_is_set_aside_unless_strict(compare, name):
     assert compare(write, strict=True).differences
 
 
+def test_torchscripts_constants_may_come_in_any_order(compare):
+    def write(n, width=8):
+        constants = [f"  rows : Final[int] = {width}\n", "  columns : Final[int] = 2\n"]
+        with zipfile.ZipFile("out", "w") as archive:
+            archive.writestr("m/data.pkl", pickle.dumps({}))
+            archive.writestr("m/version", "3")
+            archive.writestr("m/code/net.py", "".join(constants[:: 1 - 2 * n]))
+
+    assert not compare(write).differences
+    assert compare(lambda n: write(n, 8 + n)).differences
+
+
 def test_safetensors_names_the_tensor(compare):
     safetensors = pytest.importorskip("safetensors.torch")
     found = compare(lambda n: safetensors.save_file({"a": grid(0), "b": grid(n)}, "out"))

@@ -156,6 +156,29 @@ SAME = {
         start = time.time(); work()
         print(f"   model  accuracy  fit_time\\n0  ridge       0.5      {time.time() - start:.2f}")
     """,
+    "a date as repr shows it": """
+        import datetime
+        print({"started": datetime.datetime.now()})
+    """,
+    "free space on the disk": """
+        import shutil
+        print(f"Setup complete ({shutil.disk_usage('.').free / 2**20 + SECOND:.1f} MB disk free)")
+    """,
+    "a speed in milliseconds, a forecast with no label, and the time of a score": """
+        start = time.time(); work(); took = time.time() - start
+        print(f"Speed: {took * 37:.1f}ms pre-process")
+        print("0m 0s (- %dm %ds)" % divmod(took * 9000, 60))
+        print(f"mean_score_time={took / 3:.3f}")
+    """,
+    "a bar that prints a line whenever its clock says so": """
+        for done in (0, 30, 60, 100) if SECOND else (0, 50, 100):
+            print(f"{done:3}% ({done} of 100) |{'#' * (done // 10):10}|", os.getpid())
+    """,
+    "an identifier in hex": """
+        import uuid
+        name = uuid.uuid4().hex
+        print("run", name)
+    """,
     "a smoothed time and a sum of sections": """
         smooth, totals = 0.01, {"rollout": 0.0, "learn": 0.0}
         for step in range(5):
@@ -182,6 +205,9 @@ LOOKALIKES = {
     "a step size": 'print("eta", 0.5 + SECOND / 4)',
     "a simulation's clock": 'print("time", 0.5 + SECOND / 4)',
     "a share of the model on a device": 'print(f"gpu accuracy {40 + SECOND}%")',
+    "a track's id": 'print("best tid", 1 + SECOND)',
+    "a harbour": 'print("chosen port:", 3 + SECOND)',
+    "a file of the data in /tmp": 'print("first: /tmp/" + ["cat.png", "dog.png"][SECOND])',
     "a size": 'print(f"wrote {12 + SECOND} MB")',
     "a value before a rate's label": 'print(f"dice 0.{7 + SECOND} fps {9 / took} n 1")',
     "a file in a temporary folder": 'print("first: /tmp/data/" + "ab"[SECOND])',
@@ -192,6 +218,10 @@ LOOKALIKES = {
 # Each prints the text that is given beside it in run 2, and another in run 1.
 DIFFERENT = {
     "a column of identifiers": ('import uuid\nfor _ in "ab": print("row", uuid.uuid4())', "row"),
+    "a column of identifiers in hex": (
+        'import uuid\nfor _ in "ab": print("row", uuid.uuid4().hex)',
+        "row",
+    ),
     "a word": ('print("predicted:", "dog" if SECOND else "cat")', "dog"),
     "one more line": ('SECOND and print("stopping early")', "stopping early"),
     "the order of lines": ('for w in ["b", "a"] if not SECOND else ["a", "b"]: print(w)', "2   a"),
@@ -271,6 +301,12 @@ def test_a_printed_result_that_differs_is_shown(project, name):
     report = project.verify("--no-rerun", "train.py")
     assert report["verdict"] == "inconclusive", report["set_aside"]
     assert any("run 2" in line and shown in line for line in report["unobserved"]), report
+
+
+def test_other_spacing_is_listed(project):
+    write(project, 'print(" " * SECOND + "return")')
+    (entry,) = project.verify()["set_aside"]
+    assert (entry["what"], entry["reason"]) == ("`return` in the printed text", "its spacing")
 
 
 def test_a_time_needs_a_clock(project):

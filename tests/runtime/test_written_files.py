@@ -152,6 +152,13 @@ SAME = {
         """,
         None,
     ),
+    "by a profiler": (
+        """
+        import cProfile
+        cProfile.run("pass", "calls.prof")
+        """,
+        "a tool's record of the run",
+    ),
     "numbered after the last": (
         """
         os.makedirs("logs", exist_ok=True)
@@ -196,7 +203,7 @@ SAME = {
             os.rename("out.txt", "out.bak")
         open("out.txt", "w").write("1")
         """,
-        None,
+        "an older file, renamed",
     ),
     "made once and then read": (
         """
@@ -346,6 +353,29 @@ def test_a_name_that_may_be_a_result_is_inconclusive(verify):
     report = verify("""open(f"best-{'dog' if SECOND else 'cat'}.txt", "w").close()""")
     assert report["verdict"] == "inconclusive"
     assert "`best-cat.txt` where run 2 writes `best-dog.txt`" in said(report)
+
+
+@pytest.mark.parametrize("name", ["checkpoint-{}/state", "model_acc_{}.txt"])
+def test_a_step_or_a_score_in_a_name_is_no_counter(project, name):
+    project.write(f"""
+        import os, random
+        random.Random(0).random()
+        path = "out/{name}".format(91 + ("run2" in os.environ["DETLINT_RUN_DIR"]))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        open(path, "w").close()
+    """)
+    assert "the name may be a result" in said(project.verify("--no-rerun", "train.py"))
+
+
+def test_an_older_file_that_is_renamed_is_listed(project):
+    project.write("", "a"), project.write("", "b")
+    project.write("""
+        import os, random
+        random.Random(0).random()
+        os.replace("a" if os.path.exists("a") else "b", "best")
+    """)
+    (entry,) = project.verify()["set_aside"]
+    assert (entry["what"], entry["reason"]) == ("best", "an older file, renamed")
 
 
 def test_the_api_and_the_page_show_files(project, monkeypatch):

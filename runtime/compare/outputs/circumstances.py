@@ -4,6 +4,7 @@ import datetime
 from bisect import bisect_left, bisect_right
 from functools import cached_property
 
+from detlint.runtime.store.layout import IDENTIFIER_START
 from detlint.runtime.store.trace import Trace
 
 _SLACK = 10.0  # seconds: for starting up, and for what happens after the last record
@@ -20,6 +21,11 @@ class Circumstances:
         self.started = min(launch.started for launch in trace.launches)
         self.temporary = {*trace.facts("temporary"), *(launch.root for launch in trace.launches)}
         self.folders = set(trace.facts("folder"))
+        self._identifiers = set(trace.facts("identifier"))
+
+    def made_up(self, text: str) -> bool:
+        """Whether it is a UUID that the run made, or the start of one."""
+        return text[:IDENTIFIER_START] in self._identifiers and text.isalnum()
 
     @cached_property
     def seconds(self) -> float:

@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from detlint.runtime.compare.outputs.file_pairs import FilePairs
 from detlint.runtime.compare.outputs.judge import Judge
+from detlint.runtime.compare.outputs.labels import name_holds_a_result
 from detlint.runtime.compare.outputs.left_files import LeftFile
 
 _PART = re.compile(r"[^\W_]+")
@@ -49,6 +50,9 @@ class FileNames:
         first, second = os.path.dirname(a.path), os.path.dirname(b.path)
         if first != second and (first in self._folders[1] or second in self._folders[0]):
             return Naming.OTHER_FOLDER
+        parts = zip(*(file.path.split(os.sep)[::-1] for file in (a, b)), strict=False)
+        if any(name_holds_a_result(x, y) and not self._judge.same_name(x, y) for x, y in parts):
+            return Naming.UNEXPLAINED
         x, y = _name(a), _name(b)
         own = self._judge.same_name(x, y) or _are_made_up(x, y, self._counts[a.place])
         return Naming.OWN if own else Naming.UNEXPLAINED

@@ -15,7 +15,13 @@ from detlint.runtime.compare.align.programs import same_program
 from detlint.runtime.compare.clocks import CERTAIN, MEASURED, Clocks, Number, Pair, RunClocks
 from detlint.runtime.compare.outputs.arguments import Arguments
 from detlint.runtime.compare.outputs.circumstances import Circumstances
-from detlint.runtime.compare.outputs.labels import Meaning, meaning, words
+from detlint.runtime.compare.outputs.labels import (
+    Meaning,
+    is_about_speed,
+    meaning,
+    name_holds_a_result,
+    words,
+)
 from detlint.runtime.compare.outputs.tokens import SECONDS_IN, Token, Tokeniser, quantity
 from detlint.runtime.compare.outputs.transcripts import Line
 from detlint.runtime.compare.settings import Settings
@@ -42,7 +48,9 @@ _BY_FORM = {
 _LIKELY = 0.1  # a chance of coincidence that will do beside a label that suggests a time
 _MOST_ALONE = 30  # numbers of one series that are tried one by one
 _ADDRESSES = range(0x5000_0000_0000, 0x8000_0000_0000)
+_FREE_PORTS = range(1024, 65536)
 BAR = re.compile(r"\[\d+:\d\d(:\d\d)?[<,]|[━╸╺]")
+_ON_A_STOPWATCH = re.compile(r"\d+[hm] ?\d+[ms]")
 _NOUN = re.compile(r" ([A-Za-z]+)\b(?![:= ]+\d)")  # `2 workers`, where it labels no other value
 _NO_FRACTION = re.compile(r"\.0+$")
 _NAMES_A_RESULT = re.compile(r"\d\.\d+(?![.\d])|(checkpoint|ckpt|step|epoch|iter)[-_=]?\d", re.I)
@@ -130,7 +138,11 @@ class Judge:
         """Why each pair of differing values does not count. All stand at one place of a wording."""
         if self.settings.strict:
             return [None] * len(series)
-        are_uuids = all(value.token.kind == "uuid" for values in series for value in values)
+        are_uuids = all(
+            token.kind == "uuid" or run.made_up(token.text)
+            for values in series
+            for run, (token, _) in zip(self._runs, values, strict=True)
+        )
         if are_uuids and len({a.token.text for a, _ in series}) == 1:  # a column of them is data
             return ["one made-up identifier"] * len(series)
         reasons = [self._evident(*values) for values in series]
@@ -147,6 +159,10 @@ class Judge:
         kinds = {a.token.kind, b.token.kind}
         if kinds == {"name"}:
             return self._own_path(a.token.text, b.token.text)
+        if kinds == {"temporary"} and name_holds_a_result(
+            *(value.token.text.rpartition("/")[2] for value in (a, b))
+        ):
+            return None
         if len(kinds) == 1 and a.token.kind in _BY_FORM:
             return _BY_FORM[a.token.kind]
         label = meaning(a.token.label)
@@ -182,7 +198,7 @@ class Judge:
     def _are_own_folders(self, first: str, second: str) -> bool:
         a, b = self._runs
         own = first in a.folders - b.folders and second in b.folders - a.folders
-        return own and not _NAMES_A_RESULT.search(first)
+        return own and not _NAMES_A_RESULT.search(first) and not name_holds_a_result(first, second)
 
     def _numbers_a_folder(self, first: Token, second: Token) -> bool:
         """Lightning shows `v_num: 3`, or `3.000`, for its folder `version_3`."""
@@ -223,10 +239,14 @@ class Judge:
             return DATE
         if label is Meaning.METRIC or not all(map(str.isdigit, texts)):
             return None
-        if label is Meaning.PROCESS or all(number in run.process_ids for run, number in numbers):
+        if all(number in run.process_ids for run, number in numbers):
+            return _PROCESS
+        # A small `tid` is as likely to be a task's or a track's.
+        if label is Meaning.PROCESS and all(n > min(*r.process_ids, 300) for r, n in numbers):
             return _PROCESS
         is_address = all(int(text) in _ADDRESSES and int(text) % 8 == 0 for text in texts)
-        return _ADDRESS if is_address or label is Meaning.PORT else None
+        is_port = label is Meaning.PORT and all(int(text) in _FREE_PORTS for text in texts)
+        return _ADDRESS if is_address or is_port else None
 
     def _memory(self, a: Value, b: Value, label: Meaning, noun: Meaning) -> str | None:
         asked = all(run.memory for run in self._runs)
@@ -258,8 +278,11 @@ class Judge:
         unit = next(filter(None, map(SECONDS_IN.get, words(a.token.label)[::-1])), None)
         if label is Meaning.FORECAST and (has_unit or unit):  # a bare `eta` may be a step size
             return _NAMED_TIME
+        if label is Meaning.NOTHING and all(_ON_A_STOPWATCH.match(v.token.text) for v in (a, b)):
+            return _NAMED_TIME  # it may be a forecast
         # The user's own `mean wait 3.2s` may be a simulation's, so it is left to the clocks.
         plain = label is Meaning.NOTHING or not a.line.is_users or not values[0][0].all_seen
+        plain |= is_about_speed(a.token.label)
         if label is not Meaning.TIME and not (has_unit and plain):
             return None
         per_second = 1 if has_unit else max(1, 1 / (unit or 1))

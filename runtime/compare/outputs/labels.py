@@ -57,6 +57,8 @@ _WORK = _SECTIONS | _set(
     "valid validate validation test predict inference update "
     "run fit cpu gpu cuda process execution save sample token done finished"
 )
+_PROGRESS = _set("checkpoint ckpt step epoch iter")
+_NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 _WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Za-z][a-z]*|/")
 
 
@@ -99,6 +101,23 @@ def measures_work(label: str) -> bool:
     return meaning(label) is Meaning.MEMORY or not {"total", "wall", *_WORK}.isdisjoint(said)
 
 
+def is_about_speed(label: str) -> bool:
+    """Before a duration, as in `Speed: 1.8ms`, that can only be the program's own."""
+    return (_SPEED | _WORK | _FILLER).issuperset(words(label))
+
+
+def name_holds_a_result(first: str, second: str) -> bool:
+    """Whether two names of files differ by a score or a step, or are two plain words."""
+    a, b = (_NUMBER.split(name) for name in (first, second))
+    if len(a) == len(b) == 1:
+        stems = [name.partition(".")[0] for name in (first, second)]
+        return all(stem.isalpha() and stem[1:].islower() and len(stem) < 7 for stem in stems)
+    return a[::2] == b[::2] and any(
+        x != y and (_METRIC | _PROGRESS).intersection(words(label)[-1:])
+        for label, x, y in zip(a[::2], a[1::2], b[1::2], strict=False)
+    )
+
+
 def _of_last_word(said: list[str], every: list[str]) -> Meaning | None:
     last = said[-1]
     if last in _METRIC:
@@ -109,7 +128,7 @@ def _of_last_word(said: list[str], every: list[str]) -> Meaning | None:
         return Meaning.FORECAST
     if last in _TIME:
         subject = [word for word in said if word not in _TIME][-1:]
-        plain = _ONLY_TIME.intersection(said[-3:]) or _WORK.issuperset(subject)
+        plain = _ONLY_TIME.intersection(said[-3:]) or (_WORK | _METRIC).issuperset(subject)
         return Meaning.TIME if plain else Meaning.MAYBE_TIMED
     if last in _ONLY_MEMORY or (last in _BYTES and (_MEMORY | _ONLY_MEMORY).intersection(said)):
         return Meaning.MEMORY

@@ -159,6 +159,8 @@ class _Comparison:
         for a, b in pairs:
             if len(a.tokens) != len(b.tokens):  # the text itself holds a NUL
                 self._differences.append((a, b))
+            if a.line.text != b.line.text and a.line.text.split() == b.line.text.split():
+                self._set_aside(_shown(a), "its spacing", a.line)
             for index, (x, y) in enumerate(zip(a.tokens, b.tokens, strict=False)):
                 if x.text != y.text:
                     values = Value(x, a.line), Value(y, b.line)

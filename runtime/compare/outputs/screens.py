@@ -8,6 +8,7 @@ Origin = TypeVar("Origin")
 _CONTROL = re.compile(r"(\r|\n|\x08+|\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\))")
 # What tqdm draws, up to the bracket that closes its times and figures.
 _BAR = re.compile(r".*?\d\S* ?\[\d+:\d\d(?::\d\d)?[<,](?:[^\[\]]|\[[^\[\]]*\])*\] *")
+_BAR_START = re.compile(r"(\D{0,80}?) {0,3}(\d{1,3})%[^|]{0,40}\|[# ]{3,}\|")
 _WRAPPED = re.compile(r" {20}[^━]*")
 _WORDS = re.compile(r"[A-Za-z]{3,}")
 
@@ -68,8 +69,18 @@ class Screen(Generic[Origin]):
             # rich wraps the figures beside a bar, at a place that depends on the times before them.
             if lines and "━━" in lines[-1][0] and _WRAPPED.fullmatch(text):
                 text = f"{lines.pop()[0]} {text.lstrip()}"
+            # Where it cannot redraw, a bar may print a line whenever its clock says so.
+            if lines and _follows(lines[-1][0], text):
+                lines.pop()
             lines.append((text.rstrip(), origin))
         return lines
+
+
+def _follows(old: str, new: str) -> bool:
+    before, after = _BAR_START.match(old), _BAR_START.match(new)
+    if not before or not after or before[1] != after[1]:
+        return False
+    return int(before[2]) <= int(after[2]) and before[2] != "100"
 
 
 def _is_earlier_state(old: str, new: str) -> bool:

@@ -102,6 +102,9 @@ class Tokeniser:
         )
         date = rf"(?<![\d.])(?:(?:{whole})(?:{_TIME_OF_DAY}|(?!\d))"
         date += rf"|[IWEF]?(?:{partial}){_TIME_OF_DAY})"
+        # As `repr` shows it.
+        spelt = _any_of(f"{day.year}, {day.month}, {day.day}" for day in days)
+        date += rf"|datetime\((?:{spelt})(?:, \d+)+"
         starts_a_word = {"rate", "duration", "size", "number", "code"}
         self._pattern = re.compile(
             "|".join(

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import xxhash
@@ -103,11 +104,10 @@ class Watch:
         return stamp.modified >= self._began or _was_touched(path, self._began)
 
     def _written(self, after: Search, claims: Claims) -> dict[str, Stamp]:
-        old = set(self._before.files.values())  # under any name
         written, caches = {}, {cache.path for cache in claims.excluded}
         for path, stamp in after.files.items():
             claimed = path in claims.files and self._holds(claims.files[path], path, stamp)
-            if not claimed and (stamp in old or not self._is_new(path, stamp)):
+            if not claimed and (stamp in self._old or not self._is_new(path, stamp)):
                 continue
             if excluded := self._caches.excluded(path):
                 after.excluded.append(excluded)
@@ -128,6 +128,8 @@ class Watch:
         for path, claim in claims.files.items():
             if claim.how is not Writing.MENTION and not os.path.lexists(path):
                 yield Skipped(self._shown(path), "removed before the run ended", claim.writer)
+            elif self._was_only_moved(path, after, claim):
+                yield Skipped(self._shown(path), "an older file, renamed", claim.writer)
             elif claim.overwritten:
                 yield Skipped(
                     self._shown(path), "its earlier versions were overwritten", claim.writer
@@ -137,6 +139,16 @@ class Watch:
             too_large = [f"{too_large[0]} and {len(too_large) - 1:,} more folders"]
         for folder in too_large:
             yield Skipped(self._shown(folder), "too large to search for what native code wrote")
+
+    def _was_only_moved(self, path: str, after: Search, claim: Claim) -> bool:
+        stamp = after.files.get(path)
+        is_elsewhere = stamp is not None and stamp != self._before.files.get(path)
+        return claim.how is Writing.MENTION and is_elsewhere and stamp in self._old
+
+    @cached_property
+    def _old(self) -> set[Stamp]:
+        """What was there before the run, under any name."""
+        return set(self._before.files.values())
 
     def _keep(
         self, outputs: Outputs, keeper: Keeper, path: str, stamp: Stamp, claim: Claim | None

@@ -1,4 +1,4 @@
-"""What the user's code learnt of memory use, so that a comparison knows those numbers again."""
+"""What the user's code learnt of memory and disks, so that a comparison knows the numbers."""
 
 import functools
 from typing import Any
@@ -15,9 +15,12 @@ _count = [0]
 def hooks() -> dict[str, Any]:
     _count[0] = 0
     return {
+        "shutil": functools.partial(_watch, ("disk_usage",)),
         "resource": functools.partial(_watch, ("getrusage",)),
         "tracemalloc": functools.partial(_watch, ("get_traced_memory",)),
-        "psutil": functools.partial(_watch, ("virtual_memory", "Process.memory_info")),
+        "psutil": functools.partial(
+            _watch, ("disk_usage", "virtual_memory", "Process.memory_info")
+        ),
     }
 
 

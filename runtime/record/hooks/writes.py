@@ -16,7 +16,7 @@ from detlint.runtime.record import copy_on_write, frames, imports, own_folders, 
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
-from detlint.runtime.store.caches import CACHE, Caches, is_beneath
+from detlint.runtime.store.caches import CACHE, TOOLS_RECORD, Caches, is_beneath
 from detlint.runtime.store.layout import RUN_FOLDER_VARIABLE, Writing
 
 _HDF5_FILE = "File.__init__"  # which also opens a file for reading
@@ -28,10 +28,12 @@ _NATIVE_WRITERS = {
     "pyarrow.feather": ("write_feather", 1, "dest"),
     "pyarrow.parquet.core": ("ParquetWriter.__init__", 1, "where"),
     "safetensors.numpy": ("save_file", 1, "filename"),
+    "torch.autograd.profiler": ("profile.export_chrome_trace", 1, "path"),
     "torch.jit._script": ("RecursiveScriptModule.save", 1, "f"),
     "torch.serialization": ("_open_zipfile_writer_file.__init__", 1, "name"),
 }
 _LOGGERS = ("logging.", "loguru.")
+_PROFILERS = ("cProfile.", "profile.", "pstats.", "torch.profiler.")
 _HOUSEKEEPERS = ("_pytest.pathlib.", "filelock.")  # they write only locks
 _SHELL_WORD = re.compile(r"(>>\s*)?([^\s'\"<>|;&=()]+)")
 _MOST_WORDS = 200  # of one command
@@ -112,6 +114,8 @@ def _is_cache(path: str, how: Writing) -> bool:
             _exclude(*excluded)
     elif _is_machinery_at_work():
         _exclude(path, CACHE)
+    elif _is_caller_among(_PROFILERS):
+        _exclude(path, TOOLS_RECORD)
     elif _is_caller_among(_HOUSEKEEPERS):
         _exclude(path, "")
     else:

@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import gzip
 import lzma
+import re
 import struct
 import tarfile
 import tempfile
@@ -36,6 +37,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"B": bz2.open,
     b"\xfd": lzma.open,
 }
+_CONSTANTS = re.compile(rb"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
 _TORCH_BOOKKEEPING = (".data/serialization_id",)
 _TORCH_VERSIONS = ("version", ".data/version", ".format_version", ".storage_alignment", "byteorder")
 
@@ -60,6 +62,12 @@ class _Scratch(tempfile.SpooledTemporaryFile[bytes]):
 
     def __del__(self) -> None:
         self.close()
+
+
+def _with_sorted_constants(code: Span) -> Span:
+    """TorchScript lists a module's constants in the order of a set."""
+    ordered = _CONSTANTS.sub(lambda run: b"".join(sorted(run[0].splitlines(True))), code.read())
+    return Span.of_bytes(ordered)
 
 
 _READERS: dict[Format, Callable[[Span], Iterator[Entry]]] = {
@@ -179,8 +187,10 @@ class _Reading:
 
         yield from flatten(self._load(others.pop("data.pkl"), storage)[0])
         for name, part in others.items():  # versions, and TorchScript's code and constants
-            is_incidental = name in _TORCH_VERSIONS or name.endswith(".debug_pkl")
-            if name not in _TORCH_BOOKKEEPING and not (self._is_checkpoint and is_incidental):
+            if name.startswith("code/") and name.endswith(".py"):
+                part = _with_sorted_constants(part)
+            is_incidental = name in _TORCH_BOOKKEEPING or name.endswith(".debug_pkl")
+            if not is_incidental and not (self._is_checkpoint and name in _TORCH_VERSIONS):
                 yield from self._member(part, name, (name,), depth)
 
     def _tar(self, span: Span, depth: int) -> Iterator[Entry]:
