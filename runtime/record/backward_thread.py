@@ -8,8 +8,12 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
+from detlint.runtime.record import native
+
 
 class _Passes:
+    __slots__ = ("callers", "is_running", "latest")
+
     def __init__(self) -> None:
         self.is_running: Callable[[], bool] = bool  # whether this thread is inside one
         self.callers: set[int] = set()
@@ -17,6 +21,7 @@ class _Passes:
 
 
 _PASSES = _Passes()
+native.share(passes=_PASSES)
 
 
 def install(is_running: Callable[[], bool]) -> None:

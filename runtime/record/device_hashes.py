@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
-from detlint.runtime.record import column_sums, devices, tensors, unusual_tensors
+from detlint.runtime.record import column_sums, devices, native, tensors, unusual_tensors
 from detlint.runtime.record.hashing import hash_memory
 from detlint.runtime.record.log import Slot, amend
 from detlint.runtime.store.layout import float_to_bits
@@ -32,10 +32,12 @@ class _Waiting:
 
 
 _WAITING = _Waiting()
+native.add_queues(_WAITING.snapshots)
 
 
 def forget() -> None:
-    _Waiting.__init__(_WAITING)
+    _WAITING.snapshots.clear()
+    _WAITING.size = 0
 
 
 def is_large(tensor: Any) -> bool:

@@ -5,6 +5,7 @@ import functools
 import linecache
 import os
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -61,6 +62,9 @@ _OUR_FOLDERS = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     os.path.dirname(detlint.__file__) + os.sep,
 )
+
+# As id(), which calls the audit hooks and so costs several times as much.
+identity: Callable[[Any], int] = object.__hash__
 
 RawPlace = tuple[str, int, str]  # file, line and function, before any lookup
 

@@ -7,7 +7,7 @@ held to the same records by tests/runtime/test_native_core.py.
 
 import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,6 +23,7 @@ def _load() -> Any:
 
 
 CORE = _load()
+_QUEUES: list[Sized] = []
 TWINS: list[Any] = []  # the Python functions, which their modules no longer hold
 
 
@@ -41,3 +42,9 @@ def share(**objects: Any) -> None:
     if CORE is not None:
         for name, value in objects.items():
             CORE.share(name, value)
+
+
+def add_queues(*queues: Sized) -> None:
+    """While one of these holds anything, backward passes and steps are left to Python."""
+    _QUEUES.extend(queues)
+    share(queues=_QUEUES)

@@ -3,7 +3,7 @@
 import weakref
 from typing import Any
 
-from detlint.runtime.record import modules, tensors, unusual_tensors
+from detlint.runtime.record import modules, native, tensors, unusual_tensors
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import UNKNOWN
 
@@ -27,6 +27,7 @@ class _Drawn:
 _watched: list[_Drawn] = []
 _unchecked: list[_Drawn] = []
 _by_weight: dict[int, list[_Drawn]] = {}
+native.add_queues(_watched, _unchecked)
 
 
 def forget() -> None:

@@ -4,6 +4,7 @@ import math
 import weakref
 from typing import Any
 
+from detlint.runtime.record.frames import identity
 from detlint.runtime.record.patching import Arguments
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import SPLIT_STEPS
@@ -30,16 +31,24 @@ class Calls:
     later one to take as many calls as the last.
     """
 
+    __slots__ = ("_expected", "_firsts", "_parameters", "_passes")
+
     def __init__(self, optimizer: Any) -> None:
         built, in_use = _groups_built.get(id(optimizer), 0), _groups_in_use(optimizer)
         self._expected = math.ceil(built / in_use) if 0 < in_use < built else 1
         self._passes = -1  # backward passes before the last call
-        self._firsts: list[int] = []  # for each call of this step, the id of its first parameter
+        self._firsts: list[
+            int
+        ] = []  # for each call of this step, the identity of its first parameter
         self._parameters: list[Any] = []  # of those calls, until the step ends
+
+    @property
+    def are_whole_steps(self) -> bool:
+        return self._expected == 1
 
     def steps_ended(self, parameters: list[Any], passes: int) -> list[list[Any]]:
         """The parameters of each step that a call on these shows to be complete."""
-        first, ended = id(parameters[0]) if parameters else 0, []
+        first, ended = identity(parameters[0]) if parameters else 0, []
         if passes != self._passes or first in self._firsts:
             if self._parameters:  # the last step took fewer calls than expected
                 ended.append(self._parameters)

@@ -62,13 +62,11 @@ def _after_fork() -> None:
     _LIMIT.steps = 0
 
 
-def note_step(count: int) -> None:
-    limit = RECORDER.options.max_steps
-    if limit is not None:
-        _LIMIT.steps = count
-        if count >= limit:
-            end(_record_limit)
-        _report("")
+def note_step(count: int, limit: int) -> None:
+    _LIMIT.steps = count
+    if count >= limit:
+        end(_record_limit)
+    _report("")
 
 
 def insist_on_ending() -> None:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
-from detlint.runtime.record import captures, device_hashes, early_stop, patching, step_limit
+from detlint.runtime.record import captures, device_hashes, early_stop, native, patching, step_limit
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import Form, Kind
 
 
 class Steps:
     """Explicit steps if there are any, else an optimiser's, else backward passes."""
+
+    __slots__ = ("backward", "explicit", "has_optimizer", "on_step", "optimizer")
 
     def __init__(self) -> None:
         self.explicit = self.optimizer = self.backward = 0
@@ -19,16 +21,24 @@ class Steps:
     def count(self) -> int:
         return self.explicit or (self.optimizer if self.has_optimizer else self.backward)
 
+    def are_only_counted(self) -> bool:
+        """Whether `advanced` has nothing to do but flush."""
+        options = RECORDER.options
+        return not (self.on_step or options.stoppable) and options.max_steps is None
+
     def advanced(self) -> None:
         device_hashes.flush()
         if self.on_step:
             self.on_step(self.count)
-        step_limit.note_step(self.count)
-        if RECORDER.options.stoppable:
+        options = RECORDER.options
+        if options.max_steps is not None:
+            step_limit.note_step(self.count, options.max_steps)
+        if options.stoppable:
             early_stop.obey(self.count)
 
 
 STEPS = Steps()
+native.share(steps=STEPS)
 
 
 def _explicit_step() -> None:

@@ -1,7 +1,8 @@
 """A cheap key for the stack, so that what a stack means is worked out once and then looked up.
 
-A trail is the code and the bytecode offset of each frame, from the inside out. It finds no line
-numbers and reads no variables. Codes go by their address, so whoever keeps a trail keeps `codes()`.
+A trail is the code and the bytecode offset of each frame that is not ours, from the inside out. It
+finds no line numbers and reads no variables. Codes go by their address, so whoever keeps a trail
+must keep `codes()` too.
 """
 
 import sys
@@ -9,14 +10,13 @@ from collections.abc import Hashable
 from types import CodeType, FrameType
 
 from detlint.runtime.record import native
-from detlint.runtime.record.frames import OWNERS, USER
+from detlint.runtime.record.frames import OURS, OWNERS, USER, identity
 
 # Of the frames that call a module, the one with the fewest variables.
 MODULE_CALL = "_wrapped_call_impl"
 # How far a trail goes: to the user's innermost line, also to the innermost module, or to the end.
 TO_USER, TO_MODULE, TO_END = range(3)
 
-_address = object.__hash__  # unlike id(), it does not call the audit hooks
 native.share(owners=OWNERS)
 
 
@@ -31,8 +31,10 @@ def trail(ours: int, reach: int) -> tuple[Hashable, FrameType | None]:
     call, has_user = None, False
     while frame is not None:
         code = frame.f_code  # read once, since that is audited too
-        found += _address(code), frame.f_lasti
-        if OWNERS[code.co_filename] == USER:
+        owner = OWNERS[code.co_filename]
+        if owner != OURS:
+            found += identity(code), frame.f_lasti
+        if owner == USER:
             has_user = True
         elif call is None and code.co_name == MODULE_CALL:
             call = frame

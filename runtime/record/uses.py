@@ -9,7 +9,7 @@ from collections import Counter
 from types import FrameType
 from typing import Any, NamedTuple
 
-from detlint.runtime.record import frames, modules, tensors, values
+from detlint.runtime.record import frames, modules, native, tensors, values
 from detlint.runtime.record.frames import RawPlace
 from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.store.layout import EntropyRead, Flag, Numbered, Use
@@ -41,6 +41,7 @@ _waiting: dict[_Line, _Waiting] = {}
 _followed: Counter[_Line] = Counter()
 _entropy_reads: set[tuple[RawPlace, ...]] = set()
 _entropy_waiting: list[EntropyRead] = []
+native.add_queues(_waiting, _entropy_waiting)
 
 
 def forget() -> None:

@@ -17,6 +17,7 @@ needs_core = pytest.mark.skipif(
 PROGRAM = """
     from torch.utils.checkpoint import checkpoint
     from detlint.runtime.record.recorder import RECORDER
+    from detlint.runtime.record.steps import STEPS
 
     class Forgetful(dict):
         def __setitem__(self, key, value):
@@ -103,7 +104,22 @@ PROGRAM = """
         def step(self):
             super().step()
 
-    torch.optim.SGD([torch.zeros(1)], 0.1)  # which gives SGD's own step its hooks
+    def odd_steps(turn):
+        for step in range(6):
+            loss = small(torch.ones(2)).sum()
+            if step == 2:
+                torch.autograd.grad(loss, small.bias, retain_graph=True)
+            (scaler.scale(loss) if step == 4 else loss.double() if turn == 3 else loss).backward()
+            for _ in range(1 + (turn == 8 and step == 3)):
+                plain.step()
+        if turn == 2:
+            plain.add_param_group({"params": [small.bias]})
+        if turn == 4:
+            small.weight.data = small.weight.data.clone()
+        print(STEPS.backward, STEPS.optimizer)
+
+    small, scaler = nn.Linear(2, 2), torch.amp.GradScaler("cpu")
+    plain = torch.optim.SGD([small.weight], 0.1)  # which gives SGD's own step its hooks
     model = Model()
     optimizer = Outer(model.parameters(), 0.1)
     for turn in range(10):
@@ -114,7 +130,7 @@ PROGRAM = """
             optimizer.step()
         with torch.no_grad():
             model(x)
-        odd_draws(turn), odd_results()
+        odd_draws(turn), odd_steps(turn), odd_results()
         if turn == 7:
             model.layers[0].weight.data = model.layers[0].weight.data.T
         if turn == 8:
@@ -130,7 +146,7 @@ def records(project, samples, **env):
     found = project.trace("train.py", str(samples), env=env).stdout.splitlines()
     for process in read_trace(project.folder / "trace").processes:
         assert "stopped" not in process.facts
-        found += [process.facts.get(name) for name in ("use", "overwritten", "rewritten")]
+        found += [sorted(process.facts), *map(process.facts.get, ("use", "overwritten"))]
         from_entropy = set()
         for *hashes, _, site, form, generator, count, flags, kind in process.events.tolist():
             if kind in (Kind.CREATE, Kind.RESEED) or flags & Flag.BACKGROUND:
@@ -154,25 +170,50 @@ def test_the_records_are_the_same_with_and_without_shortcuts(project, samples):
     assert records(project, samples, **{native.SWITCH: "1"}) == reference
 
 
-@needs_core
-@pytest.mark.parametrize("command", ["trace", "verify --ignore-output=called.json"])
-def test_the_core_takes_every_draw_and_result_of_a_plain_step(project, command):
+def calls_in_a_plain_step(project, *command, **env):
+    """Each as its caller's name and its own."""
     project.torch("""
         import json
+        def note(frame, event, _):
+            if event == "call":
+                calls.add((frame.f_back.f_code.co_name, frame.f_code.co_name))
+
         torch.manual_seed(0)
-        model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.BatchNorm1d(4))
-        optimizer, called = torch.optim.SGD(model.parameters(), 0.1), set()
-        for step in range(42):
-            if step == 41:
-                sys.setprofile(lambda frame, *_: called.add(frame.f_code.co_name))
+        model = nn.Sequential(nn.Linear(4, 4), nn.Dropout())
+        optimizer, calls = torch.optim.SGD(model.parameters(), 0.1), set()
+        for step in range(50):
+            sys.setprofile(note if step == 49 else None)
             model(torch.randn(2, 4)).sum().backward()
             optimizer.step()
         sys.setprofile(None)
-        with open("called.json", "w") as file:
-            json.dump(sorted(called), file)
+        if not SECOND:
+            with open("calls.json", "w") as file:
+                json.dump(sorted(calls), file)
     """)
-    assert project.detlint(*command.split(), "train.py").returncode == 0
+    assert project.detlint(*command, "train.py", env=env).returncode == 0
+    return json.loads((project.folder / "calls.json").read_text())
 
-    called = set(json.loads((project.folder / "called.json").read_text()))
-    assert "_after_step" in called
-    assert not called & {"leave", "append", "here", "trail", "record_tensor", "hash_in_place"}
+
+@needs_core
+@pytest.mark.parametrize("command", ["trace", "verify --ignore-output=calls.json"])
+def test_the_core_takes_the_whole_of_a_plain_step(project, command):
+    called = {name for _, name in calls_in_a_plain_step(project, *command.split())}
+
+    assert "_before_step" in called
+    assert not called & {"leave", "append", "trail", "_before_backward", "_after_step"}
+
+
+def test_the_core_knows_of_all_that_python_does_in_a_plain_step(project):
+    """If this fails, make core/steps.c do the new work too, or decline while there is any."""
+    known = {
+        "_before_backward": "autograd_flags note_caller is_tensor unscaled _backward_pass",
+        "_backward_pass": "at_backward check here record_tensor",
+        "_after_step": "_is_no_step_of_its_own _end_call",
+        "_end_call": "_parameters steps_ended _end_step are_whole_steps are_only_counted is_done",
+        "_end_step": "here is_due record form append after_step advanced",
+        "advanced": "flush",
+    }
+    calls = calls_in_a_plain_step(project, "trace", **{native.SWITCH: "1"})
+
+    found = {caller: {name for each, name in calls if each == caller} for caller in known}
+    assert found == {caller: set(names.split()) for caller, names in known.items()}

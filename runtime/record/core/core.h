@@ -27,19 +27,21 @@ static inline void release(PyObject **held) { Py_XDECREF(*held); }
 
 /* What the Python side hands over with native.share(). */
 #define SHARED(X)                                                                                \
-    X(alive) X(audited) X(clock) X(dlpack) X(dry_step) X(forms) X(grad_enabled) X(graph_task)    \
-    X(hash_bytes) X(module_type) X(owners) X(parameter_type) X(paths) X(recorder) X(sampled)     \
-    X(seen) X(tensor_type) X(thread) X(tracked) X(under_mode)
+    X(alive) X(audited) X(captures) X(clock) X(dlpack) X(dry_step) X(forms) X(grad_enabled)      \
+    X(graph_task) X(hash_bytes) X(job) X(module_type) X(owners) X(parameter_type) X(passes)      \
+    X(paths) X(queues) X(recorder) X(sampled) X(seen) X(steps) X(tensor_type) X(thread)          \
+    X(tracked) X(under_mode) X(watched)
 
 /* Strings that are made once. */
 #define NAMES(X)                                                                                 \
-    X(__dict__) X(_cdata) X(_wrapped_call_impl) X(acquire) X(busy) X(cpu) X(dtype) X(f_locals)   \
-    X(fail) X(flags) X(generator) X(is_cpu) X(is_neg) X(loader) X(name) X(release) X(run)        \
-    X(raw_repr) X(samples) X(self) X(storage_offset)
+    X(__dict__) X(_cdata) X(_wrapped_call_impl) X(accumulate_grad) X(acquire) X(busy) X(cpu)     \
+    X(current) X(dtype) X(f_locals) X(fail) X(flags) X(generator) X(is_cpu) X(is_neg) X(loader)  \
+    X(loss) X(name) X(param_groups) X(params) X(raw_repr) X(release) X(results) X(run)           \
+    X(samples) X(self) X(storage_offset)
 
 #define FIELD(name) PyObject *name;
 extern struct Shared { SHARED(FIELD) } shared;
-extern struct Names { NAMES(FIELD) } names;
+extern struct Names { NAMES(FIELD) FIELD(empty) } names;
 
 #define GET(object, name) PyObject_GetAttr(object, names.name)
 #define CALL(object, name) PyObject_CallMethodNoArgs(object, names.name)
@@ -92,7 +94,7 @@ static inline PyObject *item(PyObject *tuple, Py_ssize_t index) {
 }
 
 /* As in runtime/store/layout.py. */
-enum { DRAW = 1, LOSS = 11, WEIGHT = 13, READBACK = 16 };
+enum { DRAW = 1, LOSS = 11, WEIGHT = 13, READBACK = 16, OPTIMIZER_STEP = 20 };
 enum { BACKGROUND = 1, NO_GRAD = 2, BACKWARD = 4 };
 
 typedef struct {
@@ -108,6 +110,7 @@ typedef PyObject *Shortcut(PyObject *const *args, Py_ssize_t count);
 enum { TO_USER, TO_MODULE, TO_END };
 PyObject *trail_beyond(uint64_t ours, uint64_t reach, PyObject **call);
 PyObject *resolved_at(PyObject *thread, PyObject *trail, PyObject *path);
+PyObject *site_beyond(uint64_t ours);
 Shortcut trail, here, autograd_flags, _is_no_step_of_its_own;
 
 /* log.c */
@@ -122,11 +125,17 @@ typedef struct {
     int dimensions;
     bool is_float32;
 } Described;
-int hash_memory(const void *address, uint64_t size, uint64_t *hash);
+extern PyTypeObject SpanType;
+int hash_memory(void *address, uint64_t size, uint64_t *hash);
 int is_plain_on_host(PyObject *value);
 int describe(PyObject *operator, PyObject *tensor, PyObject *name, Described *found);
 int place_at(PyObject *at, Event *event);
+int write_tensor(Event *event, PyObject *operator, PyObject *name, PyObject *tensor, PyObject **slot);
+int write_weights(PyObject *residents, PyObject *weights, PyObject *at, const Event *then);
 Shortcut record_tensor, hash_in_place;
+
+/* steps.c */
+Shortcut _before_backward, _after_step;
 
 /* draws.c */
 PyObject *make_kernel(PyObject *module, PyObject *args);

@@ -113,10 +113,7 @@ static PyObject *locate(PyObject *thread, bool keeps_samples) {
     OWNED call = NULL;
     OWNED trail = trail_beyond(0, TO_MODULE, &call);
     if (!trail) return NULL;
-    if (!call) {
-        OWNED no_path = PyUnicode_New(0, 0);
-        return no_path ? resolved_at(thread, trail, no_path) : NULL;
-    }
+    if (!call) return resolved_at(thread, trail, names.empty);
     OWNED variables = GET(call, f_locals);
     OWNED module = variables ? PyObject_GetItem(variables, names.self) : NULL;
     if (!module && PyErr_ExceptionMatches(PyExc_KeyError)) PyErr_Clear();

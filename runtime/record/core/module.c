@@ -25,8 +25,8 @@ static PyObject *_audit(PyObject *const *args, Py_ssize_t count) {
 }
 
 #define SHORTCUTS(X)                                                                             \
-    X(_audit) X(_is_no_step_of_its_own) X(append) X(autograd_flags) X(hash_in_place)             \
-    X(here) X(record_tensor) X(trail)
+    X(_after_step) X(_audit) X(_before_backward) X(_is_no_step_of_its_own) X(append)             \
+    X(autograd_flags) X(hash_in_place) X(here) X(record_tensor) X(trail)
 
 #define WITH_FALLBACK(name)                                                                      \
     static PyObject *name##_or_twin(                                                             \
@@ -82,5 +82,7 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__core(void) {
 #define INTERN(name) if (!(names.name = PyUnicode_InternFromString(#name))) return NULL;
     NAMES(INTERN)
-    return PyType_Ready(&KernelType) < 0 ? NULL : PyModule_Create(&definition);
+    if (!(names.empty = PyUnicode_New(0, 0))) return NULL;
+    if (PyType_Ready(&KernelType) < 0 || PyType_Ready(&SpanType) < 0) return NULL;
+    return PyModule_Create(&definition);
 }

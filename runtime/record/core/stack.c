@@ -17,9 +17,20 @@ static PyCodeObject *code_of(PyObject *frame) {
     return code;
 }
 
+/* frames.OWNERS, whose answers never change, behind a cache that goes by the name's address. */
 static int owner_of(PyCodeObject *code, uint64_t *owner) {
-    PyObject *known = look_up(shared.owners, code->co_filename);
-    return to_number(known ? known : PyObject_GetItem(shared.owners, code->co_filename), owner);
+    static struct {
+        PyObject *filename;
+        uint64_t owner;
+    } cache[64];
+    size_t place = (uintptr_t)code->co_filename * 0x9E3779B97F4A7C15ULL >> 58;
+    if (cache[place].filename != code->co_filename) {
+        if (!to_number(PyObject_GetItem(shared.owners, code->co_filename), owner)) return 0;
+        Py_XSETREF(cache[place].filename, Py_NewRef(code->co_filename));
+        cache[place].owner = *owner;
+    }
+    *owner = cache[place].owner;
+    return 1;
 }
 
 static uint64_t offset_in(PyObject *frame) {
@@ -45,6 +56,7 @@ PyObject *trail_beyond(uint64_t ours, uint64_t reach, PyObject **call) {
     for (; frame; step_out(&frame)) {
         PyCodeObject *code = code_of(frame);
         if (length == 2 * DEEPEST || !owner_of(code, &owner)) return NULL;
+        if (owner == OURS) continue;
         found[length++] = (uintptr_t)code;
         found[length++] = offset_in(frame);
         if (owner == USER) has_user = true;
@@ -81,13 +93,17 @@ PyObject *resolved_at(PyObject *thread, PyObject *trail, PyObject *path) {
     return flags ? PyTuple_Pack(2, PyTuple_GET_ITEM(known, 0), flags) : NULL;
 }
 
-PyObject *here(PyObject *const *args, Py_ssize_t count) {
-    uint64_t ours = 1;
-    if (count > 2 || (count == 2 && !to_number(Py_NewRef(args[1]), &ours))) return NULL;
+PyObject *site_beyond(uint64_t ours) {
     OWNED call = NULL;
     OWNED found = trail_beyond(ours, TO_USER, &call);
     OWNED thread = found ? GET(shared.thread, __dict__) : NULL;
     return thread ? resolved_at(thread, found, NULL) : NULL;
+}
+
+PyObject *here(PyObject *const *args, Py_ssize_t count) {
+    uint64_t ours = 1;
+    if (count > 2 || (count == 2 && !to_number(Py_NewRef(args[1]), &ours))) return NULL;
+    return site_beyond(ours);
 }
 
 PyObject *autograd_flags(PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count)) {

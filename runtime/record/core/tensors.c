@@ -20,9 +20,30 @@ typedef struct {
 
 enum { DL_CPU = 1, DL_FLOAT = 2, DL_COMPLEX = 5 };
 
-int hash_memory(const void *address, uint64_t size, uint64_t *hash) {
-    OWNED view = PyMemoryView_FromMemory((char *)address, size, PyBUF_READ);
-    return view && to_number(PyObject_CallOneArg(shared.hash_bytes, view), hash);
+/* Memory that Python can hash. A memoryview would cost more than hashing a small tensor does. */
+typedef struct {
+    PyObject_HEAD
+    void *address;
+    Py_ssize_t size;
+} Span;
+
+static int lend(PyObject *self, Py_buffer *view, int flags) {
+    return PyBuffer_FillInfo(view, self, ((Span *)self)->address, ((Span *)self)->size, 1, flags);
+}
+
+PyTypeObject SpanType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "detlint.runtime.record._core.Span",
+    .tp_basicsize = sizeof(Span),
+    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = lend},
+};
+
+int hash_memory(void *address, uint64_t size, uint64_t *hash) {
+    OWNED span = PyObject_New(PyObject, &SpanType);
+    if (!span) return 0;
+    ((Span *)span)->address = address;
+    ((Span *)span)->size = size;
+    return to_number(PyObject_CallOneArg(shared.hash_bytes, span), hash);
 }
 
 static bool is_ordinary(PyObject *value) {
@@ -98,25 +119,31 @@ int place_at(PyObject *at, Event *event) {
     return 1;
 }
 
+/* `event` has all but what the tensor gives. */
+int write_tensor(Event *event, PyObject *operator, PyObject *name, PyObject *tensor, PyObject **slot) {
+    Described found;
+    if (!is(READ(shared.recorder, writer_of), Py_None) || !is_plain_on_host(tensor) ||
+        !is_as_stored(tensor) || !describe(operator, tensor, name, &found))
+        return 0;
+    event->form = found.form;
+    if ((event->kind == LOSS || event->kind == READBACK) && found.elements == 1) {
+        if (!found.is_float32) return 0;
+        double number = *(float *)found.address;
+        memcpy(&event->before, &number, sizeof number);
+    }
+    if (!hash_memory(found.address, found.size, &event->value) || !event->value) return 0;
+    OWNED log = READ(shared.recorder, log);
+    return log && write_events(log, event, 1, slot) && end_run();
+}
+
 PyObject *record_tensor(PyObject *const *args, Py_ssize_t count) {
     uint64_t kind, position = 0;
-    Described found;
     if (count < 5 || count > 6 || !to_number(Py_NewRef(args[0]), &kind)) return NULL;
     if (count == 6 && !to_number(Py_NewRef(args[5]), &position)) return NULL;
-    if (!is(READ(shared.recorder, writer_of), Py_None)) return NULL;
-    if (!is_plain_on_host(args[3]) || !is_as_stored(args[3])) return NULL;
-    if (!describe(args[1], args[3], args[2], &found)) return NULL;
-    Event event = {.kind = kind, .form = found.form, .generator = position, .count = 1};
-    if ((kind == LOSS || kind == READBACK) && found.elements == 1) {
-        if (!found.is_float32) return NULL;
-        double number = *(float *)found.address;
-        memcpy(&event.before, &number, sizeof number);
-    }
-    if (!place_at(args[4], &event)) return NULL;
-    if (!hash_memory(found.address, found.size, &event.value) || !event.value) return NULL;
-    OWNED log = READ(shared.recorder, log);
+    Event event = {.kind = kind, .generator = position, .count = 1};
     OWNED slot = NULL;
-    return log && write_events(log, &event, 1, &slot) && end_run() ? Py_NewRef(slot) : NULL;
+    bool is_done = place_at(args[4], &event) && write_tensor(&event, args[1], args[2], args[3], &slot);
+    return is_done ? Py_NewRef(slot) : NULL;
 }
 
 static int number_at(PyObject *list, Py_ssize_t index, uint64_t *number) {
@@ -143,18 +170,24 @@ static int hash_weights(PyObject *residents, PyObject *weights, Event *events, P
     return 1;
 }
 
-PyObject *hash_in_place(PyObject *const *args, Py_ssize_t count) {
+/* A record for each weight, and `then` one more if it is not NULL. */
+int write_weights(PyObject *residents, PyObject *weights, PyObject *at, const Event *then) {
     Event common = {.kind = WEIGHT, .count = 1};
-    if (count != 3 || !PyList_Check(args[1]) || !place_at(args[2], &common)) return NULL;
     OWNED log = READ(shared.recorder, log);
-    if (!log || !is(READ(args[0], _log), log) || !is(READ(shared.recorder, writer_of), Py_None))
-        return NULL;
-    Py_ssize_t weights = PyList_GET_SIZE(args[1]);
-    Event *events = PyMem_New(Event, weights);
-    if (!events) return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < weights; i++) events[i] = common;
-    bool is_done = hash_weights(args[0], args[1], events, weights) &&
-                   write_events(log, events, weights, NULL) && end_run();
+    if (!log || !is(READ(residents, _log), log) || !is(READ(shared.recorder, writer_of), Py_None) ||
+        !PyList_Check(weights) || !place_at(at, &common))
+        return 0;
+    Py_ssize_t count = PyList_GET_SIZE(weights);
+    Event *events = PyMem_New(Event, count + 1);
+    if (!events) return PyErr_NoMemory() != NULL;
+    for (Py_ssize_t i = 0; i < count; i++) events[i] = common;
+    if (then) events[count] = *then;
+    bool is_done = hash_weights(residents, weights, events, count) &&
+                   write_events(log, events, count + (then != NULL), NULL) && end_run();
     PyMem_Free(events);
-    return is_done ? Py_NewRef(Py_True) : NULL;
+    return is_done;
+}
+
+PyObject *hash_in_place(PyObject *const *args, Py_ssize_t count) {
+    return count == 3 && write_weights(args[0], args[1], args[2], NULL) ? Py_NewRef(Py_True) : NULL;
 }

@@ -9,7 +9,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from detlint.runtime.record import device_hashes, devices, modules, patching, tensors, values
+from detlint.runtime.record import (
+    device_hashes,
+    devices,
+    modules,
+    native,
+    patching,
+    tensors,
+    values,
+)
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.record.steps import STEPS
@@ -22,6 +30,8 @@ _COLLECTIVES = ("reduce", "gather", "scatter", "toall", "to_all", "send", "recv"
 class _Job:
     """What the collectives and the first steps have shown so far."""
 
+    __slots__ = ("averages_gradients", "first", "passes_at_last_step", "splits_the_model")
+
     def __init__(self) -> None:
         self.splits_the_model = self.averages_gradients = False
         self.passes_at_last_step = 0
@@ -29,6 +39,7 @@ class _Job:
 
 
 _JOB = _Job()
+native.share(job=_JOB)
 
 
 def install(torch: Any) -> None:
@@ -92,6 +103,11 @@ def before_first_step() -> None:
         if group is None or not _is_whole_job(group) or each.get("parameters_to_ignore"):
             return
     _JOB.first = {key: _look_at(weight) for key, _, _, weight in _weights()}
+
+
+def is_done() -> bool:
+    """Whether later steps need only be counted."""
+    return not _JOB.first
 
 
 def after_step() -> None:

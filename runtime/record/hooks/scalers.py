@@ -3,12 +3,13 @@
 import weakref
 from typing import Any
 
-from detlint.runtime.record import imports, patching, tensors
+from detlint.runtime.record import imports, native, patching, tensors
 from detlint.runtime.record.patching import Arguments
 from detlint.runtime.record.recorder import RECORDER
 from detlint.runtime.store.layout import UNSCALED_LOSSES
 
 _originals: dict[int, Any] = {}  # by the id of a scaled loss
+native.add_queues(_originals)
 
 
 def install(torch: Any) -> None:
@@ -33,7 +34,7 @@ def _note(token: bool, args: Arguments, scaled: Any) -> None:
 
 
 def unscaled(loss: Any) -> Any:
-    if id(loss) not in _originals:
+    if not _originals or id(loss) not in _originals:
         return loss
     RECORDER.say_once(UNSCALED_LOSSES, True)
     return _originals[id(loss)]

@@ -3,6 +3,8 @@
 import functools
 import gc
 import weakref
+from itertools import chain
+from operator import itemgetter
 from types import FrameType
 from typing import Any
 
@@ -24,6 +26,7 @@ from detlint.runtime.record import (
     tensors,
     uses,
 )
+from detlint.runtime.record.frames import identity
 from detlint.runtime.record.hooks import checkpoints, conversions, replicas, scalers
 from detlint.runtime.record.patching import Arguments, Keywords
 from detlint.runtime.record.recorder import RECORDER
@@ -31,18 +34,22 @@ from detlint.runtime.record.steps import STEPS
 from detlint.runtime.record.weight_schedule import Schedule
 from detlint.runtime.store.layout import Flag, Form, Kind
 
+_in_group = itemgetter("params")
 _DRY_STEP = "_init_optim_state"
-native.share(dry_step=_DRY_STEP)
 _Held = tuple[str, "weakref.ref[Any]", str]  # a weight's name, its module, and its name there
 
 
 class _Watched:
     """What one optimiser changes: its parameters, and the buffers of the models that hold them."""
 
+    # The native core reads slots in place.
+    __slots__ = ("__dict__", "calls", "is_routine", "residents", "step_form", "steps")
+
     def __init__(self, optimizer: Any, parameters: list[Any]) -> None:
         self.step_form = Form(type(optimizer).__name__)
         self.size = len(parameters)
         self.steps = 0
+        self.is_routine = False  # the next step needs only its record, and those of `residents`
         self.calls = split_steps.Calls(optimizer)
         wanted = set(map(id, parameters))
         owners: dict[int, Any] = {}
@@ -89,6 +96,7 @@ def _record_held(kind: Kind, role: str, weights: list[_Held], at: tuple[int, int
 
 
 _watched: dict[int, _Watched] = {}
+native.share(watched=_watched, captures=captures, dry_step=_DRY_STEP)
 
 
 def install(torch: Any) -> None:
@@ -124,31 +132,33 @@ def _track_modules(torch: Any) -> None:
 
 
 def _watch_backward(torch: Any) -> None:
-    def enter(args: Arguments, kwargs: Keywords) -> None:
-        if RECORDER.autograd_flags() & Flag.BACKWARD:
-            return  # a checkpoint's inner pass
-        backward_thread.note_caller()
-        if not kwargs.get("accumulate_grad", True):
-            return  # autograd.grad
-        loss = scalers.unscaled(args[0][0]) if args[0] and tensors.is_tensor(args[0][0]) else None
-        if not captures.current:
-            _backward_pass(args[0], loss)
-            return
-        with tensors.Unobserved():  # while it is held, each replay leaves its loss there
-            held = None if loss is None else loss.detach()
-        captures.current.after_replay.append(functools.partial(_backward_pass, (), held))
-
     # This sits below everything that Dynamo knows by identity.
-    patching.wrap(torch.autograd, "_engine_run_backward", enter)
+    patching.wrap(torch.autograd, "_engine_run_backward", _before_backward)
     step_limit.when_ending(lambda: _refuse_backward_once_ended(torch.autograd))
 
 
+@native.shortcut
+def _before_backward(args: Arguments, kwargs: Keywords) -> None:
+    if RECORDER.autograd_flags() & Flag.BACKWARD:
+        return  # a checkpoint's inner pass
+    backward_thread.note_caller()
+    if not kwargs.get("accumulate_grad", True):
+        return  # autograd.grad
+    loss = scalers.unscaled(args[0][0]) if args[0] and tensors.is_tensor(args[0][0]) else None
+    if not captures.current:
+        _backward_pass(args[0], loss)
+        return
+    with tensors.Unobserved():  # while it is held, each replay leaves its loss there
+        held = None if loss is None else loss.detach()
+    captures.current.after_replay.append(functools.partial(_backward_pass, (), held))
+
+
 def _backward_pass(roots: Any, loss: Any) -> None:
-    if not STEPS.has_optimizer and not STEPS.explicit and STEPS.backward:
-        STEPS.advanced()  # only now is the update that followed the last pass complete
-    if not STEPS.backward and not STEPS.has_optimizer:
-        environment.record()  # the run may not get to its end
     if not STEPS.has_optimizer:
+        if not STEPS.backward:
+            environment.record()  # the run may not get to its end
+        elif not STEPS.explicit:
+            STEPS.advanced()  # only now is the update that followed the last pass complete
         checkpoints.begin_step(None)
     STEPS.backward += 1
     uses.at_backward(roots)
@@ -176,7 +186,7 @@ def _note_optimizer(args: Arguments, kwargs: Keywords) -> bool:
 
 
 def _parameters(optimizer: Any) -> list[Any]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    return list(chain.from_iterable(map(_in_group, optimizer.param_groups)))
 
 
 @native.shortcut
@@ -196,7 +206,7 @@ def _is_no_step_of_its_own() -> bool:
 def _before_step(optimizer: Any, *_: Any) -> None:
     if patching.is_compiling():
         return
-    if id(optimizer) not in _watched:
+    if identity(optimizer) not in _watched:
         _first_step(optimizer)
     if checkpoints.wants_step():
         _step_near_checkpoint(optimizer)
@@ -218,7 +228,7 @@ def _before_first_step(optimizer: Any) -> None:
 
 
 def _begin_watching(optimizer: Any) -> None:
-    if id(optimizer) in _watched:
+    if identity(optimizer) in _watched:
         return
     STEPS.has_optimizer = True
     environment.record()
@@ -228,8 +238,8 @@ def _begin_watching(optimizer: Any) -> None:
     replicas.before_first_step()
     if parameters and tensors.is_in_shared_memory(parameters[0]):
         RECORDER.log.fact("shared-weights", True)
-    watched = _watched[id(optimizer)] = _Watched(optimizer, parameters)
-    weakref.finalize(optimizer, _watched.pop, id(optimizer), None)
+    watched = _watched[identity(optimizer)] = _Watched(optimizer, parameters)
+    weakref.finalize(optimizer, _watched.pop, identity(optimizer), None)
     if RECORDER.options.results:
         watched.record(Kind.INITIAL, parameters, RECORDER.here())
 
@@ -237,6 +247,7 @@ def _begin_watching(optimizer: Any) -> None:
 _first_step = patching.callback(_before_first_step)
 
 
+@native.shortcut
 def _after_step(optimizer: Any, *_: Any) -> None:
     if _is_no_step_of_its_own():
         return
@@ -248,18 +259,27 @@ def _after_step(optimizer: Any, *_: Any) -> None:
 
 
 def _end_call(optimizer: Any) -> None:
-    if watched := _watched.get(id(optimizer)):
+    if watched := _watched.get(identity(optimizer)):
         for parameters in watched.calls.steps_ended(_parameters(optimizer), STEPS.backward):
             _end_step(optimizer, parameters)
+        watched.is_routine = (
+            not (watched.buffers or watched.tables)
+            and watched.steps > 0
+            and watched.schedule.interval == 1
+            and watched.calls.are_whole_steps
+            and RECORDER.options.results
+            and STEPS.are_only_counted()
+            and replicas.is_done()
+        )
 
 
 def _end_step(optimizer: Any, parameters: list[Any]) -> None:
-    watched, at = _watched[id(optimizer)], RECORDER.here(2)
+    watched, at = _watched[identity(optimizer)], RECORDER.here(2)
     watched.steps += 1
     is_first = watched.steps == 1
     if len(parameters) != watched.size:
         old, watched = watched, _Watched(optimizer, parameters)
-        watched.steps, watched.calls, _watched[id(optimizer)] = old.steps, old.calls, watched
+        watched.steps, watched.calls, _watched[identity(optimizer)] = old.steps, old.calls, watched
     if RECORDER.options.results and watched.schedule.is_due(watched.steps):
         watched.record(Kind.WEIGHT, parameters, at)
     form = RECORDER.form(watched.step_form)
