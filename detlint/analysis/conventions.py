@@ -90,12 +90,12 @@ looks_like_rank = Guess("rank")
 looks_like_split = Guess("test train val valid")
 looks_like_training_mode = Guess("train training")
 looks_like_text = Guess(
-    """categories chars corpus filenames files names paths sentences speakers tags text texts
+    """categories chars corpus filenames files names paths sentences tags text texts
     vocabulary word words"""
 )
 looks_like_no_result = Guess(  # a random name, delay or colour
-    """backoff colors colours delay dummy example name nonce port sleep suffix tag uid wait
-    exp_id$ job_id$ log_dir$ out_dir$ output_dir$ run$ run_id$ save_dir$ session_id$ tmp_dir$"""
+    """backoff colors delay dummy example name port sleep suffix tag uid wait
+    job_id$ log_dir$ out_dir$ output_dir$ run$ run_id$ save_dir$ session_id$ tmp_dir$"""
 )
 
 # What a loop goes over.
@@ -113,22 +113,20 @@ looks_like_parameters = Guess("^params$ ^shadow_params$")
 # Tests that seldom pass.
 looks_like_interval = Guess("every freq frequency interval period")
 looks_like_rare_flag = Guess(
-    "best debug debugging done dump first isinf isnan last plot profile verbose visualize"
+    "best debug done dump first isinf isnan last plot profile verbose visualize"
 )
-looks_like_usual_flag = Guess("built hasattr initialised initialized initted isfinite ready")
+looks_like_usual_flag = Guess("built hasattr initialized initted isfinite ready")
 looks_like_logging = Guess("add_scalar log logger logging print set_postfix")
 looks_like_chore = Guess("checkpoint eval evaluate log logging print report save sync validate")
 looks_like_due = Guess("due need needs now should step time")
 looks_like_deadline = Guess("best last next time")
-looks_like_counter = Guess(
-    "batch count epoch i idx index it iter istep iteration itr ni step steps"
-)
+looks_like_counter = Guess("batch count epoch i idx index it iter iteration itr ni step steps")
 looks_like_cache = Guess("cache cached state")
 looks_like_accumulation = Guess("acc accum accumulate accumulation")
 
 # Seeds and generators.
 looks_like_seed = Guess("seed seeds")
-looks_like_seed_value = Guess("seed$ seed_value$ seed_val$ seed_num$ ^random_state$")
+looks_like_seed_value = Guess("seed$ seed_value$ seed_val$ ^random_state$")
 looks_like_identifier = Guess("name$ id$")
 looks_like_seeding = Guess("determinism deterministic reproducibility reproducible rng seed seeds")
 looks_like_start_up = Guess("init initialize setup")
@@ -147,9 +145,7 @@ looks_like_state = Guess("state")
 
 # Weights.
 looks_like_initialiser = Guess("kaiming lecun orthogonal trunc variance xavier")
-looks_like_initialising = Guess(
-    "init initialise initialization initialize initializer reinit reset"
-)
+looks_like_initialising = Guess("init initialization initialize initializer reinit reset")
 looks_like_weights = Guess(
     """bias biases conv embed embedding embeddings head kernel layer layers linear lora module
     param parameter parameters params weight weights"""
