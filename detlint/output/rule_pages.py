@@ -13,11 +13,11 @@ _OPENING = """\
 <!-- Written by scripts/generate-docs from the files in rules/. -->
 
 An **error** means that the run is irreproducible or its randomness is wrong. A **warning** means
-fragile or slow. Each file is judged alone, and where its evidence runs out nothing is reported.
+fragile or slow. Where the evidence runs out nothing is reported.
 `detlint explain CODE` prints a rule's page; in its examples, `# here` marks what is reported.
 
 Code **runs on every step** if it is in a loop over batches, steps or timesteps, in a per-step
-method such as `forward` or `training_step`, or in a function of the same file that those call.
+method such as `forward` or `training_step`, or in a function of the project that those call.
 Interval guards, set-up, asserts, error paths and tests do not count. The setting `hot-functions`
 names more.
 

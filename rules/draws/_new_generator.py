@@ -19,7 +19,9 @@ from detlint.analysis.program import loaders
 from detlint.analysis.program.devices import accelerator_targets, may_use_accelerator
 from detlint.analysis.program.generators import generator_in, generator_parameter, in_scope
 from detlint.analysis.randomness.draws import Draw
+from detlint.analysis.semantic.dataflow import walk
 from detlint.analysis.syntax.nodes import (
+    argument,
     dotted,
     is_decorated,
     last_name,
@@ -106,7 +108,26 @@ def _device(draw: Draw, context: Context) -> Device:
     device = device_of_draw(draw, context)
     if device is Device.UNKNOWN and not context.compiled.may_be_scripted(draw.call):
         raise NoFixError
-    return Device.HOST if device is Device.HOST else Device.ACCELERATOR  # where `forward` runs
+    if device is Device.HOST:
+        return device
+    if not argument(draw.call, "device") and _is_also_run_on_host(draw.call, context):
+        raise NoFixError
+    return Device.ACCELERATOR  # where `forward` runs
+
+
+def _is_also_run_on_host(draw: cst.Call, context: Context) -> bool:
+    """A model may be tried on a host tensor, to learn a shape, before it is moved."""
+
+    def callers(node: cst.CSTNode) -> list[cst.Call]:
+        function = context.tree.function_of(node)
+        return context.calls.callers(function) if function else []
+
+    for call in walk(draw, callers)[1:]:
+        given = map(context.values.of, context.tree.operands(call)[1:])
+        owner = context.calls.class_of(getattr(call, "func", None))
+        if owner and {each.on_host for each in given if each.is_tensor} == {True}:
+            return True
+    return False
 
 
 class _Route:
@@ -226,6 +247,9 @@ class _Route:
         if not (calls := every_call(called, file, self._files)):
             raise NoFixError
         for caller, call in calls:
+            holders = caller.context.flow.carriers(call) if called is not function else ()
+            if any(_is_taken_apart(each, caller.context) for each in holders):
+                raise NoFixError
             given = self.supply(call, caller)
             self.add(caller, caller.context.editor.set_keyword(call, self._name, given))
         declared = f"{self._name}: {self._module(called, file)}.{self._kind.class_name}"
@@ -243,6 +267,8 @@ class _Route:
         if self._name in context.tree.labels(owner) or names.members(owner, "__slots__"):
             raise NoFixError
         if not isinstance(constructor.body, cst.IndentedBlock):
+            raise NoFixError
+        if any(_is_taken_apart(each, context) for each in names.spelled("self", owner)):
             raise NoFixError
         self._holders.append((owner, context))
         attribute, editor, body = f"self.{self._name}", context.editor, constructor.body.body
@@ -289,6 +315,16 @@ def _comes_first(statement: cst.CSTNode, owner: cst.ClassDef, context: Context) 
             builds_module = method_name(value) == "__init__" and bases == ["torch.nn.Module"]
             return builds_module or isinstance(literal(value), str)
     return False
+
+
+def _is_taken_apart(instance: cst.CSTNode, context: Context) -> bool:
+    """`vars(x)` would show the generator, and `type(x)(...)` would build one without it."""
+    tree = context.tree
+    parent, taker = tree.parent(instance), tree.call_taking(instance)
+    asked = parent.attr.value if isinstance(parent, cst.Attribute) else context.names.callee(taker)
+    if asked in ("__class__", "builtins.type"):
+        return type(tree.parent(taker or parent)) is not cst.Attribute  # as for its `__name__`
+    return asked in ("__dict__", "builtins.vars")
 
 
 def _makes_more_of_itself(

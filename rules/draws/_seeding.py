@@ -62,7 +62,9 @@ def is_steered(library: Library, context: Context) -> bool:
     by_function = {tree.function_of(call) for call in calls}
     if len(outermost) > 1 or len(by_function) < len(calls) or context.seedings.restores(library):
         return True
-    return bool(context.calls.to("torch.set_default_device"))
+    blocks = (tree.parent(call) for call in context.calls.to("torch.device"))
+    setters = context.calls.to("torch.set_default_device", "torch.set_default_tensor_type")
+    return bool(setters) or cst.WithItem in map(type, blocks)  # factories draw on another device
 
 
 def has_fault(library: Library, context: Context) -> bool:

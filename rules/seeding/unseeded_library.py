@@ -10,7 +10,8 @@ from detlint.analysis.program.own_streams import unseeded_streams
 from detlint.analysis.randomness.draws import Form
 from detlint.analysis.randomness.seedings import Seeding
 from detlint.analysis.semantic.outside import Act
-from detlint.analysis.syntax.nodes import NOT_LITERAL, argument
+from detlint.analysis.syntax.nodes import NOT_LITERAL, argument, last_name
+from detlint.analysis.values.value import ValueKind
 from detlint.rule import Finding, Fix, Rule
 from detlint.rules.seeding._zero_seed import skipped_by_zero
 
@@ -297,11 +298,17 @@ def _seed_text(seed: cst.BaseExpression, context: Context) -> str | None:
     """Python's integers below 2**32 are the only seeds that all three libraries take."""
     sources = [each for each in context.flow.sources(seed) if isinstance(each, cst.BaseExpression)]
     given = [context.flow.default_of(each) for each in sources]
-    if any(each is None or isinstance(each, (str, bytes)) for each in given):
+    tests = [test for test, _ in context.tree.conditions_of(seed)]
+    is_tested = any(last_name(seed) in context.tree.labels(test) for test in tests)
+    takes_none = context.names.callee(context.tree.call_taking(seed)) != "torch.manual_seed"
+    if None in given and takes_none and not is_tested:
         return None
-    fits = all(
+    if any(isinstance(each, (str, bytes)) for each in given):
+        return None
+    # `random.seed` refuses NumPy's integers.
+    fits = context.values.of(seed).kind not in (ValueKind.ARRAY, ValueKind.TENSOR) and all(
         isinstance(value, int) and 0 <= value < 2**32
-        if value is not NOT_LITERAL
+        if value not in (NOT_LITERAL, None)
         else type(source) in (cst.Attribute, cst.Name, cst.Subscript)
         for source, value in zip(sources, given, strict=True)
     )

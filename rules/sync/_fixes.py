@@ -7,7 +7,7 @@ import libcst as cst
 from detlint.analysis.context import Context
 from detlint.analysis.edits import Edit
 from detlint.analysis.semantic.scopes import Binding, Origin
-from detlint.analysis.syntax.nodes import literal, method_name, receiver
+from detlint.analysis.syntax.nodes import first_argument, literal, method_name, receiver
 from detlint.analysis.values.value import ValueKind
 from detlint.rule import Fix
 
@@ -109,11 +109,12 @@ def _accumulating_loop(
         return None
     # A closure, or whatever runs after an exception, would find tensors where it expects numbers.
     loop = outside[-1]
-    catcher = next((each for _, each in tree.local_lineage(loop) if type(each) is cst.Try), None)
+    around = (each for _, each in tree.local_lineage(loop))
+    catcher = next((b for b in around if type(b) is cst.Try or _catches(b, context)), None)
     for read in context.names.reads(starts[0]):
         if tree.enclosing(read, cst.FunctionDef, cst.Lambda) is not tree.function_of(update):
             return None
-        if catcher and not tree.contains(catcher.body, read):
+        if catcher and not tree.contains(getattr(catcher, "body", catcher), read):
             return None
     return loop, starts[0]
 
@@ -149,7 +150,8 @@ def _sum_on_device(read: cst.Call, context: Context) -> Fix | None:
 
 def _detached(read: cst.Call, context: Context) -> str:
     """`item` takes one value in any shape, so a tensor with several sources may have several."""
-    return ".detach()" + ".squeeze()" * (len(context.flow.sources(receiver(read))) > 1)
+    detach = ".detach()" * (method_name(receiver(read)) != "detach")
+    return detach + ".squeeze()" * (len(context.flow.sources(receiver(read))) > 1)
 
 
 def _may_be_float(read: cst.Call, total: Binding, context: Context) -> bool:
@@ -172,7 +174,8 @@ def _is_count(
         isinstance(tensor, cst.Call) and method_name(tensor) == "sum"
     ):
         return False
-    return context.values.of(receiver(tensor)).dtype in ("bool", "int64")
+    summed = first_argument(tensor) if context.names.callee(tensor) else receiver(tensor)
+    return context.values.of(summed).dtype in ("bool", "int64")
 
 
 def _stack(read: cst.Call, context: Context) -> Fix | None:

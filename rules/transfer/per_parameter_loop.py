@@ -75,30 +75,31 @@ class PerParameterLoop(Rule):
         (
             """
             import torch
-            def update_ema(ema, model, decay):
-                for average, p in zip(ema.parameters(), model.parameters()):
-                    average.data.mul_(decay).add_(p.data, alpha=1 - decay)
+            def update_ema(ema, net, decay):
+                for a, p in zip(ema.parameters(), net.parameters()):
+                    a.data.mul_(decay).add_(p.data, alpha=1 - decay)
             """,
             """
             import torch
-            def update_ema(ema, model, decay):
-                if pairs := list(zip(ema.parameters(), model.parameters())):
+            def update_ema(ema, net, decay):
+                if pairs := [(a.data, p.data) for a, p in zip(ema.parameters(), net.parameters())]:
                     averages, weights = zip(*pairs)
-                    with torch.no_grad():
-                        torch._foreach_mul_(averages, decay)
-                        torch._foreach_add_(averages, weights, alpha=1 - decay)
+                    torch._foreach_mul_(averages, decay)
+                    torch._foreach_add_(averages, weights, alpha=1 - decay)
             """,
         ),
         (
             """
             import sys
+            @no_grad()
             def soft_update(net, target, tau):
                 for p, q in zip(net.parameters(), target.parameters()):  # Polyak
-                    q.data.copy_(tau * p.data + (1 - tau) * q.data)
+                    q.copy_(tau * p + (1 - tau) * q)
             """,
             """
             import sys
             import torch
+            @no_grad()
             def soft_update(net, target, tau):
                 if pairs := list(zip(net.parameters(), target.parameters())):  # Polyak
                     weights, averages = zip(*pairs)
@@ -155,16 +156,23 @@ def _fix(loop: cst.For, blend: Blend, context: Context) -> Fix | None:
         return None
     (name, imports), weight, step = torch, editor.text(blend.weight), editor.indent_step(loop)
     lists = ", ".join(averages if each == blend.average else weights for each in variables)
-    lines = [f"{lists} = zip(*{pairs})", f"with {name}.no_grad():"]
+    lines = [f"{lists} = zip(*{pairs})"]
+    if "data" in context.tree.labels(loop.body):
+        # A write through `.data` goes unnoticed by a backward pass that is still to come.
+        parts = ", ".join(f"{each}.data" for each in variables)
+        opening, closing, step = f"[({parts}) for {', '.join(variables)} in ", "]", ""
+    else:
+        opening, closing = "list(", ")"
+        lines.append(f"with {name}.no_grad():")
     if blend.decay is None:
         lines.append(f"{step}{name}._foreach_lerp_({averages}, {weights}, {weight})")
     else:
         lines.append(f"{step}{name}._foreach_mul_({averages}, {editor.text(blend.decay)})")
         lines.append(f"{step}{name}._foreach_add_({averages}, {weights}, alpha={weight})")
     zipped = editor.outer_span(loop.iter)
-    header = Edit(editor.span(loop).start, zipped.start, f"if {pairs} := list(")
+    header = Edit(editor.span(loop).start, zipped.start, f"if {pairs} := {opening}")
     body = Edit(start, end, f"\n{editor.indent_of(loop.body.body[0])}".join(lines))
-    edits = (*imports, header, Edit(zipped.end, zipped.end, ")"), body)
+    edits = (*imports, header, Edit(zipped.end, zipped.end, closing), body)
     return Fix("Fuse the loop into `_foreach` calls", edits)
 
 

@@ -212,12 +212,67 @@ f(torch.ones(2, 1), False)
             count += torch.sum(x.to(device)).item()
         range(count)
         """,
-        None,
+        "count = int(count)",
     ),
     "a seed that is too large for NumPy": (
         "DET503",
         "torch.manual_seed(2**40)\nprint(np.random.rand())",
         "np.random.seed(int(2**40) % 2**32)",
+    ),
+    "a seed that is NumPy's integer": (
+        "DET503",
+        "for seed in np.arange(2):\n    torch.manual_seed(seed)\n    print(random.random())",
+        "random.seed(int(seed) % 2**32)",
+    ),
+    "an option that is None unless it is given": (
+        "DET503",
+        """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--seed", type=int)
+        args = parser.parse_args([])
+        np.random.seed(args.seed)
+        print(torch.rand(1))
+        """,
+        None,
+    ),
+    "a sum whose loop ends by an exception that is suppressed": (
+        "DET201",
+        """
+        import contextlib
+        model, batches = torch.nn.Linear(1, 1), iter([torch.ones(1)])
+        total = 0.0
+        with contextlib.suppress(StopIteration):
+            for step in range(9):
+                loss = model(next(batches)).mean()
+                loss.backward()
+                total += loss.item()
+        json.dumps(total)
+        """,
+        None,
+    ),
+    "a count that is summed by the function": (
+        "DET201",
+        """
+        correct, model = 0, torch.nn.Identity()
+        for x in DataLoader(torch.ones(2)):
+            correct += torch.sum(model(x) == 1).item()
+        print(f"{correct:d}")
+        """,
+        "correct = int(correct)",
+    ),
+    "an average that is updated between a forward and a backward pass": (
+        "DET303",
+        """
+        def update_ema(ema, model):
+            for a, p in zip(ema.parameters(), model.parameters()):
+                a.data.mul_(0.9).add_(p.data, alpha=0.1)
+        ema, model = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+        loss = ema(model(torch.ones(2))).sum()
+        update_ema(ema, model)
+        loss.backward()
+        """,
+        "_foreach_mul_",
     ),
     "a seed that is text": ("DET503", "seed = 'a'\nrandom.seed(seed)\nprint(torch.rand(1))", None),
 }

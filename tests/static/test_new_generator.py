@@ -116,6 +116,23 @@ def build() -> Net:
     },
 }
 LEFT_ALONE = {
+    "called through a variable that holds its module": {
+        "noise.py": JITTER,
+        "main.py": f"import noise\nlib = noise\n{SEED}noise.jitter(torch.ones(1)), lib.jitter(x)",
+    },
+    "its object's attributes are listed": f"{SHAKE}{SEED}shake = Shake()\nprint(vars(shake))",
+    "its object's class is called": f"{SHAKE}{SEED}shake = Shake()\ntype(shake)(2.0)",
+    "a model that is tried on the host first": f"""
+{SHAKE}{SEED}{DEVICE}
+shake = Shake()
+shake(torch.ones(1))
+shake.to(device)(torch.ones(1).to(device))
+""",
+    "a number beside a tensor that may be on the device": f"""
+{SEED}{DEVICE}actor = make().to(device)
+torch.normal(0, actor.scale)
+""",
+    "another default device": f"{SEED}{DEVICE}with torch.device(device):\n    torch.rand(1)",
     "no seeding": f"{JITTER}jitter(torch.zeros(3))",
     "a call before the seeding": f"{JITTER}jitter(torch.zeros(1))\n{USES_JITTER}",
     "handed to other code": f"{JITTER}{USES_JITTER}list(map(jitter, result))",

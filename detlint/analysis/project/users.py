@@ -30,10 +30,10 @@ def mentions(context: Context, references: Referencer) -> Iterator[Mention]:
     for node in starts:
         while text := dotted(node):
             parent = tree.parent(node)
-            looks_up = _looks_up(node, context)
+            escapes = last_name(parent) == "__dict__" or is_handed_on(node, context)
             for reference in references.of(node):
                 yield Mention(last_name(node), reference, text)
-                if looks_up or last_name(parent) == "__dict__":
+                if escapes:
                     yield Mention(ANY_NAME, reference, "")
             node = parent
     for call in context.calls.to("importlib.import_module", "builtins.__import__"):
@@ -47,6 +47,14 @@ def mentions(context: Context, references: Referencer) -> Iterator[Mention]:
                 taker = tree.call_taking(holder)
                 wanted = literal(taker.args[1].value) if taker and taker.args[1:] else None
                 yield _fetched(module, wanted if isinstance(wanted, str) else ANY_NAME)
+
+
+def is_handed_on(name: cst.CSTNode, context: Context) -> bool:
+    """Whether it is used as a value, so that what is done with it cannot be told by spelling."""
+    parent = context.tree.parent(name)
+    if isinstance(parent, cst.Arg):  # a loader's workers run this one, and the program does not
+        return last_name(parent.keyword) != "worker_init_fn"
+    return type(parent) not in (cst.Attribute, cst.Call, cst.Annotation)
 
 
 def _looks_up(module: cst.CSTNode, context: Context) -> bool:

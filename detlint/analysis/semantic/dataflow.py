@@ -93,7 +93,8 @@ class Flow:
                     str(literal(flag)).lstrip("-").replace("-", "_") for flag in positional(option)
                 )
                 if type(source) is cst.Attribute and source.attr.value in flags:
-                    return self.constant(argument(option, "default"))
+                    default = argument(option, "default")
+                    return self.constant(default) if default or _has_value(option) else None
         return self.constant(value)
 
     def ingredients(self, value: Expression) -> Walk:
@@ -270,3 +271,9 @@ class Flow:
         """The other places that read the object which this name or attribute holds."""
         for binding in self._names.definitions(variable):
             yield from (read for read in self._names.reads(binding) if read is not variable)
+
+
+def _has_value(option: cst.Call) -> bool:
+    """Whether an option with no default is anything but `None` when the user leaves it out."""
+    is_optional = str(literal(argument(option, "", 0))).startswith("-")
+    return not is_optional or bool(argument(option, "required") or argument(option, "action"))

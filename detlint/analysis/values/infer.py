@@ -369,12 +369,16 @@ class Values:
             passed = known.sketched(sketch)  # the call that makes it matter
         elif passed.kind in (ValueKind.NONE, ValueKind.PENDING):
             passed = known.UNKNOWN
-        elif passed.is_proved and not (function and self.calls.sees_every_caller(function)):
+        elif passed.is_proved and not (function and self._sees_every_caller(function)):
             passed = passed.guessed()
         value = _refined(declared, passed)
         if self.roles.is_data_code(function):
             return value if value.on_device else value.but(device=Device.HOST)
         return value
+
+    def _sees_every_caller(self, function: cst.FunctionDef) -> bool:
+        is_imported = function.name.value in self.elsewhere.users
+        return not is_imported and self.calls.sees_every_caller(function)
 
     def _judged_by_use(self, binding: Binding, value: Value) -> Value:
         called = {method_name(self.tree.call_on(read)) for read in self.names.reads(binding)}

@@ -385,7 +385,7 @@ class CallResults:
             return first._replace(kind=kind, items=())
         data = [each for each in operands if each.kind is not ValueKind.NUMBER] or operands
         device = join(Value(ValueKind.TENSOR, each.device) for each in data).device
-        if first.on_host and not any(each.is_device_tensor or each.on_device for each in data):
+        if data[0].on_host and not any(each.is_device_tensor or each.on_device for each in data):
             device = Device.HOST
         dtype = "bool" if name in ops.BOOLEAN else "int64" if name in ops.INDICES else None
         whole = name in ops.REDUCTIONS and not any(
