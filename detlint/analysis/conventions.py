@@ -94,7 +94,7 @@ looks_like_text = Guess(
     vocabulary word words"""
 )
 looks_like_no_result = Guess(  # a random name, delay or colour
-    """backoff colors delay dummy example name port sleep suffix tag uid wait
+    """backoff colors delay dummy example filename name port sleep suffix tag uid wait
     job_id$ log_dir$ out_dir$ output_dir$ run$ run_id$ save_dir$ session_id$ tmp_dir$"""
 )
 

@@ -3,7 +3,9 @@ from collections.abc import Iterator
 import libcst as cst
 
 from detlint.analysis.context import Context, once_per_file
-from detlint.analysis.program.execution_order import execution_order
+from detlint.analysis.conventions import looks_like_initialising
+from detlint.analysis.program.execution_order import Event, execution_order
+from detlint.analysis.semantic.outside import Act
 from detlint.analysis.syntax.nodes import (
     argument,
     last_name,
@@ -155,8 +157,20 @@ def _may_be_filled_elsewhere(allocation: cst.Call, context: Context) -> bool:
     if _fills_each_parameter(context):
         return True
     if execution_order(context).runs(allocation):
-        return any(map(execution_order(context).runs, context.calls.of_method("load_state_dict")))
+        return any(_may_fill_a_model(each, context) for each in execution_order(context).events)
     return not context.draws.among(_fills(owner, context))
+
+
+def _may_fill_a_model(event: Event, context: Context) -> bool:
+    """By loading weights, or in code that is not this file's and is given the model."""
+    call = event.call
+    if event.does(Act.LOAD_WEIGHTS) or method_name(call) == "load_state_dict":
+        return True
+    if method_name(call) == "apply":
+        return not any(context.calls.function(arg.value) for arg in call.args)
+    is_foreign = context.names.callee(call).partition(".")[0] not in ("", "builtins", "torch")
+    fills = event.does(Act.WEIGHTS) or looks_like_initialising(last_name(call.func))
+    return is_foreign and fills and any(context.calls.class_of(arg.value) for arg in call.args)
 
 
 def _fills(region: cst.CSTNode, context: Context) -> list[cst.Call]:

@@ -55,8 +55,9 @@ split: test_files train_files val_files valid_files | values
 training_mode: is_train training | constraint
 text: categories chars corpus filenames files names paths sentences tags text texts vocabulary
     word words | context
-no_result: backoff colors delay dummy_input example_input file_name port sleep_time suffix tag
-    uid wait job_id log_dir out_dir output_dir run run_id save_dir session_id tmp_dir | support
+no_result: backoff colors delay dummy_input example_input file_name filename port sleep_time
+    suffix tag uid wait job_id log_dir out_dir output_dir run run_id save_dir session_id tmp_dir
+    | support
 
 loader: batches dataloader train_dl valLoader2 minibatches | downloader
 steps: num_iterations max_iters sigmas steps timesteps | footsteps

@@ -6,7 +6,7 @@ import pytest
 
 from detlint.lint.selection import default_codes
 from tests.static.helpers import tidy
-from tests.static.in_process import check_project
+from tests.static.in_process import check_project, fix_project
 
 CODES = [code for code in default_codes() if not code.startswith("DET1")]
 NET = """
@@ -44,6 +44,21 @@ for epoch in range(9):
         model(x + torch.randn(2)).backward()
     preview(model)"""
 
+UNSEEDED = f"model = torch.nn.Linear(2, 2)\n{TRAIN}"
+STARTS = f"import torch, util\nutil.start(0)\n{UNSEEDED}"
+EMPTY_NET = """
+import torch, util
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.empty(2, 2)){}
+    def forward(self, x):
+        return x @ self.weight
+net = Net()
+{}
+print(net(torch.ones(2)))
+"""
+
 PROJECTS = {
     "a callback that is kept in a list runs on every step": {
         "norms.py": NORM,
@@ -60,6 +75,83 @@ PROJECTS = {
                             callback(x)
             """,
         "run.py": "from engine import Engine\nfrom norms import norm\nEngine(norm)",
+    },
+    "a helper calls the seeding functions from a list": {
+        "util.py": "import torch\ndef start(n):\n    for f in [torch.manual_seed]:\n        f(n)",
+        "train.py": STARTS,
+    },
+    "a helper calls them from a table": {
+        "util.py": "import torch\nBY = {0: torch.manual_seed}\ndef start(n):\n    BY[0](n)",
+        "train.py": STARTS,
+    },
+    "a helper is another name for one": {
+        "util.py": "import torch\nstart = torch.manual_seed",
+        "train.py": STARTS,
+    },
+    "a decorator seeds": {
+        "util.py": """
+            import torch
+            def steady(function):
+                def wrapper():
+                    torch.manual_seed(0)
+                    function()
+                return wrapper
+            """,
+        "train.py": """
+            import torch, util
+            @util.steady
+            def main():
+                for x in loader:
+                    torch.nn.Linear(2, 2)(x).backward()
+            main()
+            """,
+    },
+    "a helper that seeds is handed to other code": {
+        "util.py": SEEDS,
+        "train.py": f"import torch, util\nlist(map(util.start, [0]))\n{UNSEEDED}",
+    },
+    "a helper that seeds is handed only to a loader's workers": {
+        "util.py": SEEDS,
+        "train.py": "import torch, util\nmodel = torch.nn.Linear(2, 2)  # DET503\n"
+        f"loader = torch.utils.data.DataLoader(data, worker_init_fn=util.start)\n{TRAIN}",
+    },
+    "a file of settings is executed": {
+        "train.py": f"import torch\nexec(open('settings.py').read())\n{UNSEEDED}",
+    },
+    "a folder on the path and a folder above have the same module": {
+        "util.py": "def start(seed):\n    pass",
+        "common/util.py": SEEDS,
+        "bin/train.py": f"import sys\nsys.path.insert(0, '../common')\n{STARTS}",
+    },
+    "a helper returns a random port": {
+        "util.py": "import random\ndef free_port():\n    return random.randint(2000, 3000)",
+        "train.py": f"import torch, util\ntorch.manual_seed(0)\nprint(util.free_port())\n{TRAIN}",
+    },
+    "every caller switches the draw off": {
+        "train.py": """
+            import random, torch
+            def load(rows, shuffle=True):
+                if shuffle:
+                    random.shuffle(rows)
+            torch.manual_seed(0)
+            load([1, 2], shuffle=False)
+            """,
+    },
+    "fitting a scaler is no training": {
+        "util.py": """
+            import torch
+            from sklearn.preprocessing import MinMaxScaler
+            def batches(rows):
+                to_unit = MinMaxScaler()
+                to_unit.fit(rows)
+                return torch.utils.data.DataLoader(rows, shuffle=True)
+            """,
+        "data.py": "import util\nif __name__ == '__main__':\n    print(util.batches([]))",
+    },
+    "another file's function fills the weights": {
+        "util.py": "def clear(module):\n    module.weight.data.zero_()",
+        "train.py": EMPTY_NET.format("", "net.apply(util.clear)"),
+        "forgets.py": EMPTY_NET.format("  # DET404", ""),
     },
     "a module on a folder that the script adds to the path seeds": {
         "lib/py/boot.py": "import torch\ntorch.manual_seed(0)",
@@ -416,6 +508,15 @@ def test_a_loader_class_of_another_file_shuffles_as_torchs_does(handed_on, given
     files = {"graphs.py": graphs, "train.py": f"import graphs\ngraphs.Graphs(data, {given})"}
 
     assert (("train.py", 2, "DET104") in findings(files, ["DET104"])) == reported
+
+
+def test_a_scripts_own_calls_prove_nothing_once_another_file_calls_too():
+    script = "import torch\ndef send(x: torch.Tensor, device):\n    return x.long().to(device)\n"
+    alone = {"a.py": f"{script}send(torch.ones(1), torch.device('cuda'))\n"}
+    shared = alone | {"b.py": "import a, torch\na.send(torch.ones(1), torch.half)\n"}
+
+    assert fix_project(alone, "DET301", unsafe=False) != alone
+    assert fix_project(shared, "DET301", unsafe=False) == shared
 
 
 def test_the_chain_leads_from_the_loop_to_the_sync():

@@ -17,6 +17,7 @@ from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.program.dummy_inputs import is_dummy_input
 from detlint.analysis.program.generators import given_generator
 from detlint.analysis.program.loaders import fetch_method, has_workers
+from detlint.analysis.program.switches import is_switched_off
 from detlint.analysis.program.weights import initialises_weights, overwrites_weights
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.semantic.outside import Act, Effect
@@ -75,7 +76,7 @@ class ExecutionOrder:
         is_training = self._context.loops.is_training_call
         return any(
             is_training(each.call)
-            or method_name(each.call) == "fit"
+            or self._context.loops.is_fitting_call(each.call)
             or each.does(Act.STEP, Act.TRAIN)
             for each in self.events
         )
@@ -85,7 +86,7 @@ class ExecutionOrder:
         """Whether it trains in earnest: one lone backward pass only tries a model out."""
         tree, is_training = self._context.tree, self._context.loops.is_training_call
         for event in self.events:
-            if method_name(event.call) == "fit" or event.does(Act.TRAIN):
+            if self._context.loops.is_fitting_call(event.call) or event.does(Act.TRAIN):
                 return True
             route = (*event.stack, event.call)
             repeats = (tree.enclosing(call, cst.For, cst.While) for call in route)
@@ -185,6 +186,8 @@ class ExecutionOrder:
         return self._context.roles.is_module(self._context.calls.constructed(call))
 
     def _matters(self, draw: Draw) -> bool:
+        if is_switched_off([draw.call], self._context):
+            return False
         return self.trains if draw.form is Form.HIDDEN else affects_results(draw, self._context)
 
     def _overwritten_after(self, position: int) -> bool:

@@ -4,11 +4,13 @@ tables.py:  NOISE = torch.randn(8)
 train.py:   import tables   # draws, before any seeding below
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from detlint.analysis.project.call_effects import CallEffects, Deed, first_of_each
 from detlint.analysis.project.objects import Callers, Resolver, Symbol, numbered
-from detlint.analysis.project.summary import TOP_LEVEL, UNKNOWN, ImportSummary
+from detlint.analysis.project.summary import ANY_NAME, TOP_LEVEL, UNKNOWN, ImportSummary
 from detlint.analysis.semantic.outside import Act, Effect
 
 _AT_IMPORT = (Act.DRAW, Act.WEIGHTS, Act.SEED, Act.MAY_SEED)
@@ -104,12 +106,27 @@ class Importing:
                 if site.act in _EXCUSING
                 and not site.under_main_guard
                 and self._effects.holds(path, site)
+            ] + [
+                (Symbol(path, TOP_LEVEL), Effect(Act.SEED, library))
+                for library in self._summaries[path].seeders_handed_on
             ]
         return self._excuses[path]
 
+    @cached_property
+    def _handing_on(self) -> dict[str, set[str]]:
+        """By the last part of an imported name, the files that use it as a value."""
+        found = defaultdict(set)
+        for path, summary in self._summaries.items():
+            for name, reference, _ in summary.mentions:
+                if name == ANY_NAME:
+                    found[reference.replace(":", ".").rpartition(".")[2]].add(path)
+        return found
+
     def _may_run(self, symbol: Symbol, files: set[str], asked: set[Symbol]) -> bool:
         function = self._resolver.function(symbol)
-        if symbol.number == TOP_LEVEL or function.owner is not None or function.decorated:
+        if symbol.number == TOP_LEVEL or function.owner is not None or function.is_handed_on:
+            return True
+        if not files.isdisjoint(self._handing_on.get(function.name, ())):
             return True
         asked.add(symbol)
         return any(

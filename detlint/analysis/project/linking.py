@@ -38,7 +38,7 @@ class Project:
 
     def __init__(self, summaries: Mapping[str, ModuleSummary | None]) -> None:
         self._summaries = {path: each for path in sorted(summaries) if (each := summaries[path])}
-        modules = Modules(summaries, [f for s in self._summaries.values() for f in s.added_to_path])
+        modules = Modules(summaries, {p: s.added_to_path for p, s in self._summaries.items()})
         self.callers = Callers(self._summaries, modules)
         self.resolver = Resolver(self._summaries, modules, self.callers)
         self._effects = CallEffects(self.resolver)

@@ -32,7 +32,6 @@ from detlint.analysis.syntax.nodes import (
     first_argument,
     last_name,
     literal,
-    method_name,
 )
 from detlint.analysis.values.value import Device, Value, ValueKind
 
@@ -161,7 +160,7 @@ class Sites:
         context = self._context
         if context.seedings.may_seed(call):
             return Act.MAY_SEED
-        if method_name(call) == "fit":
+        if context.loops.is_fitting_call(call):
             return Act.TRAIN
         if context.loops.is_training_call(call):
             return Act.TRAIN if self._tree.loops_around(call) else Act.STEP

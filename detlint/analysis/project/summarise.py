@@ -9,6 +9,7 @@ from functools import cached_property
 import libcst as cst
 
 from detlint.analysis.context import Context
+from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.program import arbitrary_order, loaders
 from detlint.analysis.program.devices import uses_accelerator
 from detlint.analysis.program.execution_order import execution_order
@@ -23,7 +24,7 @@ from detlint.analysis.project.summary import (
     ModuleSummary,
     References,
 )
-from detlint.analysis.project.users import mentions
+from detlint.analysis.project.users import is_handed_on, mentions
 from detlint.analysis.syntax.nodes import (
     argument,
     dotted,
@@ -57,7 +58,7 @@ class _Summariser:
 
     def module(self) -> ModuleSummary:
         top_level = FunctionSummary("", None, (), self._sites.of(None))
-        stars = self._names.bindings.star_imports
+        stars, seedings = self._names.bindings.star_imports, self._context.seedings
         return ModuleSummary(
             names=self._bound_in(self._tree.module),
             stars=tuple(each for each in stars if each.partition(".")[0] not in INSTALLED),
@@ -70,6 +71,7 @@ class _Summariser:
             mentions=tuple(sorted(set(mentions(self._context, self._references)))),
             uses_accelerator=uses_accelerator(self._context),
             added_to_path=tuple(self._added_to_path()),
+            seeders_handed_on=tuple(each.name for each in Library if seedings.hands_on(each)),
         )
 
     def _bound_in(self, scope: cst.CSTNode) -> dict[str, References]:
@@ -106,6 +108,8 @@ class _Summariser:
         hot = context.hot_paths.of_function(function)
         is_plain = not owner and not self._tree.function_of(function)
         readback = self._readback(function) if is_plain else None
+        binding = None if owner else self._names.binding_at(function)
+        reads = self._names.reads(binding) if binding else []
         kind, made = self._unordered.get(function, (None, function))
         return FunctionSummary(
             name=function.name.value,
@@ -118,7 +122,7 @@ class _Summariser:
             why=hot.why if hot else "",
             never_hot=not context.hot_paths.may_be_hot(function),
             is_property=is_decorated(function, "cached_property", "property"),
-            decorated=bool(function.decorators),
+            is_handed_on=bool(function.decorators) or any(is_handed_on(r, context) for r in reads),
             autouse=any(
                 isinstance(each.decorator, cst.Call)
                 and literal(argument(each.decorator, "autouse")) is True

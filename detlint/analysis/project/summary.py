@@ -59,7 +59,7 @@ class FunctionSummary(NamedTuple):
     why: str = ""
     never_hot: bool = False
     is_property: bool = False
-    decorated: bool = False
+    is_handed_on: bool = False  # to a decorator or other code, which may call it
     autouse: bool = False  # a fixture that pytest runs for every test
     readback: Any = None  # the row and column at which it reads its argument back
     unordered: Any = None  # the `Arbitrary` that it returns, and the row and column that make it
@@ -96,7 +96,7 @@ class ImportSummary(NamedTuple):
 class Mention(NamedTuple):
     """A use of an imported name, or of an attribute of one."""
 
-    name: str  # the last part; `ANY_NAME` if that is computed
+    name: str  # the last part; `ANY_NAME` if that is computed, or the whole is handed on
     reference: str
     text: str  # as written; empty where its uses cannot be told by their spelling
 
@@ -115,6 +115,7 @@ class ModuleSummary(NamedTuple):
     mentions: tuple[Mention, ...]
     uses_accelerator: bool
     added_to_path: tuple[str, ...]  # how each folder that it puts on `sys.path` ends
+    seeders_handed_on: tuple[str, ...]  # the libraries whose seeding function it uses as a value
 
     @classmethod
     def from_json(cls, data: list[Any]) -> "ModuleSummary":

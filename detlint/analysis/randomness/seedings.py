@@ -29,6 +29,7 @@ from detlint.analysis.values.infer import Values
 from detlint.analysis.values.value import ValueKind
 
 _EVERY_LIBRARY = frozenset(Library)
+_RUNS_UNSEEN_CODE = name_set("builtins.exec runpy.run_module runpy.run_path")
 _NEVER_SEED = sys.stdlib_module_names | name_set(
     "PIL cv2 matplotlib numpy pandas scipy sklearn torch tqdm wandb"
 )
@@ -108,7 +109,8 @@ class Seedings:
 
     @cached_property
     def _handed_on(self) -> set[Library | None]:
-        holders = self._tree.all(cst.Arg) + self._tree.all(cst.Element)
+        holders: list[cst.Arg | cst.Assign | cst.DictElement | cst.Element]
+        holders = self._tree.all(cst.Arg, cst.Assign, cst.DictElement, cst.Element)
         named = (
             each.value for each in holders if conventions.looks_like_seed(last_name(each.value))
         )
@@ -117,6 +119,8 @@ class Seedings:
     def may_seed(self, call: cst.Call) -> bool:
         """Whether code that we cannot see might seed the global generators here."""
         callee, label = self._names.callee(call), last_name(call.func)
+        if callee in _RUNS_UNSEEN_CODE:
+            return True
         if callee.partition(".")[0] in _NEVER_SEED or self.at(call) or label == "add_argument":
             return False
         if self._elsewhere.effects(call, Act.MAY_SEED):

@@ -94,9 +94,11 @@ class Roles:
     def is_incidental(self, value: cst.CSTNode) -> bool:
         """Whether a random value becomes a name, a delay or the like, not a result."""
         holder: cst.CSTNode | None = self._tree.enclosing(
-            value, cst.Assign, cst.DictElement, cst.Expr
+            value, cst.Assign, cst.DictElement, cst.Expr, cst.Return
         )
         match holder:
+            case cst.Return() if self._names.callee(value).startswith("random."):
+                label = last_name(getattr(self._tree.function_of(value), "name", None))
             case cst.Assign(targets=[first, *_]):
                 label = last_name(first.target)
             case cst.DictElement():

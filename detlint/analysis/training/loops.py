@@ -90,6 +90,15 @@ class Loops:
             )
         return method_name(call) in ("backward", "manual_backward")
 
+    def is_fitting_call(self, call: cst.Call) -> bool:
+        """`trainer.fit()`. Fitting a scaler only prepares the data."""
+        if method_name(call) != "fit":
+            return False
+        names, fitted = self._values.names, receiver(call)
+        makers = (names.callee(each.assigned) for each in names.definitions(fitted))
+        prepares = any(each.startswith("sklearn.preprocessing.") for each in makers)
+        return not (prepares or conventions.looks_like_scaler(last_name(fitted)))
+
     def leads_to_training(self, call: cst.Call) -> bool:
         return self.is_training_call(call) or self._in_other_file(call, Act.STEP, Act.TRAIN)
 

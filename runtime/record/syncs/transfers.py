@@ -77,7 +77,8 @@ def _count_gradient(source: Any, result: Any, forward: Sync) -> None:
 
 def copied(args: Arguments, kwargs: Keywords) -> None:
     """After `target.copy_(source)`."""
-    target, source = args[0], args[1] if args[1:] else kwargs.get("src", kwargs.get("other"))
+    target = args[0]
+    source: Any = args[1] if args[1:] else kwargs.get("src", kwargs.get("other"))
     if tensors.is_tensor(source) and not source.is_meta and not target.is_meta:
         start, end = placement.device_of(source), placement.device_of(target)
         if bool(start) != bool(end) and target.numel():
