@@ -18,6 +18,8 @@ from tests.support import REPOSITORY
 FOLDER_VARIABLE = "DETLINT_TEST_SERVERS"
 # A developer may name a folder in which the servers that hold no detlint outlive a test run.
 KEPT_FOLDER_VARIABLE = "DETLINT_KEPT_SERVERS"
+# The accelerator for tests that are marked `device`. scripts/test-gpu names a real one.
+DEVICE = os.environ.get("DETLINT_TEST_DEVICE", "standin")
 
 _SOURCE = Path(__file__).with_name("server.py")
 # Under a name in brackets, the recorder does not take the server's frames for the user's.
@@ -25,7 +27,8 @@ _START = f"exec(compile(open({str(_SOURCE)!r}).read(), '<fork server>', 'exec'))
 _VERSION = hashlib.sha256(_SOURCE.read_bytes() + os.fsencode(sys.executable)).hexdigest()[:8]
 _LEFT_OUT = ("PYTHONDONTWRITEBYTECODE", "PYTHONHASHSEED", "PYTHONPATH", "PYTHONUNBUFFERED")
 _ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _LEFT_OUT}
-_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # a fork cannot use CUDA once its parent has looked for it
+# A fork cannot use CUDA once its parent has looked for it, unless that asked NVML instead.
+_GPU = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} if DEVICE == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}
 _READ_AT_START = ("ATEN_", "LANG", "LC_", "MKL_", "OMP_", "OPENBLAS_", "PYTHON", "TORCH_")
 
 
@@ -64,7 +67,7 @@ def _start(address, preloaded, hash_seed):
         server = subprocess.Popen(
             [sys.executable, "-c", _START, str(listener.fileno()), address, preloaded],
             cwd=REPOSITORY,
-            env={**_ENVIRONMENT, **_NO_GPU, "PYTHONHASHSEED": str(hash_seed)},
+            env={**_ENVIRONMENT, **_GPU, "PYTHONHASHSEED": str(hash_seed)},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -81,7 +84,7 @@ class ForkedProcess:
         self.args = words
         self.returncode = None
         self._connection = _connect(preloaded, hash_seed)
-        env = {**env, **_NO_GPU} if preloaded == "torch" else env
+        env = {**env, **_GPU} if preloaded == "torch" else env
         request = {"words": words, "cwd": os.path.abspath(cwd or "."), "env": env}
         try:
             socket.send_fds(self._connection, [b"\0"], streams)

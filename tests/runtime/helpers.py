@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests import support
 from tests.forks import commands
+from tests.forks.client import DEVICE as DEVICE
 
 HERE = Path(__file__).parent
 DETLINT = (sys.executable, "-m", "detlint")

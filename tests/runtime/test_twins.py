@@ -1,8 +1,19 @@
-"""Every program in twins/ gets exactly its answer. twin_format.py says how to write one."""
+"""Every program in twins/ gets exactly its answer, on the CPU and on an accelerator.
+
+twin_format.py says how to write one.
+"""
+
+from dataclasses import replace
 
 import pytest
 
+from tests.runtime.helpers import DEVICE
 from tests.runtime.twin_format import CORRECT, FAULTS, Twin
+
+
+@pytest.fixture(params=["cpu", pytest.param(DEVICE, marks=[pytest.mark.slow, pytest.mark.device])])
+def device(request):
+    return request.param
 
 
 def line(place):
@@ -10,7 +21,8 @@ def line(place):
 
 
 @pytest.mark.parametrize("twin", FAULTS)
-def test_the_fault_is_named_and_its_repair_is_clean(forks, twin, tmp_path, monkeypatch):
+def test_the_fault_is_named_and_its_repair_is_clean(forks, twin, device, tmp_path, monkeypatch):
+    twin = replace(twin, device=device)
     assert twin.line("origin") or twin.line("site"), "a fault must mark the line to report"
 
     divergence, hazards = twin.run(forks, "bad")
@@ -28,8 +40,8 @@ def test_the_fault_is_named_and_its_repair_is_clean(forks, twin, tmp_path, monke
 
 
 @pytest.mark.parametrize("twin", CORRECT)
-def test_a_correct_program_raises_no_alarm(forks, twin):
-    assert twin.run(forks, "good") == (None, [])
+def test_a_correct_program_raises_no_alarm(forks, twin, device):
+    assert replace(twin, device=device).run(forks, "good") == (None, [])
 
 
 def test_a_draw_in_a_shared_helper_is_shown_with_the_call_that_one_run_makes(forks):

@@ -25,6 +25,7 @@ from pathlib import Path
 import pytest
 
 from tests.runtime.helpers import HERE
+from tests.standin.build import prelude
 
 PRELUDE = """\
 import copy, ctypes, io, os, random, sys, threading, time
@@ -59,6 +60,7 @@ class Twin:
     cause: str
     traits: frozenset[str]
     text: str
+    device: str = "cpu"
 
     @property
     def is_hazard(self):
@@ -66,7 +68,8 @@ class Twin:
 
     def source(self, side):
         other = "good" if side == "bad" else "bad"
-        lines = (PRELUDE + self.text).splitlines()
+        placing = "import torch\n" if self.device == "cpu" else prelude(self.device, placed=True)
+        lines = (PRELUDE.replace("import torch\n", placing) + self.text).splitlines()
         return "".join(f"{line}\n" for line in lines if other not in _marks(line))
 
     def line(self, mark):

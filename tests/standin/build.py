@@ -58,11 +58,16 @@ def installed():
     return folder
 
 
-def prelude(device="standin"):
-    """A line that gives a program `DEVICE`, and for the stand-in the module `standin`."""
-    line = f"import sys, torch; sys.path.append({str(installed())!r}); "
+def prelude(device="standin", placed=False):
+    """A line that gives a program `DEVICE`, and for the stand-in the module `standin`.
+
+    If `placed`, a program that was written for the CPU runs on the device.
+    """
+    folder = installed() if device == "standin" else _HERE
+    line = f"import sys, torch; sys.path.append({str(folder)!r}); "
     line += "import standin; " if device == "standin" else ""
-    return line + f"DEVICE = torch.device({device!r})\n"
+    line += f"DEVICE = torch.device({device!r})"
+    return line + ("; import placement; placement.place_on(DEVICE)\n" if placed else "\n")
 
 
 if __name__ == "__main__":
