@@ -108,13 +108,15 @@ def series_of(process: Process) -> dict[CallKey, Series]:
     return _series[process]
 
 
-def rounding_error(value: float, dtype: str = "") -> float:
+def rounding_error(value: float, dtype: str = "", printed_within: float = 0.0) -> float:
     """For a number that was stored whole, and so at most went through float32 arithmetic."""
     if dtype in ("float16", "bfloat16"):
         return abs(value) * 2**-7
     with np.errstate(over="ignore"):
-        single = dtype == "float32" or float(np.float32(value)) == value
-    return abs(value) * (1e-6 if single else 1e-9)
+        from_single = abs(float(np.float32(value)) - value)
+    if dtype == "float32" or not from_single:
+        return abs(value) * 1e-6
+    return abs(value) * (2**-23 if from_single <= printed_within else 1e-9)
 
 
 class RunClocks:

@@ -16,13 +16,19 @@ def device(request):
     return request.param
 
 
+def placed(twin, device):
+    if device != "cpu" and "host" in twin.traits:
+        pytest.skip("an accelerator really differs here")
+    return replace(twin, device=device)
+
+
 def line(place):
     return place and place.line
 
 
 @pytest.mark.parametrize("twin", FAULTS)
 def test_the_fault_is_named_and_its_repair_is_clean(forks, twin, device, tmp_path, monkeypatch):
-    twin = replace(twin, device=device)
+    twin = placed(twin, device)
     assert twin.line("origin") or twin.line("site"), "a fault must mark the line to report"
 
     divergence, hazards = twin.run(forks, "bad")
@@ -41,7 +47,7 @@ def test_the_fault_is_named_and_its_repair_is_clean(forks, twin, device, tmp_pat
 
 @pytest.mark.parametrize("twin", CORRECT)
 def test_a_correct_program_raises_no_alarm(forks, twin, device):
-    assert replace(twin, device=device).run(forks, "good") == (None, [])
+    assert placed(twin, device).run(forks, "good") == (None, [])
 
 
 def test_a_draw_in_a_shared_helper_is_shown_with_the_call_that_one_run_makes(forks):

@@ -10,6 +10,7 @@ for a correct program. Causes and lines are model-labelled.
     one-run    the fault is a hazard in one trace; implied by a kind that only hazards have
     slow       it is left to the slow tests
     several    other hazards follow this one
+    host       on an accelerator the program really does otherwise, as its comment says
 
 A line may end in a comment that lists some of these words:
 
@@ -47,7 +48,7 @@ def learn(opt, loss):
     loss.backward()
     opt.step()
 """
-_TRAITS = {"ranks", "variant", "inexact", "results", "one-run", "slow", "several"}
+_TRAITS = {"ranks", "variant", "inexact", "results", "one-run", "slow", "several", "host"}
 _MARKS = {"bad", "good", "origin", "site"}
 _HAZARDS_ONLY = {"duplicate-stream", "ranks-disagree"}
 

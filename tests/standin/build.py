@@ -63,8 +63,7 @@ def prelude(device="standin", placed=False):
 
     If `placed`, a program that was written for the CPU runs on the device.
     """
-    folder = installed() if device == "standin" else _HERE
-    line = f"import sys, torch; sys.path.append({str(folder)!r}); "
+    line = f"import sys, torch; sys.path.append({str(installed())!r}); "
     line += "import standin; " if device == "standin" else ""
     line += f"DEVICE = torch.device({device!r})"
     return line + ("; import placement; placement.place_on(DEVICE)\n" if placed else "\n")

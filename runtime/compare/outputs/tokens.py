@@ -227,4 +227,4 @@ def _rounded(digits: str, unit: float) -> tuple[float, float]:
     decimals = len(mantissa.partition(".")[2])
     last_place = 10.0 ** (int(exponent or 0) - decimals)
     error = last_place / 2 if decimals else last_place  # `int()` cuts, where formats round
-    return value * unit, (error + rounding_error(value)) * unit
+    return value * unit, (error + rounding_error(value, printed_within=error)) * unit

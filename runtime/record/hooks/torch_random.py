@@ -185,6 +185,8 @@ def _kernel(operator: Any, below: Any, host: TrackedGenerator) -> Any:
 
 
 def _watch_generator_methods(cls: Any) -> None:
+    from_system: list[int | None] = [None]  # the latest such seed
+
     def enter(args: Arguments, kwargs: Keywords) -> Token | None:
         if not args or not isinstance(args[0], cls) or tensors.is_capturing():
             return None
@@ -192,9 +194,14 @@ def _watch_generator_methods(cls: Any) -> None:
 
     def seeded(name: str, token: Token, args: Arguments, result: Any) -> None:
         source, before = token
-        seed = source.generator.initial_seed() if name == "manual_seed" else None
-        queued = queued_seeds.request_behind(name, seed)
-        source.seeded(f"torch.{name}", before, seed, lambda: _advance(source.generator), queued)
+        generator, seed = source.generator, source.generator.initial_seed()
+        queued = queued_seeds.request_behind(name, seed if name == "manual_seed" else None)
+        if name == "seed":
+            from_system[0] = seed
+        # `torch.seed()` takes one seed from the system, and passes it on to every device.
+        if name == "seed" or (seed == from_system[0] and generator.device.type != "cpu"):
+            seed = None
+        source.seeded(f"torch.{name}", before, seed, lambda: _advance(generator), queued)
 
     def restored(name: str, token: Token, args: Arguments, result: Any) -> None:
         token[0].restored(f"torch.{name}", token[1], queued_seeds.request_behind(name, None))
