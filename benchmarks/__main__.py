@@ -8,7 +8,8 @@ from pathlib import Path
 
 from benchmarks.measuring import Figure
 
-_PARTS = ("accuracy", "static", "runtime", "scale", "dumps", "checkpoints")
+_PARTS = ("accuracy", "static", "runtime", "scale", "device", "dumps", "checkpoints")
+_ON_REQUEST = ("gpu",)
 
 
 def _row(figure: Figure) -> str:
@@ -24,9 +25,10 @@ def _row(figure: Figure) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(_PARTS)}; all by default")
+    names = f"any of {', '.join(_PARTS)}, which are the default, or {', '.join(_ON_REQUEST)}"
+    parser.add_argument("parts", nargs="*", help=names)
     parts = parser.parse_args().parts or _PARTS
-    if unknown := set(parts) - set(_PARTS):
+    if unknown := set(parts) - {*_PARTS, *_ON_REQUEST}:
         parser.error(f"there is no part called {min(unknown)}")
     all_met = True
     for part in parts:

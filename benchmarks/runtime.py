@@ -27,7 +27,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
 
 
 @contextlib.contextmanager
-def _trainer(launcher: Sequence[str | Path], workload: str) -> Iterator[Round]:
+def trainer(launcher: Sequence[str | Path], workload: str) -> Iterator[Round]:
     command = [*launcher, _WORKLOADS / "rounds.py", workload]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
@@ -53,7 +53,7 @@ def _overhead(
     tracer: list[str | Path] = [DETLINT, "trace", "-o", scratch / workload]
     rounds, peer = [], []
     for _ in range(3):  # a process can be lucky in where its memory lies
-        with _trainer([sys.executable], workload) as plain, _trainer(tracer, workload) as traced:
+        with trainer([sys.executable], workload) as plain, trainer(tracer, workload) as traced:
             for _ in range(9):
                 (base, expected), (ours, weights) = plain(str(steps)), traced(str(steps))
                 if weights != expected:
@@ -68,7 +68,7 @@ def _overhead(
 
 def _syncs_overhead(name: str, workload: str, steps: int, scratch: Path) -> Figure:
     tracer: list[str | Path] = [DETLINT, "trace", "--syncs", "-o", scratch / f"{workload}-syncs"]
-    with _trainer([sys.executable], workload) as plain, _trainer(tracer, workload) as counted:
+    with trainer([sys.executable], workload) as plain, trainer(tracer, workload) as counted:
         rounds = [(plain(str(steps)), counted(str(steps))) for _ in range(9)]
     if any(base[1] != ours[1] for base, ours in rounds):
         raise RuntimeError(f"--syncs changed the weights of {workload}")

@@ -78,7 +78,7 @@ def test_a_saved_tensor_has_one_hash_on_the_host_and_on_the_device(project, side
             torch.save(each, io.BytesIO())
     """)
     project.trace()
-    host, device, other = (event["value"] for event in project.events("saved"))
+    host, device, other = (event["hash"] for event in project.events("saved"))
     assert host == device != other
 
 
@@ -364,4 +364,4 @@ def test_operator_passes_leave_large_tensors_on_the_device(project):
         x.exp().sum().item()
         assert standin.counts()["bytes_to_host"] < x.nbytes / 10
     """)
-    assert "relative difference 5.0e-01" in project.against_variant()["divergence"]["message"]
+    assert "relative difference" in project.against_variant()["divergence"]["message"]

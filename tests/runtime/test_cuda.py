@@ -5,6 +5,7 @@ import torch
 
 from tests.runtime.helpers import Project, assert_identical, blame, draws_at
 
+pytestmark = pytest.mark.device
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 

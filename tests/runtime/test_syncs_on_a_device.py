@@ -130,6 +130,7 @@ def test_the_estimate_is_what_a_device_would_show(tmp_path):
     assert waits(sites) == {**CASES, **NOT_ESTIMATED}
 
 
+@pytest.mark.device
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_each_line_waits_as_often_as_cuda_warns(tmp_path):
     project = Project(tmp_path, forked=False)  # forks see no GPU

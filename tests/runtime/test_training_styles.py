@@ -126,4 +126,5 @@ def test_a_large_models_weights_are_hashed_less_often_and_the_report_says_so(pro
     project.trace("train.py", "save", to="saved")
     project.trace("train.py", "resume", to="resumed")
     resumed = project.json("diff", "--compare", "results", "saved", "resumed")
-    assert (resumed["verdict"], resumed["step_offset"]) == ("identical", 5)
+    assert_identical(resumed)
+    assert "resumes at step 5" in str(resumed["notes"])

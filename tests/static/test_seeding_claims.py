@@ -64,6 +64,7 @@ def test_a_devices_seeder_exists_and_leaves_the_host_alone():
         assert not moves_torch(lambda device=device: device.manual_seed(1))
 
 
+@pytest.mark.device
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_hosts_state_does_not_rewind_a_device():
     state, first = torch.get_rng_state(), torch.rand(8, device="cuda")

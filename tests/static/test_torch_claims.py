@@ -163,6 +163,7 @@ def test_these_need_the_values_and_so_fail_without_data():
     assert torch.where(x > 0, x, 0).shape == (3,)
 
 
+@pytest.mark.device
 @needs_cuda
 def test_these_synchronise_a_gpu():
     x = torch.ones(3, device="cuda")
