@@ -33,9 +33,11 @@ class _Waiting:
 
 _WAITING = _Waiting()
 native.add_queues(_WAITING.snapshots)
+_inherited: list[tuple[Slot, Snapshot]] = []  # a forked child must not free its parent's memory
 
 
 def forget() -> None:
+    _inherited.extend(_WAITING.snapshots)
     _WAITING.snapshots.clear()
     _WAITING.size = 0
 

@@ -165,6 +165,16 @@ def caller(ours: int = 1) -> FrameType | None:
     return frame
 
 
+def is_beneath(function: str, filename_end: str = "") -> bool:
+    """Whether a function of that name is on the stack."""
+    frame = caller()
+    while frame is not None:
+        if frame.f_code.co_name == function and frame.f_code.co_filename.endswith(filename_end):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def locate(frame: FrameType | None) -> tuple[RawPlace | None, RawPlace | None, int]:
     """The innermost line of the user's, the library line beneath it, and BACKGROUND or 0."""
     user, library, flags = find(frame)

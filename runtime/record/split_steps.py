@@ -37,9 +37,7 @@ class Calls:
         built, in_use = _groups_built.get(id(optimizer), 0), _groups_in_use(optimizer)
         self._expected = math.ceil(built / in_use) if 0 < in_use < built else 1
         self._passes = -1  # backward passes before the last call
-        self._firsts: list[
-            int
-        ] = []  # for each call of this step, the identity of its first parameter
+        self._firsts: list[int] = []  # for each call of this step, its first parameter
         self._parameters: list[Any] = []  # of those calls, until the step ends
 
     @property

@@ -92,6 +92,19 @@ def test_an_emptied_parameter_is_hashed_by_its_share_without_the_padding(project
     assert against_variant(project, "--no-rerun")["outcome"] == "The final weights differ."
 
 
+def test_the_last_step_covers_parameters_that_have_replaced_others(project):
+    project.torch("""
+        optimizer = torch.optim.SGD([torch.zeros(1)], 0.1)
+        for step in range(3):
+            weight = torch.tensor([float(step == 2 and "variant" in sys.argv)])
+            optimizer.param_groups[0]["params"] = [weight]
+            torch.ones((), requires_grad=True).backward()
+            optimizer.step()
+    """)
+    report = against_variant(project, "--every", "2", "--no-rerun")
+    assert report["outcome"] == "The final weights differ."
+
+
 LARGE = """
     import io
     model = nn.ParameterList([torch.zeros(2**24, dtype=torch.bfloat16), torch.zeros(1)])

@@ -31,7 +31,7 @@ class Request(NamedTuple):
         return RECORDER.site(self.user, self.library), self.flags
 
 
-_requests: dict[tuple[str, int | None], Request] = {}  # the latest, by method and seed
+_requests: dict[str, tuple[int | None, Request]] = {}  # each function's latest, with its seed
 
 
 def install(torch: Any) -> None:
@@ -45,21 +45,21 @@ def install(torch: Any) -> None:
 
 def _watch(device_type: str) -> None:
     backend = devices.backend(device_type)
-    for name, method in _METHODS.items():
+    for name in _METHODS:
         if hasattr(backend, name) and not devices.is_initialised(device_type):
-            patching.wrap(backend, name, functools.partial(_note, device_type, method))
+            patching.wrap(backend, name, functools.partial(_note, device_type, name))
 
 
-def _note(device_type: str, method: str, args: Arguments, kwargs: Keywords) -> None:
+def _note(device_type: str, name: str, args: Arguments, kwargs: Keywords) -> None:
     if not devices.is_initialised(device_type):
         given, frame = args[0] if args else kwargs.get("seed"), frames.caller()
-        seed = int(given) & MASK if method == "manual_seed" and hasattr(given, "__int__") else None
-        _requests[method, seed] = Request(*frames.locate(frame), frames.user_stack(frame))
+        seed = int(given) & MASK if "manual" in name and hasattr(given, "__int__") else None
+        _requests[name] = seed, Request(*frames.locate(frame), frames.user_stack(frame))
 
 
 def request_behind(method: str, seed: int | None) -> Request | None:
     """None unless the present call of a generator's method is one that was queued."""
-    frame = frames.caller() if (method, seed) in _requests else None
-    while frame is not None and frame.f_code.co_name != "_lazy_init":
-        frame = frame.f_back
-    return None if frame is None else _requests[method, seed]
+    for name, (given, request) in _requests.items():
+        if (_METHODS[name], given) == (method, seed) and frames.is_beneath("_lazy_init"):
+            return request
+    return None

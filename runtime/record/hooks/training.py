@@ -47,7 +47,7 @@ class _Watched:
 
     def __init__(self, optimizer: Any, parameters: list[Any]) -> None:
         self.step_form = Form(type(optimizer).__name__)
-        self.size = len(parameters)
+        self.ids = list(map(id, parameters))
         self.steps = 0
         self.is_routine = False  # the next step needs only its record, and those of `residents`
         self.calls = split_steps.Calls(optimizer)
@@ -277,7 +277,9 @@ def _end_step(optimizer: Any, parameters: list[Any]) -> None:
     watched, at = _watched[identity(optimizer)], RECORDER.here(2)
     watched.steps += 1
     is_first = watched.steps == 1
-    if len(parameters) != watched.size:
+    # Where steps are skipped, the weights are held for the last one, and may have been replaced.
+    is_held = watched.schedule.interval > 1
+    if len(parameters) != len(watched.ids) or (is_held and [*map(id, parameters)] != watched.ids):
         old, watched = watched, _Watched(optimizer, parameters)
         watched.steps, watched.calls, _watched[identity(optimizer)] = old.steps, old.calls, watched
     if RECORDER.options.results and watched.schedule.is_due(watched.steps):
