@@ -133,6 +133,16 @@ class ListingOrder(Rule):
         rows = [texts[name] for name in sorted(texts.keys())]
         random.shuffle(rows)
         """,
+        """
+        import glob
+        def load(names):
+            shards, shard_of = [], {}
+            for i, path in enumerate(glob.glob("*.safetensors")):
+                shards.append(open_shard(path))
+                for key in shards[i].keys():
+                    shard_of[key] = i
+            return [shards[shard_of[name]].get(name) for name in names if name in shard_of]
+        """,
     )
     fixed = (
         (

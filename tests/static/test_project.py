@@ -60,6 +60,16 @@ print(net(torch.ones(2)))
 """
 
 PROJECTS = {
+    "a draw that is switched off hides no later one": {
+        "data.py": """
+            import random
+            def load(rows, shuffle=False):
+                if shuffle:
+                    random.shuffle(rows)
+                return random.sample(rows, 2)
+            """,
+        "run.py": "import data, torch\ntorch.manual_seed(0)\nprint(data.load(rows))  # DET503",
+    },
     "a callback that is kept in a list runs on every step": {
         "norms.py": NORM,
         "engine.py": """
@@ -517,6 +527,33 @@ def test_a_scripts_own_calls_prove_nothing_once_another_file_calls_too():
 
     assert fix_project(alone, "DET301", unsafe=False) != alone
     assert fix_project(shared, "DET301", unsafe=False) == shared
+
+
+@pytest.mark.parametrize("draw", ["random.shuffle(rows)", "mix(rows)"])
+@pytest.mark.parametrize(
+    ("default", "given", "reported"),
+    [
+        (True, "rows, shuffle=False", False),
+        (True, "rows, None", False),
+        (False, "rows", False),
+        (True, "rows", True),
+        (False, "rows, flag", True),
+        (False, "rows, **options", True),
+    ],
+)
+def test_a_draw_that_the_caller_switches_off_needs_no_seed(draw, default, given, reported):
+    data = f"""
+        import random
+        def mix(rows):
+            random.shuffle(rows)
+        def load(rows, shuffle={default}):
+            if shuffle:
+                {draw}
+            return rows
+        """
+    script = f"import data, torch\ntorch.manual_seed(0)\nprint(data.load({given}))"
+
+    assert bool(findings({"data.py": data, "run.py": script})) == reported
 
 
 def test_the_chain_leads_from_the_loop_to_the_sync():

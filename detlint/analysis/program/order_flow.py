@@ -289,7 +289,7 @@ def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
         table = assign.targets[0].target
         if isinstance(table, cst.Subscript) and isinstance(assign.value, (cst.Name, cst.Call)):
             grows = context.names.callee(assign.value) == "builtins.len"
-            if last_name(assign.value) == counter or (
+            if (last_name(assign.value) == counter and not _only_indexes(table, loop, context)) or (
                 grows and _measures(assign.value, table.value, context)
             ):
                 yield IDS
@@ -322,6 +322,20 @@ def _as_loop(loop: cst.For, context: Context) -> Iterator[str | cst.CSTNode]:
         if context.roles.is_dataset(tree.class_of(function)):
             yield DATA
         yield from context.calls.callers(function)
+
+
+def _only_indexes(entry: cst.Subscript, loop: cst.For, context: Context) -> bool:
+    """Whether the numbers only find items in a list that the same loop fills, in the same order."""
+    tree = context.tree
+    appends = (call for call in tree.within(loop.body, cst.Call) if method_name(call) == "append")
+    lists = {dotted(receiver(call)) for call in appends} - {None}
+    indexed = []
+    for read in context.flow.other_reads(entry.value):
+        user = tree.operation_on(read)
+        if method_name(tree.call_on(read)) != "keys" and type(user) is not cst.Comparison:
+            outer = tree.operation_on(user) if type(user) is cst.Subscript else None
+            indexed.append(dotted(outer.value) if type(outer) is cst.Subscript else None)
+    return bool(indexed) and set(indexed) <= lists
 
 
 def _iterations_of_dict(

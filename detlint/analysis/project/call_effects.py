@@ -35,6 +35,7 @@ class Deed(NamedTuple):
     later: bool
     function: Symbol
     position: int  # among the function's sites
+    switch: str = ""  # the parameter by which a caller can avoid it
 
     @property
     def place(self) -> tuple[Symbol, int]:
@@ -69,9 +70,10 @@ class CallEffects:
                 found = self.through(reached, site)
                 if site.seed == CONSTANT_SEED:  # this call, not its helper, decides the seed
                     found = (_made_at(each, symbol, position) for each in found)
-                deeds += found
+                deeds += (_behind(site, each) for each in found) if site.switch else found
             if site.act and self.holds(symbol.path, site):
-                deeds.append(Deed(Act(site.act), site.library, site.later, symbol, position))
+                deed = Deed(Act(site.act), site.library, site.later, symbol, position)
+                deeds.append(_behind(site, deed))
         return first_of_each(deeds)
 
     def reached(self, path: str, site: Site) -> list[Reached]:
@@ -88,10 +90,21 @@ class CallEffects:
 
     def through(self, reached: Reached, site: Site) -> Iterator[Deed]:
         for deed in self.of_function(reached.target.symbol):
+            if deed.switch and self._is_off(deed.switch, reached.target.symbol, site):
+                continue
             if reached.target.sure or deed.act not in _ACCUSING:
                 act = Act.TRAIN if deed.act is Act.STEP and site.in_loop else deed.act
                 later = deed.later or reached.later
                 yield Deed(act, deed.library, later, deed.function, deed.position)
+
+    def _is_off(self, switch: str, called: Symbol, call: Site) -> bool:
+        """As the draw in `def load(shuffle): if shuffle: ...` is, by `load(False)`."""
+        function = self._resolver.function(called)
+        if switch not in function.parameters or call.indirect:
+            return False
+        keys = {switch, function.parameters.index(switch)}
+        is_left_out = call.given is not None and keys.isdisjoint(call.given)
+        return switch in function.off_by_default if is_left_out else not keys.isdisjoint(call.off)
 
     def holds(self, path: str, site: Site) -> bool:
         """That a call seeds is a guess from its name, which its code overrules."""
@@ -141,15 +154,19 @@ class CallEffects:
         return ()
 
 
+def _behind(site: Site, deed: Deed) -> Deed:
+    return deed._replace(switch=site.switch) if deed.act in _ACCUSING else deed
+
+
 def _made_at(deed: Deed, function: Symbol, position: int) -> Deed:
     return deed._replace(function=function, position=position) if deed.act is Act.SEED else deed
 
 
 def first_of_each(deeds: Iterable[Deed]) -> tuple[Deed, ...]:
     """Weights that are loaded count last, since that undoes the draws before it."""
-    found: dict[tuple[Act, str, bool], Deed] = {}
+    found: dict[tuple[Act, str, bool, str], Deed] = {}
     for deed in deeds:
-        key = deed.act, deed.library, deed.later
+        key = deed.act, deed.library, deed.later, deed.switch
         if deed.act is Act.LOAD_WEIGHTS:
             found.pop(key, None)
         found.setdefault(key, deed)

@@ -30,6 +30,7 @@ from detlint.analysis.syntax.nodes import (
     decorator_names,
     dotted,
     first_argument,
+    has_unpacking,
     last_name,
     literal,
 )
@@ -50,6 +51,10 @@ def sketch(value: Value) -> Sketch | None:
     if is_blank or value.kind not in _SKETCHED:
         return None
     return Sketch(value.kind.name, value.device.name, value.dtype)
+
+
+def is_off(value: cst.CSTNode | None) -> bool:
+    return literal(value) in (False, None)
 
 
 class Sites:
@@ -73,7 +78,7 @@ class Sites:
             if not (callee or acts or handed):
                 continue
             site = self._site(call)
-            if not (callee or site.under_main_guard or site.later):
+            if not (callee or site.under_main_guard or site.later or site.switch):
                 done.update(each[:3] for each in acts)
             direct = self._leading_to(callee, call, site) if callee else site
             found += [
@@ -96,10 +101,19 @@ class Sites:
             *self.place(call),
             label=dotted(call.func) or last_name(call.func),
             later=cst.Lambda in kinds,
+            switch=self._switch(call) if kinds & {cst.If, cst.IfExp} else "",
             in_loop=cst.For in kinds or cst.While in kinds,
             under_main_guard=cst.If in kinds
             and any(type(each) is cst.If and is_main_guard(each.test) for each in around),
         )
+
+    def _switch(self, call: cst.Call) -> str:
+        function = self._tree.function_of(call)
+        for test, outcome in self._tree.conditions_of(call):
+            match self._context.names.definitions(test):
+                case [only] if outcome and only.scope is function and type(only.site) is cst.Param:
+                    return only.name
+        return ""
 
     def _leading_to(self, callee: References, call: cst.Call, site: Site) -> Site:
         context = self._context
@@ -120,6 +134,8 @@ class Sites:
         return site._replace(
             callee=callee,
             seldom=heat is None,
+            off=tuple(key for key, value in given if is_off(value)),
+            given=None if has_unpacking(call) else tuple(key for key, _ in given),
             unit=hot.unit.value if hot else "",
             why=hot.why if hot else "",
             objects=tuple(each for each in objects if each[1]),

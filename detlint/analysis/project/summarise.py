@@ -14,7 +14,7 @@ from detlint.analysis.program import arbitrary_order, loaders
 from detlint.analysis.program.devices import uses_accelerator
 from detlint.analysis.program.execution_order import execution_order
 from detlint.analysis.project.references import INSTALLED, Referencer
-from detlint.analysis.project.sites import Sites, sketch
+from detlint.analysis.project.sites import Sites, is_off, sketch
 from detlint.analysis.project.summary import (
     UNKNOWN,
     ClassSummary,
@@ -121,6 +121,7 @@ class _Summariser:
             unit=hot.unit.value if hot else "",
             why=hot.why if hot else "",
             never_hot=not context.hot_paths.may_be_hot(function),
+            off_by_default=tuple(p.name.value for p in parameters(function) if is_off(p.default)),
             is_property=is_decorated(function, "cached_property", "property"),
             is_handed_on=bool(function.decorators) or any(is_handed_on(r, context) for r in reads),
             autouse=any(

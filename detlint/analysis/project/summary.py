@@ -44,6 +44,9 @@ class Site(NamedTuple):
     why: str = ""
     objects: tuple[tuple[int | str, References], ...] = ()  # arguments, by position or keyword
     sketches: tuple[tuple[int | str, Any], ...] = ()
+    switch: str = ""  # a parameter of its function that must be true for it to run
+    off: tuple[int | str, ...] = ()  # the arguments that are plainly false
+    given: tuple[int | str, ...] | None = None  # all of them; unknown where some are unpacked
 
 
 class FunctionSummary(NamedTuple):
@@ -58,6 +61,7 @@ class FunctionSummary(NamedTuple):
     unit: str = ""  # if its own file shows that it runs on every step, and why
     why: str = ""
     never_hot: bool = False
+    off_by_default: tuple[str, ...] = ()  # parameters
     is_property: bool = False
     is_handed_on: bool = False  # to a decorator or other code, which may call it
     autouse: bool = False  # a fixture that pytest runs for every test
