@@ -29,10 +29,13 @@ class Finished:
         # A report leads with the weights, or else with the losses. Only those have a tolerance.
         has_weights = any(len(_hashes(process, Kind.WEIGHT)) for process in trace.processes)
         self._leading = Kind.WEIGHT if has_weights and not settings.tolerance else Kind.LOSS
+        self._has_dumps = any(len(_hashes(process, Kind.DUMP)) for process in trace.processes)
         self._hashes = {process.key: _hashes(process, self._leading) for process in trace.processes}
 
     def settles(self, running: Trace) -> bool:
         """Whether the two have parted, and `running` has shown all that the report needs of it."""
+        if self._has_dumps:
+            return False  # the report has a row for each
         if not any(map(self._has_other_hashes, running.processes)):
             return False  # the usual answer, and a cheap one
         if not self._takes_the_same_course(running):

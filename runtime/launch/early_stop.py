@@ -1,11 +1,13 @@
 """Stopping a later run of `verify` once the rest of it could add nothing to the report.
 
 The run is compared with the first as it goes. When the answer is settled, the processes that train
-are paused at one step, and are told to end there only if that leaves no file half written.
+are paused at one step, and are told to end there only if that leaves no file half written,
+and none that the program would have removed.
 """
 
 import contextlib
 import functools
+import os
 import time
 from pathlib import Path
 
@@ -36,6 +38,7 @@ class EarlyStop:
         self._refusals = 0
         self._is_over = False
         self._launch: Path | None = None
+        self._tidied = unfinished.tidied_away(first)  # while the files are as it left them
 
     def check(self) -> None:
         began = time.monotonic()
@@ -70,7 +73,7 @@ class EarlyStop:
             self._is_over = True
             return
         keys = [{process.key for process in _trainers(run)} for run in (self._first, running)]
-        if keys[0] != keys[1] or unfinished.is_any_unfinished(running):
+        if keys[0] != keys[1] or self._would_leave_a_mess(running):
             return
         self._launch = running.launches[0].folder
         try:
@@ -84,7 +87,10 @@ class EarlyStop:
 
     def _may_end(self) -> bool:
         paused = read_trace(self._path)
-        return self._is_worthwhile(paused.step_count) and not unfinished.is_any_unfinished(paused)
+        return self._is_worthwhile(paused.step_count) and not self._would_leave_a_mess(paused)
+
+    def _would_leave_a_mess(self, running: Trace) -> bool:
+        return any(map(os.path.lexists, self._tidied)) or unfinished.is_any_unfinished(running)
 
     def _is_worthwhile(self, steps: int) -> bool:
         """Judging by what the first run still had to do after as many steps."""
@@ -119,7 +125,7 @@ def notes(stopped: Trace, number: int, planned: int) -> list[str]:
     found = []
     if paths:
         listed = ", ".join(paths[:_MOST_NAMED]) + more
-        found.append(f"These files hold what run {number} had written when it stopped: {listed}.")
+        found.append(f"Run {number} had written these files when it stopped: {listed}.")
     if number < planned:
         found.append("The program was not run again.")
     return [*found, "With --no-early-stop every run goes to its end."]

@@ -92,9 +92,11 @@ class Verification:
         return report
 
     def may_stop_early(self) -> bool:
-        """Another program's later steps may hold hazards of their own, and dumps are all wanted."""
+        """Another program's later steps may hold hazards. All dumps and syncs are wanted."""
         plan = self._plan
-        is_whole_wanted = plan.against or plan.options.dump or plan.settings.step_offset
+        is_whole_wanted = (
+            plan.against or plan.options.dump or plan.options.syncs or plan.settings.step_offset
+        )
         has_results = plan.options.results and plan.settings.scope != "draws"
         return plan.stop_early and has_results and not is_whole_wanted
 
@@ -121,6 +123,7 @@ class Verification:
     ) -> Trace:
         """Given the `first` run, this one is compared with it as it goes, and may be stopped."""
         plan, trace = self._plan, self._plan.folder / name
+        stop = early_stop.EarlyStop(first, trace, plan.settings) if first else None
         self.reset()
         now = time.time_ns()
         options = options._replace(
@@ -132,7 +135,6 @@ class Verification:
         # By the file system's clock, which is coarser than ours and may be another machine's.
         self._began = self._began or os.stat(scratch).st_mtime_ns + 1
         variables = {"DETLINT_RUN_DIR": scratch, **_perturbed(options.perturb), **extra}
-        stop = early_stop.EarlyStop(first, trace, plan.settings) if first else None
 
         def on_tick(seconds: float, size: int) -> None:
             self._progress.tick(label, seconds, size)

@@ -189,6 +189,30 @@ def test_a_hazard_that_the_first_run_lacks_keeps_the_second_going(write):
     assert not first.settles(traced("part", max_steps=30))
 
 
+def test_a_program_that_dumps_tensors_is_never_settled(write):
+    write("""
+        import detlint
+        model = nn.Linear(2, 1)
+        for step in steps(60):
+            fit(model)
+        detlint.dump("bias", model.bias)
+    """)
+    assert not Finished(traced("whole"), Settings()).settles(traced("part", max_steps=30))
+
+
+def test_the_run_goes_on_until_it_has_removed_what_the_first_removed(write):
+    write("""
+        model = nn.Linear(2, 1)
+        open("warm-up.lock", "x").close()
+        for step in steps():
+            fit(model)
+            if step == 62:
+                os.remove("warm-up.lock")
+    """)
+    assert stopped().runs[1].steps > 62
+    assert not Path("warm-up.lock").exists()
+
+
 JOBS = {
     "plain": ("train(); torch.save({}, 'final.pt')", True),
     "saving thread": (

@@ -36,6 +36,13 @@ def written_beside_training(finished: Trace, trainers: Sequence[Process]) -> boo
     )
 
 
+def tidied_away(finished: Trace) -> list[str]:
+    """What the run wrote and then removed. A lock or a checkpoint that stayed would stop the next
+    run, or have it resume."""
+    paths = {fact["path"] for fact in finished.facts("wrote") if fact["how"] != Writing.MENTION}
+    return [path for path in paths if not os.path.lexists(path)]
+
+
 def is_any_unfinished(running: Trace) -> bool:
     """Whether the run has such a file open, or has begun to write one piece by piece."""
     facts = running.facts("wrote")
