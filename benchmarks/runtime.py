@@ -1,4 +1,4 @@
-"""What `trace` costs a training loop, and what `diff` costs on growing traces."""
+"""What `trace` costs a training loop, what stopping early saves, and how costs grow."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.measuring import DETLINT, Cost, Figure, cost_of
+from detlint.runtime.record import native
 
 _WORKLOADS = Path(__file__).parent / "workloads"
 
@@ -18,8 +19,17 @@ Round = Callable[[str], tuple[float, str]]  # from a request to CPU seconds and 
 def figures(scratch: Path) -> Iterator[Figure]:
     yield from _overhead("transformer", "transformer", 10, 1.05, scratch)
     yield from _overhead("tiny MLP", "tiny_mlp", 300, 1.35, scratch)
-    yield _syncs_overhead("transformer", "transformer", 10, scratch)
-    yield _syncs_overhead("tiny MLP", "tiny_mlp", 100, scratch)
+    in_python: list[str | Path] = ["env", f"{native.SWITCH}=1", DETLINT, "trace"]
+    counting: list[str | Path] = [DETLINT, "trace", "--syncs"]
+    for name, workload, steps in (
+        ("transformer", "transformer", 10),
+        ("tiny MLP", "tiny_mlp", 300),
+    ):
+        ratio = _rough_overhead(in_python, workload, steps, scratch)
+        yield Figure(f"trace with no native core: the {name}'s loop", ratio)
+        ratio = _rough_overhead(counting, workload, steps, scratch)
+        yield Figure(f"trace --syncs: the {name}'s loop", ratio)
+    yield _early_stop(1000, scratch)
     yield from _growth("draws", 100_000, scratch)
     yield from _growth("steps", 2_000, scratch)
     yield from _growth("workers", 20, scratch)
@@ -62,18 +72,37 @@ def _overhead(
             peer.append(plain(f"{steps // 3} debug-mode")[0] / (steps // 3))
     ratio, step = map(statistics.median, zip(*rounds, strict=True))
     detail = f"{step * 1e3:.2f} ms a step untraced, median of {len(rounds)} pairs"
+    detail += "" if native.CORE else "; the native core is not built"
     yield Figure(f"trace: the {name}'s loop", ratio, at_most=target, detail=detail)
     yield Figure(f"torch's DebugMode with hashes: the {name}'s loop", min(peer) / step)
 
 
-def _syncs_overhead(name: str, workload: str, steps: int, scratch: Path) -> Figure:
-    tracer: list[str | Path] = [DETLINT, "trace", "--syncs", "-o", scratch / f"{workload}-syncs"]
-    with trainer([sys.executable], workload) as plain, trainer(tracer, workload) as counted:
-        rounds = [(plain(str(steps)), counted(str(steps))) for _ in range(9)]
+def _rough_overhead(command: list[str | Path], workload: str, steps: int, scratch: Path) -> float:
+    """From one pair of processes."""
+    tracer = [*command, "-o", scratch / workload]
+    with trainer([sys.executable], workload) as plain, trainer(tracer, workload) as traced:
+        rounds = [(plain(str(steps)), traced(str(steps))) for _ in range(9)]
     if any(base[1] != ours[1] for base, ours in rounds):
-        raise RuntimeError(f"--syncs changed the weights of {workload}")
-    ratio = statistics.median(ours[0] / base[0] for base, ours in rounds)
-    return Figure(f"trace --syncs: the {name}'s loop", ratio)
+        raise RuntimeError(f"{command} changed the weights of {workload}")
+    return statistics.median(ours[0] / base[0] for base, ours in rounds)
+
+
+def _early_stop(steps: int, scratch: Path) -> Figure:
+    """The first run is always whole, so the ratio cannot fall below a half."""
+    program: list[str | Path] = [_WORKLOADS / "unseeded.py", str(steps)]
+    verify = [DETLINT, "verify", "--output-format", "json"]
+    short, whole = (
+        cost_of([*verify, *options, *program], cwd=scratch, exit_codes=(1,))
+        for options in ([], ["--no-early-stop"])
+    )
+    reports = [json.loads(cost.stdout) for cost in (short, whole)]
+    answers = [(r["divergence"]["cause"], r["divergence"]["origin"], r["hazards"]) for r in reports]
+    if answers[0] != answers[1]:
+        raise RuntimeError(f"stopping early changed the answer:\n{short.stdout}\n{whole.stdout}")
+    taken = reports[0]["runs"][1]["steps"]
+    detail = f"{short.seconds:.0f} s and {whole.seconds:.0f} s; run 2 took {taken} of {steps} steps"
+    ratio = short.seconds / whole.seconds
+    return Figure("verify: time to an answer, over two whole runs", ratio, detail=detail)
 
 
 def trace_cost(what: str, *numbers: int, to: Path) -> Cost:
