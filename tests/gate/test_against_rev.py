@@ -20,7 +20,7 @@ from tests.gate.helpers import (
     error_of,
     printed_losses,
 )
-from tests.runtime.helpers import DETLINT
+from tests.runtime.helpers import DETLINT, TWO_RANKS
 
 QUICK = ("--no-rerun", "draws.py")
 
@@ -253,6 +253,8 @@ def test_a_revision_that_crashes_is_named_with_its_error(repo):
         (["--against-rev", "HEAD~..HEAD"], "no such commit"),
         (["--against-rev=--all"], "--all: no such commit"),
         (["--against-rev", "HEAD", "--against", "train.py"], "cannot be combined with --against"),
+        (["--against-rev", "HEAD", "--fix"], "cannot be combined with"),
+        (["--snapshot", "a", "--diff"], "cannot be combined with"),
         (["--update-snapshot"], "needs --snapshot"),
     ],
 )
@@ -293,6 +295,21 @@ def test_an_interruption_leaves_no_checkout_behind(repo, tmp_path, ending):
     assert (command.returncode, b"interrupted" in said) == (2, True)
     assert not list(repo.scratch.glob("detlint-checkout-*"))
     assert repo.state() == state
+
+
+@pytest.mark.slow
+def test_a_change_to_one_rank_is_found_from_a_snapshot(repo):
+    ranks = "import os\ntorch.distributed.init_process_group('gloo')\nnet = Net()"
+    train = TRAIN.replace("net = Net()", ranks) + "torch.distributed.destroy_process_group()\n"
+    repo.put({"train.py": train})
+    words = ("--snapshot", "numbers.toml", *TWO_RANKS, "train.py")
+    assert repo.verify("--update-snapshot", *words)["verdict"] == "identical"
+    repo.commit({})
+    repo.put({"train.py": train.replace("lr=0.1)", "lr=0.1 + int(os.environ['RANK']))  # rate")})
+
+    found = repo.verify(*words)["divergence"]
+
+    assert (found["origin"], found["process"]) == (repo.at("rate"), "rank1")
 
 
 @pytest.mark.slow

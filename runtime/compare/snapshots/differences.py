@@ -109,7 +109,7 @@ class _Kind:
         if self.kind not in _MAY_COME_EARLIER or not all(_is_hash(h.item) for h in then):
             return False
         a, b = (sum(int(str(held.item), 16) for held in side) for side in (now, then))
-        return (a - b) % 16**HASH_DIGITS == 0
+        return (a - b) % (1 << 4 * HASH_DIGITS) == 0
 
     def _paired(self, now: list[_Held], then: list[_Held]) -> Iterator[Difference]:
         a, b = ({(held.spot, held.position): held for held in side} for side in (now, then))

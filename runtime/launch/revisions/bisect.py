@@ -57,8 +57,8 @@ class _Search:
         runs = self._runs
         self._say(f"Running both ends of {len(self._suspects()):,} commits.")
         ends = []
-        for commit in (self._good[0], self._bad):
-            ends.append(tried := self._run(commit))
+        for end in (self._good[0], self._bad):
+            ends.append(tried := self._run(end))
             if observation.failure(tried.trace):
                 report = crashes.report([tried.trace], runs.plan.settings, 1)
                 outcome = f"{report.outcome} Both ends of the range have to run."

@@ -90,8 +90,8 @@ def hunks_of(file: ChangedFile) -> Iterator[Hunk]:
         return
     old, new = file.statements(file.before), file.statements(file.after)
     texts = _texts(file.before), _texts(file.after)
-    meanings = ([(each.depth, each.code) for each in version] for version in (old, new))
-    for change, i, j, k, m in difflib.SequenceMatcher(None, *meanings).get_opcodes():
+    first, second = ([(each.depth, each.code) for each in version] for version in (old, new))
+    for change, i, j, k, m in difflib.SequenceMatcher(None, first, second).get_opcodes():
         if change == "equal":
             continue
         was, now = old[i:j], new[k:m]

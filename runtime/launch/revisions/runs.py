@@ -136,10 +136,9 @@ class RevisionRuns:
         )
         read = _facts("read", new, old) | {Path(name).as_posix() for name in named}
         code = sorted(name for name in read if name.endswith(".py") and name in checkout.untracked)
-        untracked = [] if new.commit else code
-        return changes(
-            self.repository, old.commit.id, new.commit and new.commit.id, read, untracked
-        )
+        if new.commit:
+            return changes(self.repository, old.commit.id, new.commit.id, read, ())
+        return changes(self.repository, old.commit.id, None, read, code)
 
     def _changed(self, new: Tried, old: Tried) -> list[str]:
         assert old.commit
