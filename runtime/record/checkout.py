@@ -4,6 +4,7 @@ An editable install would import the working tree's code at every revision. What
 is noted too, so that the report can show the edits that matter.
 """
 
+import functools
 import importlib.machinery
 import importlib.util
 import os
@@ -25,6 +26,7 @@ _MOST_IN_A_FOLDER = 200  # reads that are noted; the rest are of a data set
 _MOST_READS = 20_000
 _listdir = os.listdir  # the real one: ours would record this
 
+_real_folder = functools.lru_cache(maxsize=1024)(os.path.realpath)
 _reads: Counter[str] = Counter()
 _written: set[str | None] = set()  # reading one of these back is no input
 
@@ -135,9 +137,11 @@ def _note_read(path: str) -> None:
     if is_beneath(path, options.checkout) and not _INSTALLED.search(path):
         _reads[folder] += 1
         _note("read", path, options.checkout)
-    elif _is_in_tree(path) and not is_beneath(path, options.folder):
-        _reads[folder] += 1
-        _note("read-from-tree", path, options.tree)
+    elif not _INSTALLED.search(path):
+        path = os.path.join(_real_folder(folder), os.path.basename(path))
+        if _is_in_tree(path) and not is_beneath(path, options.folder):
+            _reads[folder] += 1
+            _note("read-from-tree", path, options.tree)
 
 
 def _note(fact: str, path: str, top: str) -> None:

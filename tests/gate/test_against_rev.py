@@ -159,17 +159,24 @@ def test_a_package_that_is_not_yet_added_does_not_hide_the_old_module(repo):
     assert repo.against(*QUICK)["verdict"] == "diverged"
 
 
+@pytest.fixture(params=["its own name", "a link"])
+def root(request, repo):
+    """An absolute path to the repository."""
+    (link := repo.folder.parent / "link").symlink_to(repo.folder)
+    return link if request.param == "a link" else repo.folder
+
+
 @pytest.mark.slow
-def test_a_script_named_by_its_absolute_path_is_the_revisions_own(repo):
+def test_a_script_named_by_its_absolute_path_is_the_revisions_own(repo, root):
     repo.commit({"draws.py": DRAWS, "size.py": "SIZE = 2"})
     repo.put({"draws.py": DRAWS + "np.random.rand()\n"})
 
-    assert repo.against("--no-rerun", repo.folder / "draws.py")["verdict"] == "diverged"
+    assert repo.against("--no-rerun", root / "draws.py")["verdict"] == "diverged"
 
 
 @pytest.mark.slow
-def test_a_changed_file_that_is_read_by_its_absolute_path_prevents_identical(repo):
-    size = f"SIZE = int(open({str(repo.folder / 'size.txt')!r}).read())"
+def test_a_changed_file_that_is_read_by_its_absolute_path_prevents_identical(repo, root):
+    size = f"SIZE = int(open({str(root / 'size.txt')!r}).read())"
     repo.commit({"draws.py": DRAWS, "size.py": size, "size.txt": "2"})
     repo.put({"size.txt": "3"})
 
@@ -177,6 +184,16 @@ def test_a_changed_file_that_is_read_by_its_absolute_path_prevents_identical(rep
 
     assert report["verdict"] == "inconclusive"
     assert "read `size.txt` from the working tree" in report["unobserved"][0]
+
+
+@pytest.mark.slow
+def test_a_program_of_another_project_proves_nothing(repo):
+    repo.put({"model.py": TANH, "../other/draws.py": DRAWS, "../other/size.py": "SIZE = 2"})
+
+    report = repo.against("../other/draws.py")
+
+    assert report["verdict"] == "inconclusive"
+    assert "read no file that git tracks" in report["unobserved"][0]
 
 
 @pytest.mark.slow

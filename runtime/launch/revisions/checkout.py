@@ -17,6 +17,7 @@ from detlint.errors import DetlintError
 from detlint.runtime.launch.revisions.git import Commit, Repository
 from detlint.runtime.launch.revisions.untracked import Untracked, copy_file, is_environment
 
+_ABSOLUTE_PATH = re.compile(r"(?<![\w./-])/[^\s:;,'\"]+")
 _LEVELS_ABOVE = 2  # so that `../data` and `../../data` are where they were
 _MOST_NEIGHBOURS = 2_000
 _LONG_AGO = 10**9  # seconds since the epoch
@@ -68,16 +69,20 @@ class Checkout:
 
     def moved(self, text: str) -> str:
         """An argument or a variable, with its paths in the user's tree led into the checkout."""
+        named = map(Path, [os.environ.get("PWD", ""), *_ABSOLUTE_PATH.findall(text)])
+        folders = {str(up) for path in named if path.is_absolute() for up in (path, *path.parents)}
+        # A link, such as a cluster's /home, gives the tree other names.
+        aliases = {folder for folder in folders if os.path.realpath(folder) == str(self.tree)}
+        roots = "|".join(map(re.escape, sorted({str(self.tree), *aliases}, key=len, reverse=True)))
 
         def move(found: re.Match[str]) -> str:
             path = Path(found[0])
-            inside = (p for p in (path, *path.parents) if p.parent.is_relative_to(self.tree))
+            inside = (p for p in (path, *path.parents) if p.parent.is_relative_to(found[1]))
             if any(map(is_environment, inside)):
                 return found[0]
-            return str(self.top) + found[0].removeprefix(str(self.tree))
+            return str(self.top) + found[0].removeprefix(found[1])
 
-        whole_path = rf"(?<![\w./-]){re.escape(str(self.tree))}(?:[/\\][^\s:;,'\"]*|(?![\w.-]))"
-        return re.sub(whole_path, move, text)
+        return re.sub(rf"(?<![\w./-])({roots})(?:[/\\][^\s:;,'\"]*|(?![\w.-]))", move, text)
 
     @contextlib.contextmanager
     def entered(self, commit: Commit | None, files: Mapping[str, bytes]) -> Iterator[None]:

@@ -99,6 +99,13 @@ class RevisionRuns:
             for name in sorted(outside)
             if any(is_beneath(name, path) for path in changed)
         ]
+        read = self._read(new, old)
+        is_tracked = (name not in self._checkout.untracked for name in _facts("read", new, old))
+        if changed and not any(is_tracked) and read.isdisjoint(changed):
+            found.append(
+                f"The program read no file that git tracks in {self.repository.top}, so no "
+                "revision can have changed it."
+            )
         built = [name for name in _facts("extension", new, old) if name in self._checkout.untracked]
         native = [name for name in changed if name.endswith(_NATIVE_SOURCES)]
         if built and native and not self.plan.before_each:
@@ -128,17 +135,20 @@ class RevisionRuns:
         return [f"{sentence}: {_listed(names)}." for sentence, names in lists.items() if names]
 
     def changes(self, new: Tried, old: Tried) -> Changes:
-        """In the files that either run read, or that the command names, like a shell script."""
+        """In the files that either run read."""
         assert old.commit
-        checkout = self._checkout
-        named = (
-            os.path.relpath(os.path.abspath(word), checkout.tree) for word in self.plan.command
-        )
-        read = _facts("read", new, old) | {Path(name).as_posix() for name in named}
+        checkout, read = self._checkout, self._read(new, old)
         code = sorted(name for name in read if name.endswith(".py") and name in checkout.untracked)
         if new.commit:
             return changes(self.repository, old.commit.id, new.commit.id, read, ())
         return changes(self.repository, old.commit.id, None, read, code)
+
+    def _read(self, *tried: Tried) -> set[str]:
+        """With what the command names, since a shell reads its script unseen."""
+        named = (
+            os.path.relpath(os.path.realpath(w), self._checkout.tree) for w in self.plan.command
+        )
+        return _facts("read", *tried) | {Path(name).as_posix() for name in named}
 
     def _changed(self, new: Tried, old: Tried) -> list[str]:
         assert old.commit
