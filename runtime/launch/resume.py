@@ -72,8 +72,10 @@ def _compared(first: Trace, second: Trace, step: int, settings: Settings) -> Rep
         return _loads_nothing(first, second, step)
     offset = found if 0 < found < first.step_count and _saves_at(first, found) else step
     report = verdict.compare_runs([first, second], replace(settings, step_offset=offset))
-    notes = [f"The resume command reads the checkpoint of step {offset}, not that of step {step}."]
-    return replace(report, leftovers=(), notes=(*notes * (offset != step), *report.notes))
+    if offset != step:
+        note = f"The resume command reads the checkpoint of step {offset}, not that of step {step}."
+        report = replace(report, notes=(note, *report.notes))
+    return replace(report, leftovers=())
 
 
 def _checkpoints(trace: Trace) -> list[tuple[int, Action]]:

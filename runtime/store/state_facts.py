@@ -36,7 +36,13 @@ PieceKind = Literal[
     "variables",
 ]
 ActionKind = Literal["save", "read", "load optimizer", "build scheduler", "load stream"]
-ValueKind = Literal["count", "number", "array", "other"]
+ValueKind = Literal[
+    "count",
+    "number",
+    "array",  # or a collection of them
+    "shadow",  # likewise, with the shape of a weight: as a rule an average, or a momentum
+    "other",
+]
 
 
 class Value(NamedTuple):

@@ -274,14 +274,27 @@ PARTS |= {"batch": "torch.randn(4)", "steps": "True"}
             "inconclusive",
             "Agent.updates",
         ),
+        (
+            {"set_up": "mean = {'w': model.weight.data.clone()}"}
+            | {"after": "mean['w'].lerp_(model.weight.data, 0.1)"},
+            "diverged",
+            "`mean`",
+        ),
+        (
+            {"set_up": "mean, count = model.weight.data.clone(), 0", "save": "mean=mean"}
+            | {"after": "count += 1; mean.lerp_(model.weight.data, 1 / count)"}
+            | {"restore": "mean = saved['mean']"},
+            "diverged",
+            "what updates `mean`; `count`",
+        ),
         ({"restore": "start = 0"}, "diverged", "`step`"),
     ],
-    ids=["buffer", "workers", "gradients", "iterator", "shadow", "dormant", "counter"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_state_that_no_state_dict_holds(project, parts, verdict, name):
     project.torch(LOOP.format_map(PARTS | parts))
     report = project.verify("--resume", "train.py resume", "train.py")
-    assert (report["verdict"], list(faults_of(report))) == (verdict, [name]), report["state"]
+    assert (report["verdict"], "; ".join(faults_of(report))) == (verdict, name)
 
 
 @pytest.mark.slow

@@ -64,7 +64,8 @@ class _Files:
     """One comparison, which gathers its findings in a `FileComparison`."""
 
     def __init__(self, judge: Judge, step_offset: int, complete: bool) -> None:
-        self._resumed = step_offset
+        self._resumed = bool(step_offset)
+        self._unshared = resumed.unshared_files(judge.traces, step_offset) if step_offset else {}
         self._traces = judge.traces
         self._judge = judge
         self._settings = judge.settings
@@ -116,7 +117,7 @@ class _Files:
             if self._judge.ignores(file.path):
                 self._put_aside(file.path, IGNORED, file.place)
                 self._found.excused.lines.add(file.place)
-            elif self._resumed and (reason := resumed.unshared(file, trace, side, self._resumed)):
+            elif reason := self._unshared.get(file.path):
                 self._put_aside(file.path, reason, file.place)
             else:
                 counted.append(file)

@@ -1,7 +1,7 @@
 """Which files and printed lines a resumed run and an unbroken one can have in common."""
 
 from detlint.runtime.compare.outputs.judge import BAR
-from detlint.runtime.compare.outputs.left_files import LeftFile
+from detlint.runtime.compare.outputs.left_files import LeftFile, left_files
 from detlint.runtime.compare.outputs.transcripts import Line, Transcript
 from detlint.runtime.compare.outputs.unpaired import BEFORE_RESUME
 from detlint.runtime.compare.report import SetAside
@@ -16,8 +16,17 @@ def _first_shared_step(side: int, offset: int) -> int:
     return max(0, -offset if side else offset)
 
 
-def unshared(file: LeftFile, trace: Trace, side: int, offset: int) -> str | None:
-    """Why the other run cannot have written this file alike."""
+def unshared_files(traces: tuple[Trace, Trace], offset: int) -> dict[str, str]:
+    """The paths that one of the runs cannot have written as the other did, each with why."""
+    return {
+        file.path: reason
+        for side, trace in enumerate(traces)
+        for file in left_files(trace)
+        if (reason := _unshared(file, trace, side, offset))
+    }
+
+
+def _unshared(file: LeftFile, trace: Trace, side: int, offset: int) -> str | None:
     first = _first_shared_step(side, offset)
     if file.author.step <= first if file.author else file.is_older_than_step(trace, first + 1):
         return BEFORE_RESUME

@@ -83,6 +83,7 @@ def _firsts(ranks: RankPair, table: Table) -> Iterator[_Lone]:
     for process, rows in table.parts:
         if ranks.settings.step_offset:  # `account_for` has said so
             rows = rows[ranks.after_first_shared_step(process, rows)]
+            rows = rows[process.events["kind"][rows] != Kind.INITIAL]  # of a second optimiser
             other = ranks.both[1 - ranks.side(process)]
             for end in (n + ranks.offset(p) for p in other for n in p.facts.get("limit", [])):
                 rows = rows[process.steps(rows) + ranks.offset(process) < end]

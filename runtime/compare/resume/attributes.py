@@ -7,21 +7,23 @@ what else differs which ones to show.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 from detlint.runtime.compare.report import Evidence, StateRow
 from detlint.runtime.compare.resume.restarts import Restart, against, differ, differing, value_in
 from detlint.runtime.compare.source_facts import source_facts
 from detlint.runtime.store.layout import Kind, Place
-from detlint.runtime.store.state_facts import Piece, PieceKind, Value
+from detlint.runtime.store.state_facts import Piece, PieceKind
 
 _OBJECTS: tuple[PieceKind, ...] = ("holder", "object", "library")
+_TENSORS = ("array", "shadow")
 
 
 class Bearing(IntEnum):
     """What is known of a lost attribute's effect on training."""
 
     CERTAIN = 0  # it is training's state in itself, or other state is seen to part after it
-    DORMANT = 1  # a count that decides something, which a few steps need not show
+    DORMANT = 1  # a tensor, or a count that decides something: a few steps need not show it
     LIKELY = 2  # a count beside a model or a tensor, or a value that the loss is computed from
     UNKNOWN = 3  # it may as well be a total for the log, or a time
 
@@ -32,19 +34,30 @@ class Attribute:
     bearing: Bearing
 
 
+class _Drift(NamedTuple):
+    """A tensor outside the optimiser that is equal at first, and parts while the losses agree."""
+
+    owner: str  # the variable that leads to it; empty if it is a variable itself
+    key: str
+    step: int
+    values: str
+
+    def __str__(self) -> str:
+        return f"`{self.key}` differs from step {self.step}"
+
+
 def attributes(restart: Restart) -> list[Attribute]:
-    parting = _parting_later(restart)
+    drifts = list(_drifts(restart))
     found = [
         attribute
         for first, second in restart.pieces(*_OBJECTS)
-        for attribute in _of_object(restart, first, second, parting)
+        for attribute in _of_object(restart, first, second, drifts)
     ]
     for first, second in restart.pieces("variables"):
-        found += _of_variables(restart, first, second)
-    if parting and not any(
-        a.bearing is Bearing.CERTAIN and a.row.status != "restored" for a in found
-    ):
-        found.append(Attribute(_drifting(restart, *parting[0]), Bearing.CERTAIN))
+        found += _of_variables(restart, first, second, drifts)
+    lost = (each.bearing for each in found if each.row.status != "restored")
+    if drifts and Bearing.CERTAIN not in lost:
+        found.append(Attribute(_unexplained(restart, drifts[0]), Bearing.CERTAIN))
     return found
 
 
@@ -56,35 +69,27 @@ def _changes(restart: Restart, piece: Piece, name: str) -> bool:
     return any(value and differ(value, piece.values[name]) for value in values)
 
 
-def _parting_later(restart: Restart) -> list[tuple[Piece, Piece, str, int]]:
-    """Tensors outside the optimiser that are equal at first, and part while the losses agree."""
-    kinds: tuple[PieceKind, ...] = ("holder", "library", "parameters", "buffers")
-    at_first = {
-        (a.owner, a.variable, key) for a, b in restart.pieces(*kinds) for key in differing(a, b)
+def _drifts(restart: Restart) -> Iterator[_Drift]:
+    kinds: tuple[PieceKind, ...] = ("holder", "library", "parameters", "buffers", "variables")
+    equal = {
+        (a.variable, key)
+        for a, b in restart.pieces(*kinds)
+        if a.variable or a.kind == "variables"
+        for key, value in a.values.items()
+        if value.kind in _TENSORS and b.values.get(key) == value
     }
-    found = []
     for later in range(1, restart.steps_after if restart.agrees_throughout else 0):
         for first, second in restart.pieces(*kinds, later=later):
-            for key in differing(first, second):
-                is_tensor = all(
-                    p.values.get(key, Value("", 0)).kind == "array" for p in (first, second)
-                )
-                if (
-                    is_tensor
-                    and first.variable
-                    and (first.owner, first.variable, key) not in at_first
-                ):
-                    found.append((first, second, key, restart.step + later))
-    return found
+            for key in (k for k in differing(first, second) if (first.variable, k) in equal):
+                yield _Drift(first.variable, key, restart.step + later, against(first, second, key))
 
 
-def _drifting(restart: Restart, first: Piece, second: Piece, key: str, step: int) -> StateRow:
+def _unexplained(restart: Restart, drift: _Drift) -> StateRow:
     return restart.row(
         "attribute",
-        f"what updates {first.variable}",
-        first,
+        f"what updates `{drift.owner or drift.key}`",
         status="lost",
-        detail=f"`{key}` is restored, but by step {step} it is {against(first, second, key)}",
+        detail=f"`{drift.key}` is restored, but by step {drift.step} it is {drift.values}",
         help="save and restore all that its update reads, such as a counter in a closure",
     )
 
@@ -121,35 +126,44 @@ def _is_one_off(restart: Restart, key: str, first: Piece, second: Piece) -> bool
 
 
 def _of_object(
-    restart: Restart, first: Piece, second: Piece, parting: list[tuple[Piece, Piece, str, int]]
+    restart: Restart, first: Piece, second: Piece, drifts: list[_Drift]
 ) -> Iterator[Attribute]:
-    holds_state = "object" not in (first.kind, second.kind) or first.kind == "holder"
+    holds_state = {first.kind, second.kind} != {"object"}
+    own = (d for d in drifts if first.variable and f"{d.owner}.".startswith(f"{first.variable}."))
+    drift = next(own, None)
     for key, value in first.values.items():
         if key not in second.values or not _changes(restart, first, key):
             continue
         name = f"{first.owner}.{key}"
         if not differ(value, second.values[key]):
-            if holds_state and value.kind in ("count", "array"):
+            if holds_state and value.kind in ("count", *_TENSORS):
                 yield Attribute(restart.row("attribute", name, first), Bearing.CERTAIN)
-            continue
-        is_own = restart.first_losses is None or restart.is_as_at_save(first, key)
-        if value.kind != "count" and not is_own:
-            continue  # it may only follow from what else was lost
-        row, bearing = _row(restart, name, key, first, second), Bearing.UNKNOWN
-        affected = [p for p in parting if p[0].variable.startswith(first.variable)] or parting
-        if value.kind == "array" and holds_state:
-            bearing = Bearing.CERTAIN
-        elif affected and holds_state and affected[0][0].variable.startswith(first.variable):
-            _, _, tensor, step = affected[0]
-            detail = f"{row.detail}, and `{tensor}` differs from step {step}"
-            row, bearing = replace(row, detail=detail), Bearing.CERTAIN
-        elif first.kind == "library":
-            pass  # what it decides shows in the batches or the settings
-        elif value.kind == "count" and source_facts().decides(restart.unbroken.process, key):
-            bearing = Bearing.DORMANT
-        elif (value.kind == "count" and holds_state) or _feeds_loss(restart, key):
-            bearing = Bearing.LIKELY
-        yield _attribute(row, bearing)
+        elif value.kind == "count" or _is_its_own_fault(restart, first, key):
+            row = _row(restart, name, key, first, second)
+            if drift and value.kind in ("count", "number"):
+                yield _attribute(replace(row, detail=f"{row.detail}, and {drift}"), Bearing.CERTAIN)
+            else:
+                yield _attribute(row, _bearing(restart, first, key, holds_state))
+
+
+def _is_its_own_fault(restart: Restart, piece: Piece, key: str) -> bool:
+    """Rather than following from a first forward pass that differs."""
+    return restart.first_losses is None or restart.is_as_at_save(piece, key)
+
+
+def _bearing(restart: Restart, piece: Piece, key: str, holds_state: bool) -> Bearing:
+    value = piece.values[key]
+    if value.kind == "shadow":
+        return Bearing.CERTAIN
+    if piece.kind == "library":  # what its counters decide shows in the batches or the settings
+        return Bearing.UNKNOWN
+    if value.kind == "array" and holds_state:
+        following = value_in(restart.unbroken.snapshot(1), piece, key) or value
+        return Bearing.DORMANT if following.length == value.length else Bearing.UNKNOWN  # a log
+    if value.kind == "count" and source_facts().decides(restart.unbroken.process, key):
+        return Bearing.DORMANT
+    is_likely = (value.kind == "count" and holds_state) or _feeds_loss(restart, key)
+    return Bearing.LIKELY if is_likely else Bearing.UNKNOWN
 
 
 def _feeds_loss(restart: Restart, name: str) -> bool:
@@ -164,24 +178,41 @@ def _attribute(row: StateRow, bearing: Bearing) -> Attribute:
     return Attribute(replace(row, evidence=evidence), bearing)
 
 
-def _of_variables(restart: Restart, first: Piece, second: Piece) -> Iterator[Attribute]:
+def _of_variables(
+    restart: Restart, first: Piece, second: Piece, drifts: list[_Drift]
+) -> Iterator[Attribute]:
     shared = [key for key in first.values if key in second.values]
     lost = [key for key in shared if differ(first.values[key], second.values[key])]
     ends = _loop_counters(restart, set(shared), set(lost)) if lost else {}
     for key in (key for key in lost if key in ends or _changes(restart, first, key)):
-        is_own = restart.first_losses is None or restart.is_as_at_save(first, key)
-        row = _row(restart, f"`{key}`", key, first, second)
+        row, kind = _row(restart, f"`{key}`", key, first, second), first.values[key].kind
         if key in ends:
             loop, bearing = ends[key]
             detail = f"{row.detail}, so the loop at {loop} ends at another step"
             action = f"start `{key}` at the value that it has in the step after the checkpoint"
-            origin = restart.loaded_at if row.in_checkpoint else row.origin
-            yield _attribute(
-                replace(row, detail=detail, help=action, origin=origin, site=loop), bearing
-            )
-        elif first.values[key].kind == "count" or is_own:
-            feeds = first.values[key].kind == "count" and _feeds_loss(restart, key.split()[-1])
-            yield _attribute(row, Bearing.LIKELY if feeds else Bearing.UNKNOWN)
+            yield _attribute(replace(row, detail=detail, help=action, site=loop), bearing)
+        elif kind == "count":
+            is_likely = drifts or _feeds_loss(restart, key.split()[-1])
+            yield _attribute(row, Bearing.LIKELY if is_likely else Bearing.UNKNOWN)
+        elif kind != "shadow" and _is_its_own_fault(restart, first, key):
+            yield _attribute(row, Bearing.UNKNOWN)
+        elif _is_its_own_fault(restart, first, key) and _is_carried(restart, first, key):
+            yield _attribute(row, Bearing.CERTAIN)
+
+
+def _is_carried(restart: Restart, variables: Piece, key: str) -> bool:
+    """Whether both runs' steps update the tensors, and these still differ afterwards."""
+    a, b = (
+        [
+            value_in(run.snapshot(later), variables, key)
+            for later in range(min(restart.steps_after, 3))
+        ]
+        for run in (restart.unbroken, restart.resumed)
+    )
+    lengths = {value and value.length for value in (*a, *b)}  # a list that grows is a log
+    return (
+        len(lengths) == 1 and differ(a[0], a[-1]) and differ(b[0], b[-1]) and differ(a[-1], b[-1])
+    )
 
 
 def _loop_counters(

@@ -13,6 +13,7 @@ from detlint.runtime.store.trace import Event
 
 Purpose = Literal[
     "loader",  # a DataLoader begins a pass, or fetches
+    "workers",  # it starts workers, which in the unbroken run persist from the last epoch
     "repeat",  # the unbroken run did this between its last step and the save
     "prefetch",  # it does this in every step, and had done it for this step before the save
     "set-up",
@@ -49,7 +50,10 @@ def extra_draws(
 
     def purpose(draw: Event) -> Purpose:
         if draw.loader:
-            return "loader"
+            own = [other for other in a if other.loader == draw.loader]
+            shuffles = any(not other.has(Flag.FETCHING | Flag.LOADER_SEED) for other in own)
+            persists = shuffles and not any(other.has(Flag.LOADER_SEED) for other in own)
+            return "workers" if persists and draw.has(Flag.LOADER_SEED) else "loader"
         is_batch = not draw.site.module and not draw.has(Flag.NO_GRAD | Flag.INIT)
         is_steps = is_batch and _inner(draw) in each_step
         # Without its callers, a draw in an evaluation cannot be told from one for the next step.

@@ -23,12 +23,14 @@ _CALLS = {
     "random.Random": ("{}.getstate()", "{}.setstate"),
 }
 _WHEN = {
+    "workers": "to seed its workers, which in the unbroken run persist",
     "loader": "after the restore",
     "repeat": "before the save, and again after the restore",
     "prefetch": "after the restore, for a batch that the unbroken run had already fetched",
     "set-up": "after the restore",
 }
 _ADVICE = {
+    "workers": "turn persistent_workers off, so that each epoch begins alike",
     "loader": "restore it last: after the loader's iterator is made and has reached its place",
     "repeat": "skip that work in the first step after a resume, or save the state from before it",
     "prefetch": "save the batch that was fetched ahead too, and restore it and the generator last",

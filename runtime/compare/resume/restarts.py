@@ -152,8 +152,8 @@ class Restart:
             )
         if piece:
             more = {"variable": piece.variable, "built_at": piece.built, **more}
-        places = {"saved_at": self.saved_at, "loaded_at": self.loaded_at}
-        return StateRow(kind, name, process=self.rank, **places, **more)
+        more |= {"saved_at": self.saved_at, "loaded_at": self.loaded_at}
+        return StateRow(kind, name, process=self.rank, **more)
 
 
 def reads_from(read: Action, launch: Launch) -> bool:

@@ -36,8 +36,8 @@ def lost_buffer(restart: Restart, is_generator_lost: bool) -> StateRow | None:
     if not loads or not _datasets_shuffles(restart):
         return None
     detail = f"the state of a shuffled {loads[0].subject} leaves out the rows that wait in it"
-    more = {"detail": detail, "origin": origin, "evidence": Evidence.SUSPECTED}
-    return restart.row("data", BUFFER, status="lost", help=_HELP, in_checkpoint=False, **more)
+    row = restart.row("data", BUFFER, status="lost", detail=detail, help=_HELP, origin=origin)
+    return replace(row, in_checkpoint=False, evidence=Evidence.SUSPECTED)
 
 
 def _is_buffer(restart: Restart, first: Piece, second: Piece, key: str) -> bool:

@@ -127,7 +127,7 @@ def _other_input(restart: Restart, rows: list[StateRow]) -> list[StateRow]:
         POSITION,
         status="lost",
         detail=f"the first loss is {values or 'another'}, though all the state above is restored",
-        help="restore whatever chooses the next batch, such as an iterator's place",
+        help="restore what the step is given: an iterator's place, or a hidden state",
         site=losses[1].place,
         evidence=Evidence.SUSPECTED,
     )
@@ -177,7 +177,7 @@ def _divergence(row: StateRow, found: Divergence | None, restart: Restart) -> Di
 
 
 def _unexplained(found: Divergence) -> Divergence:
-    if found.reason != Reason.STATE_NOT_RESUMED.name.lower():
+    if found.settled and found.reason != Reason.STATE_NOT_RESUMED.name.lower():
         return found
     return replace(
         found,

@@ -7,13 +7,14 @@ from typing import Any
 from detlint.runtime.record import patching
 from detlint.runtime.record.patching import Arguments, Keywords
 
+_MOST_ITEMS = 64  # of one batch
 _KEPT = 512  # batches; more than workers fetch ahead
 
 
 class _Pass:
     def __init__(self) -> None:
         self.asked = 0
-        self.latest: deque[Any] = deque(maxlen=_KEPT)
+        self.latest: deque[list[int] | None] = deque(maxlen=_KEPT)
 
 
 _passes: "weakref.WeakKeyDictionary[Any, _Pass]" = weakref.WeakKeyDictionary()
@@ -29,7 +30,8 @@ def install(torch: Any) -> None:
 def _asked(token: object, args: Arguments, items: Any) -> None:
     current = _passes.get(args[0]) or _passes.setdefault(args[0], _Pass())
     current.asked += 1
-    current.latest.append(items)
+    items = items[:_MOST_ITEMS] if type(items) is list else [items]
+    current.latest.append(items if items and type(items[0]) is int else None)
 
 
 def _begun_again(args: Arguments, kwargs: Keywords) -> None:
@@ -37,12 +39,10 @@ def _begun_again(args: Arguments, kwargs: Keywords) -> None:
 
 
 def of(iterator: Any, batch: Any) -> list[int] | None:
-    """The items of that batch of the pass, counted from one. None for a stream."""
+    """The items of that batch of the pass, counted from one. None if they are no numbers."""
     current = _passes.get(iterator)
     if current is None or type(batch) is not int:
         return None
     if not 0 <= (ahead := current.asked - batch) < len(current.latest):
         return None
-    items = current.latest[-1 - ahead]
-    items = items if type(items) is list else [items]
-    return items if items and items[0] is not None else None
+    return current.latest[-1 - ahead]

@@ -112,7 +112,7 @@ def _changing(targets: tuple[Any, ...]) -> None:
 
 def _line() -> _Line:
     """The innermost line outside the standard library, and the user's line that leads to it."""
-    found = []
+    found: list[tuple[str, int]] = []
     frame = frames.caller()
     while frame is not None:
         owner = frames.OWNERS[frame.f_code.co_filename]

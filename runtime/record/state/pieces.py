@@ -1,11 +1,12 @@
 """Reading the training state: weights, optimisers, schedulers, scalers, and the user's objects."""
 
+import functools
 import math
 import os
 import random
 import sys
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,10 +43,24 @@ class Reading:
         return Piece(kind, type(target).__name__, name, RECORDER.place(place), held)
 
     def _plain(self, held: dict[str, Any]) -> dict[str, Value]:
-        described = (
-            (name, describe.plain_value(v, self._from_devices)) for name, v in held.items()
-        )
-        return {name: value for name, value in described if value and type(name) is str}
+        found = {}
+        for name, item in held.items():
+            if type(name) is str and (value := describe.plain_value(item, self._from_devices)):
+                is_shadow = value.kind == "array" and self._is_shadow(item)
+                found[name] = value._replace(kind="shadow") if is_shadow else value
+        return found
+
+    def _is_shadow(self, value: Any) -> bool:
+        tensor = _first_tensor(value)
+        if tensor is None or tensors.torch.nn.parameter.is_lazy(tensor):
+            return False
+        return _shape(tensor) in self._weight_shapes
+
+    @functools.cached_property
+    def _weight_shapes(self) -> set[tuple[int, ...]]:
+        held = (weight for module in modules.tracked() for _, weight in modules.own_weights(module))
+        is_lazy = tensors.torch.nn.parameter.is_lazy
+        return {_shape(weight) for weight in held if not is_lazy(weight)} - {()}
 
     def weights(self, trained_too: bool) -> Iterator[Piece]:
         trained = {id(p) for each, _ in built.alive("optimizer") for p in _parameters(each)}
@@ -121,7 +136,8 @@ class Reading:
                 counters.update(_counters_in(expression, target))
             elif piece := self._object(target, is_users):
                 yield piece
-        yield Piece("variables", "", "", None, self._plain(counters))
+        shadows = {k: v for k, v in self._variables.items() if self._is_shadow(v)}
+        yield Piece("variables", "", "", None, self._plain({**counters, **shadows}))
 
     def _object(self, target: Any, is_users: bool) -> Piece | None:
         kind, torch = type(target), tensors.torch
@@ -161,6 +177,17 @@ def _parameters(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def _first_tensor(value: Any) -> Any:
+    """The value if it is a tensor, or the first of a flat collection of them; else None."""
+    if type(value) in (list, tuple, dict, OrderedDict):
+        value = next(iter(value.values() if isinstance(value, dict) else value), None)
+    return value if tensors.is_tensor(value) else None
+
+
+def _shape(tensor: Any) -> tuple[int, ...]:
+    return tensors.form("", tensor, "").shape
+
+
 def _counters_in(expression: str, holder: Any) -> dict[str, Any]:
     is_dict = type(holder) is dict
     held = holder if is_dict else values.attributes(holder)
@@ -185,11 +212,8 @@ def _generator_key(target: Any) -> int:
 
 def _is_training_state(value: Any) -> bool:
     torch, kind = tensors.torch, type(value)
-    if kind in (list, tuple, dict):
-        first = next(iter(value.values() if kind is dict else value), None)
-        return tensors.is_tensor(first) and _is_training_state(first)
-    if tensors.is_tensor(value):  # a single number is as likely to be a meter's
-        return math.prod(tensors.form("", value, "").shape) > 1
+    if (tensor := _first_tensor(value)) is not None:
+        return math.prod(_shape(tensor)) > 1  # a single number is as likely to be a meter's
     known = (torch.utils.data.Dataset, torch.utils.data.Sampler)
     has_state = issubclass(kind, known) or reachable.has_method(kind, "state_dict")
     return has_state or values.is_array(value) or bool(_generator_key(value))

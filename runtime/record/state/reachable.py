@@ -93,7 +93,8 @@ def _parts(reached: Reached) -> Iterator[Reached]:
 
 def own_attributes(target: Any, held: dict[str, Any]) -> dict[str, Any]:
     """Those of `held` that the object's base classes from libraries do not keep for themselves."""
-    kept = _library_names(type(target))
+    kind: type = type(target)
+    kept = _library_names(kind)
     return {name: item for name, item in held.items() if name not in kept}
 
 

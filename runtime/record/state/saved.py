@@ -45,7 +45,8 @@ def contents(saved: Any, weights: Weights) -> tuple[str, ...]:
 
     A kind other than `weights` is there once for each object of that kind.
     """
-    kinds, keys = [], {}
+    kinds: list[str] = []
+    keys: dict[str, None] = {}
     for key, value in _leaves(None, saved, 0):
         if (kind := _kind(key, value, weights)) and (kind != "weights" or kind not in kinds):
             kinds.append(kind)
