@@ -1,6 +1,6 @@
 """Where the user's code builds a checkpoint, and where it can put a piece of one back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import libcst as cst
@@ -55,28 +55,37 @@ class Saved(NamedTuple):
 
 
 class Restore(NamedTuple):
-    """A place at which the loaded checkpoint is at hand."""
+    """A place for the line that puts a piece back."""
 
     file: SourceFile
-    statement: cst.BaseStatement
-    is_after: bool
     checkpoint: str
-    conditions: tuple[str, ...] = ()  # under which it has been loaded
+    last_read: cst.BaseStatement  # after which the checkpoint may be gone
+    later: cst.BaseStatement | None = None  # if it is not restored there, but at this statement
+    is_after: bool = False
+    opening: cst.BaseStatement | None = None  # that leads to `last_read`, and runs in every run
 
     @property
     def at(self) -> cst.BaseStatement:
-        return write.next_statement(self.statement, self.file) if self.is_after else self.statement
+        return self.later or write.next_statement(self.last_read, self.file)
 
-    def add(self, key: str, line: Code, is_new: bool) -> write.Changes:
-        """Checkpoints from before the patch lack a new key, and still have to load."""
-        tests = [*self.conditions, *[f"{key} in {self.checkpoint}"] * is_new]
-        lines = [line]
-        if tests:
-            lines = [
-                Code(f"if {' and '.join(tests)}:"),
-                code(write.indent_step(self.file) + "{}", line),
-            ]
-        return (write.after if self.is_after else write.before)(self.statement, self.file, *lines)
+    def add(self, key: str, name: str, line: Callable[[str], Code]) -> write.Changes:
+        """Checkpoints from before the patch lack the key, and still have to load."""
+        file, step = self.file, write.indent_step(self.file)
+        beside = (
+            write.before if file.context.tree.within(self.last_read, cst.Return) else write.after
+        )
+        if self.later is None or self.opening is None:
+            restoring = code(step + "{}", line(f"{self.checkpoint}[{key}]"))
+            return beside(self.last_read, file, Code(f"if {key} in {self.checkpoint}:"), restoring)
+        scope = file.context.tree.function_of(self.later) or file.context.tree.module
+        name = write.free_name(f"saved_{name}", scope, file)
+        lines = [Code(f"if {name} is not None:"), code(step + "{}", line(name))]
+        lines += [Code(f"{step}{name} = None")] * bool(file.context.tree.loops_around(self.later))
+        return (
+            *write.before(self.opening, file, Code(f"{name} = None")),
+            *beside(self.last_read, file, Code(f"{name} = {self.checkpoint}.get({key})")),
+            *(write.after if self.is_after else write.before)(self.later, file, *lines),
+        )
 
 
 def saved_at(line: Place | None, case: Case) -> list[Saved]:
@@ -98,12 +107,12 @@ def _dictionaries(value: cst.BaseExpression, file: SourceFile, case: Case) -> It
                     yield from _dictionaries(given, home, case)
 
 
-def restores(line: Place | None, case: Case) -> Iterator[Restore]:
-    """Beside the other restores first; then last of all, just before the training loop."""
+def restores(line: Place | None, saved: Place | None, case: Case) -> Iterator[Restore]:
+    """Beside the other restores first; then just before the training loop; then inside it."""
     for file, call in case.program.calls_at(line):
         if last_name(call.func) == "load":
             for home, binding in _variables(call, file, case):
-                yield from _around(binding, home, case)
+                yield from _around(binding, saved, home, case)
 
 
 def _variables(
@@ -120,7 +129,9 @@ def _variables(
             yield from ((home, binding) for binding in home.context.flow.stored_in(caller)[:1])
 
 
-def _around(binding: Binding, file: SourceFile, case: Case) -> Iterator[Restore]:
+def _around(
+    binding: Binding, saved: Place | None, file: SourceFile, case: Case
+) -> Iterator[Restore]:
     context, tree = file.context, file.context.tree
     loading = write.statement_of(binding.site, file)
     reads = [read for read in context.names.reads(binding) if not tree.loops_around(read)]
@@ -134,15 +145,25 @@ def _around(binding: Binding, file: SourceFile, case: Case) -> Iterator[Restore]
         key=tree.order,
         default=loading,
     )
-    yield Restore(file, last, not tree.within(last, cst.Return), binding.name)
-    conditions = list(tree.conditions_of(last))[::-1]
+    yield Restore(file, binding.name, last)
     for child, _ in tree.local_lineage(last):
-        for loop in write.following(child, file):
-            if case.seen.trains(loop, file):
-                skipped = (c for c in conditions if tree.contains(child, c[0]))
-                tests = tuple(_test(*each, file) for each in skipped)
-                yield Restore(file, loop, False, binding.name, tests)
-                return
+        loop = next((s for s in write.following(child, file) if case.seen.trains(s, file)), None)
+        if loop and isinstance(child, cst.BaseStatement):
+            yield Restore(file, binding.name, last, loop, opening=child)
+            # A resumed run may repeat what led to the save, such as an evaluation.
+            for each in _before_the_step(saved, loop, file, case):
+                yield Restore(file, binding.name, last, each, is_after=True, opening=child)
+            return
+
+
+def _before_the_step(
+    saved: Place | None, loop: cst.CSTNode, file: SourceFile, case: Case
+) -> Iterator[cst.BaseStatement]:
+    """The statement of the training loop that holds the save, if the step comes after it."""
+    for each in file.context.tree.within(loop, cst.If) if saved and saved.file == file.name else ():
+        is_first = any(case.seen.trains(later, file) for later in write.following(each, file))
+        if saved and is_first and file.spans(each, saved.line):
+            yield each
 
 
 def _outside_tests_of_keys(
@@ -155,13 +176,6 @@ def _outside_tests_of_keys(
             break
         statement = outer
     return statement
-
-
-def _test(test: cst.BaseExpression, outcome: bool, file: SourceFile) -> str:
-    editor = file.context.editor
-    if outcome:
-        return editor.operand(test) if isinstance(test, cst.BooleanOperation) else editor.text(test)
-    return f"not {editor.operand(test)}"
 
 
 def spelled_at(names: list[str], file: SourceFile, at: cst.CSTNode, case: Case) -> Code | None:

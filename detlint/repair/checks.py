@@ -10,6 +10,7 @@ from detlint.repair.observed import Stream
 from detlint.repair.trials import Trial
 from detlint.runtime.compare.hazards.detect import find_hazards
 from detlint.runtime.store.layout import Flag, Kind, Place, bits_to_float
+from detlint.runtime.store.trace import Process
 
 _RESULTS = (Kind.BATCH, Kind.LOSS, Kind.INITIAL, Kind.WEIGHT, Kind.READBACK, Kind.SAVED)
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -80,13 +81,26 @@ def _written_seeding(stream: Stream, trial: Trial) -> tuple[Place, ...]:
 
 def _repeated(trial: Trial) -> Iterator[Place]:
     """The lines at which two streams start from one state. Ranks may all build one model."""
+    replays = _replaying_workers(trial)
     counts = Counter(
         (line, stream.first.form.name, stream.first["before"])
         for stream in trial.seen.used_streams
         if (line := trial.seen.line(stream.first)) and stream.is_own_start
+        if stream.first.process not in replays
         if not (stream.first.process.rank and stream.first.has(Flag.INIT))
     )
     return (line._replace(function="", text="") for (line, *_), n in counts.items() if n > 1)
+
+
+def _replaying_workers(trial: Trial) -> set[Process]:
+    """Those that got an earlier worker's seed from torch, as after Lightning's sanity check."""
+    first: dict[tuple[Process, int], Process] = {}
+    workers = [process for process in trial.seen.processes if process.role == "worker"]
+    for worker in workers:
+        seedings = worker.each(worker.rows(Kind.SEED, background=True)[:8])
+        seed = next((each["value"] for each in seedings if each.form.name == "torch global"), None)
+        first.setdefault((worker.leader, id(worker) if seed is None else seed), worker)
+    return set(workers) - set(first.values())
 
 
 def _around(line: Place, trial: Trial) -> tuple[Place, ...]:
@@ -112,6 +126,8 @@ def _has_nan(trial: Trial) -> bool:
 
 
 def crash(trial: Trial) -> Harm:
+    if trial.has_hung:
+        return Harm("made the program hang")
     words = [n.strip() for n in (trial.report.notes if trial.report else ()) if n.startswith(" ")]
     frames = (found for line in words if (found := _FRAME.match(line)))
     lines = tuple(

@@ -69,8 +69,9 @@ def _for_stream(stream: Stream, case: Case) -> Iterator[Repair]:
 
 def lost_state(rows: Iterable[StateRow], case: Case) -> Iterator[Fault]:
     for row in (each for each in rows if each.status != "restored"):
-        is_guess = row.evidence is Evidence.SUSPECTED
-        key = row.kind, row.name if row.kind in ("generator", "attribute") else row.variable
+        # The row of a prefetched batch comes from the draws, which are made even once it is saved.
+        is_guess = row.evidence is Evidence.SUSPECTED or row.kind == "data"
+        key = row.kind, row.name if row.kind in ("generator", "attribute", "data") else row.variable
         yield Fault(key, checkpoints.repairs(row, case), None, is_guess)
 
 

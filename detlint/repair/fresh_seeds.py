@@ -120,7 +120,8 @@ class Case:
             return code("[" + ", ".join(["{}"] * (1 + len(terms))) + "]", seed, *terms[::-1])
         if terms and seed.text.isdigit() and not has_ranks:
             return Code(str(int(seed.text) + number))
-        return code(" + ".join(["{}"] * (1 + len(terms))), seed, *terms)
+        terms = terms if terms and seed.text == "0" else [seed, *terms]
+        return code(" + ".join(["{}"] * len(terms)), *terms)
 
     def stream_number(self, label: str, at: cst.CSTNode) -> int:
         """0 for the first generator of its kind, since equal seeds give those equal numbers."""

@@ -91,7 +91,7 @@ class Program:
     ) -> Iterator[tuple[SourceFile, cst.Param]]:
         """The parameters, in other files, that take `value` if it is an argument."""
         call = file.context.tree.call_taking(value)
-        if call is None or not self._is_own(call, file):
+        if call is None or not self.is_own(call, file):
             return
         name = file.context.names.callee(call).rpartition(".")[2]
         for other in self.files(name.lower()):
@@ -115,18 +115,20 @@ class Program:
                 found += (Call(other, call) for call in unknown if not calls.target(call))
             elif other is not file:
                 named = (c for c in other.context.tree.all(cst.Call) if _is_named(c, name, other))
-                found += (Call(other, call) for call in named if self._is_own(call, other))
+                found += (Call(other, call) for call in named if self.is_own(call, other))
         return found
 
-    def _is_own(self, call: cst.Call, file: SourceFile) -> bool:
+    def is_own(self, call: cst.Call, file: SourceFile) -> bool:
         """Whether it calls something that was imported from one of the program's modules."""
         callee = file.context.names.callee(call)
         if not callee:
-            return bool(file.context.names.bindings.star_imports)
+            return isinstance(call.func, cst.Name) and bool(
+                file.context.names.bindings.star_imports
+            )
         return callee.startswith(".") or callee.rpartition(".")[0] in self._modules
 
     def is_library_call(self, call: Call) -> bool:
-        return bool(call.file.context.names.callee(call.node)) and not self._is_own(
+        return bool(call.file.context.names.callee(call.node)) and not self.is_own(
             call.node, call.file
         )
 

@@ -27,7 +27,10 @@ class ResumeTrials(Trials):
         plan = replace(self.plan, folder=self.plan.folder / trial.folder, options=trial.options)
         if command:
             plan = replace(plan, command=command)
+        self._watch(trial)
+        self._progress.say = lambda message: None  # it would be the same for every trial
         trial.report = verify_resume(plan, self._progress, self._runner)
+        trial.has_hung = self._progress.has_struck
         trial.traces = [read_trace(Path(run.trace)) for run in trial.report.runs]
         for trace in trial.traces:
             self._program.learn(trace)

@@ -78,7 +78,7 @@ class Search:
         # One run shows every generator that has no seed.
         if self._draws_count and self._take(faults.unseeded(case)):
             return True
-        if self._compare(trial).failed:
+        if self._trials.compare(trial).failed:
             return self._take_back(checks.crash(trial), self._untried or self._active)
         self._untried = []
         if not trial.agrees:
@@ -93,9 +93,6 @@ class Search:
             return False
         runs = max(self._trials.plan.runs, self._runs_for(self._choices.values()) or _RUNS_OF_PROOF)
         return not self._trials.prove(trial, runs).agrees
-
-    def _compare(self, trial: Trial) -> Trial:
-        return self._trials.compare(trial)
 
     def _look_further(self, trial: Trial, case: Case) -> bool:
         """The cheapest evidence first."""
@@ -169,17 +166,11 @@ class Search:
 
     def _settle(self, trial: Trial) -> bool:
         """Whether the patch changed: for a repair that is needless, or that the seed misses."""
-        doubted = [
-            c
-            for c in self._active
-            if not c.is_needed and (c.fault.is_guess or c.fault.may_be_covered)
-        ]
-        before = len(self._active)
-        for group in (
-            [c for c in doubted if c.fault.is_guess],
-            *([c] for c in doubted[::-1] if not c.fault.is_guess),
-        ):
-            self._drop_needless(group, trial)
+        before, doubted = len(self._active), [c for c in self._active if not c.is_needed]
+        self._drop_needless([choice for choice in doubted if choice.fault.is_guess], trial)
+        for choice in reversed(doubted):
+            if choice.fault.may_be_covered:
+                self._drop_needless([choice], trial)
         if len(self._active) < before:
             self._step = None
             return True

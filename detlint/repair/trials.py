@@ -12,6 +12,7 @@ from detlint.repair.leftovers import Leftovers
 from detlint.repair.observed import Observed
 from detlint.repair.patch import Patch
 from detlint.repair.program import Program
+from detlint.repair.watchdog import Watchdog
 from detlint.runtime.compare import observation, verdict
 from detlint.runtime.compare.report import Divergence, Report
 from detlint.runtime.launch import crashes
@@ -38,6 +39,7 @@ class Trial:
     hash_seeds: list[int] = field(default_factory=list)
     report: Report | None = None  # None while there is nothing to compare
     is_investigated: bool = False
+    has_hung: bool = False
 
     @cached_property
     def seen(self) -> Observed:
@@ -69,8 +71,8 @@ class Trials:
     def __init__(self, plan: Plan, program: Program, progress: Progress, runner: Runner) -> None:
         self.plan = replace(plan, perturb=tuple(dict.fromkeys((*plan.perturb, *PERTURBED))))
         self.run_count = 0
-        self._program, self._progress, self._runner = program, progress, runner
-        self._verification = Verification(self.plan, progress, runner)
+        self._program, self._progress, self._runner = program, Watchdog(progress), runner
+        self._verification = Verification(self.plan, self._progress, runner)
         self._leftovers = Leftovers(plan.folder / "leftovers")
         self._made: dict[object, Trial] = {}
         self._latest: Trial | None = None
@@ -142,6 +144,7 @@ class Trials:
         number, traces = len(trial.traces), trial.traces
         unused = (seed for seed in self._hash_seeds if seed not in trial.hash_seeds)
         trial.hash_seeds.append(next(itertools.chain(unused, self._unused_seeds)))
+        self._watch(trial)
         trace = self._verification.run(
             f"{trial.folder}/run{number + 1}",
             f"run {self.run_count}",
@@ -151,6 +154,7 @@ class Trials:
             traces[0] if traces and self._verification.may_stop_early() else None,
             command,
         )
+        trial.has_hung = self._progress.has_struck
         traces.append(trace)
         self._program.learn(trace)
         self._leftovers.learn(traces)
@@ -158,6 +162,9 @@ class Trials:
             trial.report = crashes.report(traces, self.plan.settings, len(traces))
         elif number:
             trial.report = self._verdict(traces)
+
+    def _watch(self, trial: Trial) -> None:
+        self._progress.watch(self.plan.folder / trial.folder if trial.patch.repairs else None)
 
     def _verdict(self, traces: list[Trace]) -> Report:
         """A variant, or a run that fills a cache, may do more work that moves nothing else."""

@@ -86,8 +86,9 @@ class _Experiment:
         alike = replace(self._settings, step_offset=0)
         confirmed: list[Suspect] = []
         for suspect, hash_seed in [*self._variations(pinned)][:_MOST_TRIED]:
-            if confirmed and (suspect in confirmed or suspect not in self._found.suspects):
-                continue  # after the first cause, only what the source points to
+            is_new = all(suspect.kind is not each.kind for each in confirmed)
+            if confirmed and not (is_new and suspect in self._found.suspects):
+                continue  # after the first cause, only other kinds that the source points to
             varied = self._run(True, suspect, hash_seed)
             changed_at = _parting_step(second, varied, alike)
             if changed_at < horizon:

@@ -1,6 +1,7 @@
 """State that a resumed run loses: it goes into the checkpoint, and is put back from there."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import libcst as cst
@@ -80,21 +81,45 @@ def repairs(row: StateRow, case: Case) -> Iterator[Repair]:
         for changes in _built_before_the_restore(origin, case):
             yield Repair(_CAUSE, origin, problem, "built the scheduler before the restore", changes)
     dictionaries = checkpoint.saved_at(saved_at, case)
+    if row.name == "prefetched batch" and row.site and dictionaries:
+        restores = checkpoint.restores(loaded_at, saved_at, case)
+        for changes in _batch(case.seen.patch.original(row.site), dictionaries, restores, case):
+            yield Repair(_CAUSE, origin, problem, "saved and restored it", changes)
     for piece in _pieces(row, loaded_at, case) if dictionaries else ():
         names = _names(row, case)
         marks = [piece.mark] if piece.module else [piece.getter.format(name) for name in names]
         known = next(filter(None, map(dictionaries[0].key_of, marks)), None)
         key = dictionaries[0].quoted(known or piece.key)
         saving = () if known else _saving(piece, names, dictionaries, case)
-        for restore in checkpoint.restores(loaded_at, case) if known or saving else ():
+        for restore in checkpoint.restores(loaded_at, saved_at, case) if known or saving else ():
             if owner := _owner(piece, names, restore.file, restore.at, case):
-                line = Code(
-                    piece.setter.format(owner.text, f"{restore.checkpoint}[{key}]"), owner.needs
+                changes = restore.add(key, piece.key, partial(code, piece.setter, owner))
+                action = "restored it last" if known else "saved and restored it"
+                yield Repair(_CAUSE, origin, problem, action, saving + changes)
+
+
+def _batch(
+    line: Place,
+    dictionaries: list[checkpoint.Saved],
+    restores: Iterator[checkpoint.Restore],
+    case: Case,
+) -> Iterator[write.Changes]:
+    """`line` fetches the first batch before the loop, where the unbroken run has one at hand."""
+    found, late = (
+        case.program.statement_at(line),
+        next((each for each in restores if each.later), None),
+    )
+    match found and found.node:
+        case cst.SimpleStatementLine(body=[cst.Assign(targets=[cst.AssignTarget(target)])]):
+            if found and late and late.file is found.file:
+                names = found.file.context.editor.text(target)
+                value = Code(
+                    f"({names})" if isinstance(target, cst.Tuple) and names[0] != "(" else names
                 )
-                action = "restored it" if known else "saved and restored it"
-                yield Repair(
-                    _CAUSE, origin, problem, action, saving + restore.add(key, line, not known)
-                )
+                saving = tuple(c for saved in dictionaries for c in saved.add("next_batch", value))
+                restore = late._replace(later=found.node, is_after=True)
+                key = dictionaries[0].quoted("next_batch")
+                yield saving + restore.add(key, "batch", partial(code, "{} = {}", names))
 
 
 def _pieces(row: StateRow, loaded_at: Place | None, case: Case) -> Iterator[Piece]:

@@ -54,11 +54,13 @@ def _new_seedings(
         line = write.seeding(library, seed, spot.file, spot.statement)
         yield f"added `{line.text}`", spot.add(line)
     if not later and "seed" in case.seen.library_parameters(draw):
-        yield from seed_arguments.passed_to_library(draw, "torch global", case)
+        yield from seed_arguments.passed_to_library(draw, draw.form.name, case)
     for spot in placing.ahead_of(stack, case):
         seed = case.apart(spot.seed, spot.file, spot.statement, 0)
         for helper in _helpers(library, spot.file, spot.statement)[:1]:
-            yield f"called `{helper}({seed.text})` first", spot.add(code("{}({})", helper, seed))
+            # Lightning's samplers need one seed on every rank.
+            given = spot.seed if helper.endswith("seed_everything") else seed
+            yield f"called `{helper}({given.text})` first", spot.add(code("{}({})", helper, given))
         line = write.seeding(library, seed, spot.file, spot.statement)
         yield f"added `{line.text}`", spot.add(line)
 

@@ -29,7 +29,9 @@ Found = Iterator[tuple[cst.CSTNode, Iterator[Repair]]]  # a node, and the ways t
 
 _SET_MAKERS = ("builtins.set", "builtins.frozenset")
 _SET_METHODS = name_set("copy difference intersection symmetric_difference union")
-_KEEP_ORDER = name_set("enumerate filter iter list map sum tuple zip fromkeys extend join tqdm")
+_IGNORE_ORDER = _SET_METHODS | name_set(
+    "all any bool frozenset isdisjoint isinstance issubset issuperset len max min print set sorted"
+)
 _GATHERERS = ("asyncio.as_completed", "concurrent.futures.as_completed")
 _MOST_GUESSES = 32
 
@@ -81,7 +83,7 @@ def _uses_of_set(made: cst.BaseExpression, file: SourceFile, case: Case, depth: 
     tree = file.context.tree
     for value in walk(made, lambda each: _same_set(each, file)):
         function = tree.function_of(value)
-        if isinstance(value, cst.BaseExpression) and _is_iterated(value, file):
+        if isinstance(value, cst.BaseExpression) and _is_iterated(value, file, case):
             yield value, _ordered(value, made, file)
         elif isinstance(tree.parent(value), cst.Return) and function and depth:
             for caller in case.program.callers(file, function):
@@ -103,7 +105,7 @@ def _same_set(value: cst.CSTNode, file: SourceFile) -> Iterator[cst.CSTNode]:
         yield call
 
 
-def _is_iterated(value: cst.BaseExpression, file: SourceFile) -> bool:
+def _is_iterated(value: cst.BaseExpression, file: SourceFile, case: Case) -> bool:
     tree = file.context.tree
     parent, taker = tree.parent(value), tree.call_taking(value)
     if isinstance(parent, (cst.For, cst.CompFor)):
@@ -112,7 +114,9 @@ def _is_iterated(value: cst.BaseExpression, file: SourceFile) -> bool:
             parent.iter is value and not is_unordered and not _is_sorted(tree.parent(parent), file)
         )
     if isinstance(parent, cst.Arg) and taker and not parent.star:
-        return last_name(taker.func) in _KEEP_ORDER and not _is_sorted(taker, file)
+        is_followed = file.context.calls.target(taker) or case.program.is_own(taker, file)
+        ignores_order = last_name(taker.func) in _IGNORE_ORDER and not argument(taker, "key")
+        return not (is_followed or ignores_order or _is_sorted(taker, file))
     return isinstance(parent, (cst.Arg, cst.StarredElement))
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import libcst as cst
 
+from detlint.analysis.conventions import looks_like_seed_value
 from detlint.analysis.libraries.random_apis import SEEDED_AT_BIRTH
 from detlint.analysis.syntax.nodes import first_argument, is_none, last_name, method_name, receiver
 from detlint.repair import code as write
@@ -58,6 +59,16 @@ def _made_here(call: Call, line: Place, label: str, case: Case) -> Iterator[Repa
             yield repair(action, changes)
         yield from skipped_seeds.with_default(line, case)
         return
+    tree = file.context.tree
+    tests = [test for test, _ in tree.conditions_of(node)]  # it may run for want of a seed
+    if tests and looks_like_seed_value(*tree.labels(tree.function_of(node) or tree.module)):
+        yield from skipped_seeds.skipped_by_zero(case)
+    for test in tests:
+        tested = tree.within(test, cst.Name, cst.Attribute)
+        for seed in (each for each in tested if looks_like_seed_value(last_name(each))):
+            for action, changes in seed_arguments.passed_by_caller(seed, file, label, case):
+                yield repair(action, changes)
+            yield from skipped_seeds.with_default(line, case)
     takes_list = callee.startswith("numpy.") and callee != _LEGACY
     for seed, action in case.fresh_seeds(file, node, case.seen.usage(line), label, takes_list):
         function = Code(file.context.editor.text(node.func))

@@ -16,6 +16,7 @@ from detlint.repair.seed_settings import seed_on_command_line
 from detlint.repair.seeds import DEFAULT_SEED
 from detlint.runtime.store.layout import Place
 
+_MOST_TESTS = 3
 _PLAIN = (cst.Name, cst.Attribute, cst.Subscript)
 
 
@@ -41,17 +42,18 @@ def with_default(line: Place, case: Case) -> Iterator[Repair]:
 
 
 def skipped_by_zero(case: Case) -> Iterator[Repair]:
-    """All the truth tests of a seed at once, since one that is left would undo the rest."""
+    """Each truth test of a seed alone, and then all at once: one may stand behind another."""
     at = seed_on_command_line(case.program.words)
     given: list[object] = [] if at is None else [int(case.program.words[at].rpartition("=")[2])]
     values = given or [literal(each.default) for each in case.seeds.settings]
     if values and 0 not in values:
         return
     found = [each for file in case.program.files("seed") for each in _truth_tests(file)]
-    if found:
-        changes = tuple(change for _, own in found for change in own)
+    alone = [[each] for each in found[:_MOST_TESTS]]
+    for tests in [*alone, *[found] * (len(found) > 1)]:
+        changes = tuple(change for _, own in tests for change in own)
         problem = "a seed of 0 counts as no seed"
-        yield Repair("unseeded", found[0][0], problem, "tested it with `is not None`", changes)
+        yield Repair("unseeded", tests[0][0], problem, "tested it with `is not None`", changes)
 
 
 def _truth_tests(file: SourceFile) -> Iterator[tuple[Place, write.Changes]]:

@@ -13,6 +13,7 @@ from detlint.repair import code as write
 from detlint.repair.code import Code, code
 from detlint.repair.fresh_seeds import Case
 from detlint.repair.kinds import skipped_seeds
+from detlint.repair.observed import Usage
 from detlint.repair.patch import Repair
 from detlint.repair.program import Call
 from detlint.repair.seeds import DEFAULT_SEED
@@ -65,10 +66,13 @@ def _fixed_seed(call: Call, seeding: Place, label: str, case: Case) -> Iterator[
         term = found
     elif usage.in_worker and (taker := _seeding_around(term, file)):
         term = first_argument(taker) or term  # torch's seed for a worker has its number in it
-    is_setting = _is_only_for_seed(term, file) and not (usage.repeats or usage.in_task)
+    is_setting = _is_only_for_seed(term, file) and not (usage.in_task or usage.in_worker)
+    usage = Usage() if is_setting and not file.spans(term, seeding.line) else usage
+    is_setting &= not usage.repeats
+    has_number = bool(case.seeds.literals(file, term))
     offers = (
         []
-        if is_setting and all(seed.needs for seed in case.seeds.at(file, term))
+        if is_setting and not has_number and all(seed.needs for seed in case.seeds.at(file, term))
         else list(case.fresh_seeds(file, term, usage, label))
     )
     origin = file.place(term)
@@ -144,8 +148,11 @@ def _stable_hash(call: Call, cause: str) -> Iterator[Repair]:
         return
     editor, zlib = file.context.editor, write.module("zlib", file, node)
     known = file.context.values.of(value)
-    is_text = known.kind is ValueKind.STRING and known.is_proved
-    text = editor.operand(value) if is_text else f"str({editor.text(value)})"
+    text = f"str({editor.text(value)})"
+    if isinstance(value, (cst.SimpleString, cst.FormattedString)):
+        text = editor.text(value)
+    elif known.kind is ValueKind.STRING and known.is_proved:
+        text = editor.operand(value)
     changes = write.replace(node, file, code("{}.crc32({}.encode())", zlib, text))
     yield Repair(
         cause, file.place(node), "`hash()` changes with every run", "used `zlib.crc32`", changes
