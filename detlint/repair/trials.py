@@ -174,7 +174,8 @@ class Trials:
         is_extra = found and (
             self.plan.against or (report.leftovers and found.cause == "extra-draw")
         )
-        if not is_extra or settings.scope != "all":
+        is_unseeded = any(hazard.kind == "unseeded" for hazard in report.hazards)
+        if not is_extra or is_unseeded or settings.scope != "all":
             return report
         results = verdict.compare_runs(traces, replace(settings, scope="results"))
         return report if results.divergence else replace(results, notes=(*results.notes, _RESULTS))
