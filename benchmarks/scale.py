@@ -33,7 +33,7 @@ class _Growth(NamedTuple):
 
 _GROWTHS = (
     _Growth("live_models", "live models", 100, 12),
-    _Growth("rows_through_numpy", "rows of data.numpy()[i]", 5_000, 12),
+    _Growth("rows_through_numpy", "rows of data.numpy()[i]", 2_000, 12),
     _Growth("printed_mask", "batch of a printed mask", 4, 2),
     _Growth("sparse_embedding", "rows of a sparse embedding", 100_000, 2),
 )

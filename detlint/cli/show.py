@@ -31,10 +31,11 @@ def show(
     listed = listed_events(found.trace) if events else ()
     if output_format is not shared.Format.json:
         paint = Painter.for_stream(sys.stdout)
-        shared.print_lines(event_lines.text_lines(listed))
+        shared.print_lines(event_lines.in_batches(event_lines.text_lines(listed)))
         shared.print_lines(runtime_summary.summary_lines(found, paint, seedings=True))
     elif events:
-        shared.print_lines(event_lines.json_lines(runtime_json.summary_json(found), listed))
+        lines = event_lines.json_lines(runtime_json.summary_json(found), listed)
+        shared.print_lines(event_lines.in_batches(lines))
     else:
         shared.print_lines([json.dumps(runtime_json.summary_json(found), indent=2)])
     if html:

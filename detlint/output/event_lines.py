@@ -1,6 +1,7 @@
 """The lines of `show --events`, as text and as JSON."""
 
 import functools
+import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,14 @@ from detlint.output.runtime_text import numbers
 from detlint.output.terminal import plural, printable
 from detlint.runtime.compare.listing import EventType, Listed
 from detlint.runtime.store.layout import Kind
+
+_BATCH = 1000  # lines
+
+
+def in_batches(lines: Iterator[str]) -> Iterator[str]:
+    """Joined, since an unbuffered stream makes a system call for each."""
+    while batch := list(itertools.islice(lines, _BATCH)):
+        yield "\n".join(batch)
 
 
 def text_lines(events: Iterable[Listed]) -> Iterator[str]:

@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from detlint.lint.source import Source
 from detlint.output.terminal import Painter, Style
 
 _STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
@@ -31,6 +30,8 @@ def _quoted(filename: str) -> bytes:
 
 
 def for_terminal(filename: str, before: bytes, after: bytes, paint: Painter) -> Iterator[str]:
+    from detlint.lint.source import Source  # it brings libcst, which `diff` and `show` do without
+
     old, new = (re.split(r"\r\n|\r|\n", Source.decode(each).text) for each in (before, after))
     for line in difflib.unified_diff(old, new, filename, filename, lineterm=""):
         yield paint(line, _STYLES.get(line[0]))

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from detlint.runtime.store.events import Array
+from detlint.runtime.store.events import EVENT_DTYPE, Array
 from detlint.runtime.store.layout import Flag, Kind
 from detlint.runtime.store.trace import Process
 
 _BLOCK = 16384  # events
+_WORDS = EVENT_DTYPE.itemsize // 2
 
 _step_times: "weakref.WeakKeyDictionary[Process, Array]" = weakref.WeakKeyDictionary()
 
@@ -26,8 +27,14 @@ def read(process: Process, start: int, end: int) -> Array:
 
 
 def is_draw(block: Array) -> Array:
-    counted: Array = (block["kind"] == Kind.DRAW) & in_foreground(block)
+    """Those in the foreground. One pass over `flags` and `kind` together, which end a record."""
+    ends = block.view("<u2")[_WORDS - 1 :: _WORDS]
+    counted: Array = ends & (0xFF00 | Flag.BACKGROUND) == Kind.DRAW << 8
     return counted
+
+
+def count_draws(block: Array) -> int:
+    return int((block["count"] * is_draw(block)).sum(dtype=np.int64))
 
 
 def in_foreground(block: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,25 +25,43 @@ def thin_trace(trace: Trace, choose: Chooser) -> Trace:
 
 def _thin(process: Process, choose: Chooser) -> Process:
     kept, places = bytearray(), bytearray()  # these grow in place; to join arrays needs them twice
-    omitted, last_was_kept = 0, True
+    draws, last_was_kept = 0, True
     for start, block in streaming.blocks(process):
         wanted = choose(process, start, block)
-        follows_kept = np.concatenate([[last_was_kept], wanted[:-1]])
-        wanted &= follows_kept | (block["kind"] != Kind.SAMPLE)  # a sample follows its draw
-        last_was_kept = bool(wanted[-1])
         at = np.flatnonzero(wanted)
+        follows_kept = np.where(at > 0, wanted[at - 1], last_was_kept)
+        at = at[follows_kept | (block["kind"][at] != Kind.SAMPLE)]  # a sample follows its draw
+        last_was_kept = bool(wanted[-1])
         kept += block.take(at).tobytes()
         places += (at + start).astype(np.int64).tobytes()
-        omitted += int(block["count"].sum(where=streaming.is_draw(block) & ~wanted))
+        draws += streaming.count_draws(block)
     events, rows = np.frombuffer(kept, EVENT_DTYPE), np.frombuffer(places, np.int64)
     samples = events["kind"] == Kind.SAMPLE
     events["generator"][samples] = _renumbered(events["generator"][samples], rows)
-    facts = dict(process.facts)
-    for name in ROW_FACTS:
-        facts[name] = [_renumbered(np.array(own), rows).tolist() for own in facts.get(name, [])]
-    thin = replace(process, facts=facts, omitted=Omitted(omitted))
+    facts = _renumbered_facts(process.facts, rows)
+    thin = replace(process, facts=facts, omitted=Omitted(draws - streaming.count_draws(events)))
     thin.events = events
     return thin
+
+
+def _renumbered_facts(facts: dict[str, list[Any]], rows: Array) -> dict[str, list[Any]]:
+    def moment(row: int) -> int:
+        """A row that says when, and need not be kept itself."""
+        return int(rows.searchsorted(row))
+
+    changed = {
+        name: [_renumbered(np.array(own), rows).tolist() for own in facts.get(name, [])]
+        for name in ROW_FACTS
+    }
+    changed["optimizer"] = [{**x, "row": moment(x["row"])} for x in facts.get("optimizer", [])]
+    changed["state"] = [
+        snapshot._replace(
+            row=moment(snapshot.row),
+            actions=tuple(each._replace(row=moment(each.row)) for each in snapshot.actions),
+        )
+        for snapshot in facts.get("state", [])
+    ]
+    return facts | {name: found for name, found in changed.items() if found}
 
 
 def _renumbered(old: Array, rows: Array) -> Array:

@@ -12,6 +12,7 @@ from detlint.output.html_report.page import comparison_page
 from detlint.output.runtime_json import summary_json
 from detlint.runtime.compare.align import large_traces
 from detlint.runtime.compare.listing import listed_events
+from detlint.runtime.compare.resume.offsets import resumed_step
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.compare.summary import summarise
 from detlint.runtime.compare.verdict import compare_runs
@@ -124,6 +125,30 @@ def test_thinning_changes_no_page(traces, change, monkeypatch):
     whole = page()
     lower_the_limits(monkeypatch)
     assert page() == whole
+
+
+def test_a_resume_is_noticed_in_huge_traces_at_its_step(project, monkeypatch):
+    project.torch("""
+        torch.manual_seed(0)
+        model, rng, first = nn.Linear(1, 1), np.random.default_rng(0), 0
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        if sys.argv[1:]:
+            model.load_state_dict(torch.load("saved.pt"))
+            first = 3
+        for step in range(first, 8):
+            [rng.random(2) for _ in range(50)]
+            model(torch.ones(1)).square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if step == 2:
+                torch.save(model.state_dict(), "saved.pt")
+    """)
+    project.trace(to="whole")
+    project.trace("train.py", "resume", to="resumed")
+    lower_the_limits(monkeypatch)
+    both = [read_trace(project.folder / name) for name in ("whole", "resumed")]
+    assert resumed_step(*both, Settings()) == 3
+    assert not any("events" in vars(process) for run in both for process in run.processes)
 
 
 def test_a_listing_in_blocks_tells_what_each_event_does(project, monkeypatch):

@@ -53,8 +53,9 @@ def around(runs: Sequence[ShownRun], parting: Parting, racing: bool) -> Neighbou
     """Threads interleave by chance, so only one is listed, unless their `racing` is the cause."""
     x, y = parting.events
     named = x or y
+    key = named.process.key if named else None
     a, b = (
-        event.process if event else counterpart(run, named and named.process.key, parting.process)
+        event.process if event else counterpart(run, key, parting.process)
         for run, event in zip(runs, parting.events, strict=True)
     )
     if a is None or b is None:

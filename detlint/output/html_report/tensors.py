@@ -26,7 +26,7 @@ _FEW_ROWS, _MOST_ROWS = 12, 300
 def tensor_section(report: Report) -> Content:
     if not report.tensors:
         return None
-    rows = report.tensors
+    rows: Sequence[TensorRow] = report.tensors
     longer = None
     if len(rows) > _FEW_ROWS:
         title = "All" if len(rows) <= _MOST_ROWS else f"{_MOST_ROWS} of"
@@ -53,7 +53,8 @@ def _picture(report: Report) -> Content:
         picture = heat_map(first, second, [f"run {n}" for n in report.pair], found.max_at)
     except (DetlintError, Unparsable) as error:
         return note(f"{found.name} cannot be drawn: {error}")
-    where = f" {list(min(first.shape, second.shape, key=len))}"
+    shape = min(first.shape, second.shape, key=len)
+    where = f" {list(shape)}"
     where += "" if found.is_saved else f" at step {found.step:,} in {found.process}"
     lead = "differ" if found.differs else "are only within the tolerance"
     return [

@@ -42,7 +42,6 @@ class _Survey:
     rows: Array  # of every _STRIDE-th draw
     sums: tuple[Array, Array]  # up to each of those: of the keys, and of the keys with their roles
     states: list[Array]  # from which draws are kept in any case
-    loads: bool
 
 
 def thinned(traces: Sequence[Trace], settings: Settings) -> Sequence[Trace]:
@@ -50,8 +49,6 @@ def thinned(traces: Sequence[Trace], settings: Settings) -> Sequence[Trace]:
     if settings.step_offset or not any(trace.is_huge for trace in traces):
         return traces
     surveys = {process: survey for trace in traces for process, survey in _surveys(trace)}
-    if settings.scope == "results" and any(survey.loads for survey in surveys.values()):
-        return traces  # it may be a resume, whose draws line up at a step that we do not know yet
     states = [state for survey in surveys.values() for state in survey.states]
     for trace in traces:
         states += _heads(trace, surveys)
@@ -102,16 +99,14 @@ def _survey(process: Process, seen: Counter[int]) -> _Survey:
     """`seen` counts the draws that were kept of each line, in this process and its relatives."""
     forms = _form_keys(process)
     lines = np.array([site_identity(site) for site in process.sites], np.uint64)
-    count, steps, loads = 0, np.zeros(1, np.uint64), False
+    count, steps = 0, np.zeros(1, np.uint64)
     totals = np.zeros(2, np.uint64)
     states, rows, sums = [], [np.empty(0, np.int64)], [np.empty((2, 0), np.uint64)]
     for start, block in process.stored.blocks():
         at = np.flatnonzero(streaming.is_draw(block))
         draws, step = block, steps
         if len(at) < len(block):
-            kinds = block["kind"]
             states.append(block["after"][streaming.is_among(block, _STARTS)])
-            loads = loads or bool((kinds == Kind.LOADED).any())
             so_far = np.cumsum(streaming.is_among(block, STEP_KINDS), dtype=np.uint64) + steps
             draws, step, steps = block.take(at), so_far.take(at), so_far[-1:]
         if not len(at):
@@ -125,7 +120,7 @@ def _survey(process: Process, seen: Counter[int]) -> _Survey:
         sums.append(running[:, marks].copy())
         count, totals = count + len(at), running[:, -1].copy()
     by_key, by_role = np.concatenate([*sums, totals[:, None]], axis=1)
-    return _Survey(int(totals[0]), np.concatenate(rows), (by_key, by_role), states, loads)
+    return _Survey(int(totals[0]), np.concatenate(rows), (by_key, by_role), states)
 
 
 def _notable(draws: Array, lines: Array, seen: Counter[int]) -> Iterator[Array]:

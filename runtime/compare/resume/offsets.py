@@ -9,6 +9,7 @@ from detlint.runtime.compare.causes.resumes import inferred_offset
 from detlint.runtime.compare.settings import Settings
 from detlint.runtime.store.layout import Kind
 from detlint.runtime.store.state_facts import Action, Snapshot
+from detlint.runtime.store.thinning import thin_trace
 from detlint.runtime.store.trace import Process, Trace
 
 
@@ -24,7 +25,7 @@ def lined_up(first: Trace, second: Trace, settings: Settings) -> Settings:
 
 def resumed_step(first: Trace, second: Trace, settings: Settings) -> int:
     """The step of the first run at which the second begins; negative if it is the other way."""
-    for ranks in pair_ranks(first, second, settings):
+    for ranks in pair_ranks(_without_draws(first), _without_draws(second), settings):
         if not ranks.first or not ranks.second:
             continue
         a, b = trainer_of(ranks.first), trainer_of(ranks.second)
@@ -32,6 +33,12 @@ def resumed_step(first: Trace, second: Trace, settings: Settings) -> int:
         if offset := offset or _loads_what_was_saved(a, b) or -_loads_what_was_saved(b, a):
             return offset
     return 0
+
+
+def _without_draws(trace: Trace) -> Trace:
+    if not trace.is_huge:
+        return trace
+    return thin_trace(trace, lambda process, start, block: block["kind"] != Kind.DRAW)
 
 
 def trainer_of(lane: list[Process]) -> Process:
