@@ -46,7 +46,9 @@ class Investigation:
     _recurs: bool = False  # the operator passes parted too, so agreement would be no accident
 
     def cause(self, found: Divergence) -> Divergence:
-        found = self._mechanism(found)
+        step, found = found.step, self._mechanism(found)
+        if step is not None and (found.step or 0) > step:  # in a rerun it may strike later
+            found = replace(found, step=step)
         if self.scope.anything and statements.lacks_a_line(found):
             found = self._hash_statements(found)
         is_open = found.reason in _OPEN and not found.suspects and self._recurs
@@ -104,7 +106,9 @@ class Investigation:
             return _better(found, closer)
         if found.evidence is Evidence.SUSPECTED or any(map(observation.failure, (first, second))):
             return found
-        found = replace(found, suspects=suspects.behind_site(first, found), symptom=True)
+        orders = operators.behind_other_order(first, second, self.settings)
+        behind = (*orders, *suspects.behind_site(first, found))
+        found = replace(found, suspects=tuple(dict.fromkeys(behind)), symptom=True)
         if verdict.compare_runs([first, second], self.settings).divergence:
             # Again, and again in nothing that torch computed.
             return suspecting(found, found.suspects[0]) if found.suspects else found
@@ -177,8 +181,6 @@ class Investigation:
 
 def _better(found: Divergence, closer: Divergence) -> Divergence:
     """The operators' answer, unless they have only borne out a guess or found nothing more."""
-    if (closer.step or 0) > (found.step or 0):  # a race need not strike at one step every time
-        closer = replace(closer, step=found.step)
     if found.evidence is not Evidence.SUSPECTED:
         return closer
     is_open = (closer.known or closer).reason in _OPEN

@@ -239,6 +239,22 @@ def test_a_sum_in_the_order_of_a_set_is_traced_to_the_set(forks):
     assert answer(explain(forks, text, dropout=0.0)) == ("set_order", "confirmed", "set")
 
 
+@pytest.mark.slow
+def test_a_set_is_found_though_the_operator_passes_round_alike(forks):
+    text = """
+        def scale():
+            names = {str(n) for n in range(1, 20)}  # set
+            parts = [torch.ones(()) * int(name) for name in names]
+            hashed = "operators" in os.environ["DETLINT_RUN_DIR"]
+            model[0].bias.grad *= sum(parts) if hashed else sum(parts[:9]) * parts[0]
+        for step in range(2):
+            model(torch.ones(8)).sum().backward()
+            scale()
+            opt.step()
+    """
+    assert answer(explain(forks, text, dropout=0.0)) == ("set_order", "confirmed", "set")
+
+
 def test_a_saved_array_that_differs_is_followed_to_where_it_is_loaded(forks):
     text = """
         path = os.path.join(os.environ["DETLINT_RUN_DIR"], "features.npy")

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from detlint.runtime.compare.align.draws import Pair
 from detlint.runtime.compare.align.processes import RankPair, pair_ranks
 from detlint.runtime.compare.all_results import judge_results
@@ -40,6 +42,20 @@ def explain(first: Trace, second: Trace, settings: Settings) -> Divergence | Non
             # A rank that only received the difference knows less than the one that made it.
             found.append(((shown.step, cause.reason is Reason.FROM_OUTSIDE, shown.kind), cause))
     return min(found, key=lambda each: each[0])[1].divergence() if found else None
+
+
+def behind_other_order(first: Trace, second: Trace, settings: Settings) -> tuple[Suspect, ...]:
+    """For passes whose results agree: a sum in another order often rounds alike for some steps."""
+    for ranks in pair_ranks(first, second, settings):
+        for a, b in ranks.ordered:
+            if a is None or b is None:
+                continue
+            rows = a.rows(Kind.OPERATOR), b.rows(Kind.OPERATOR)
+            x, y = a.events["value"][rows[0]], b.events["value"][rows[1]]
+            if len(x) == len(y) and (moved := (x != y) & np.isin(x, y) & np.isin(y, x)).any():
+                line = Event(a, int(rows[0][moved.argmax()])).site.user
+                return suspects.only_orders(suspects.behind_lines(a, [line]))
+    return ()
 
 
 def _explain_rank(ranks: RankPair, differences: list[Pair]) -> Explanation:

@@ -10,6 +10,7 @@ from detlint.runtime.store.contents.objects import numpy_dtype
 from detlint.runtime.store.contents.spans import Span, Unparsable
 
 _WRAPPER = "joblib.numpy_pickle.NumpyArrayWrapper"
+_BUILD: Callable[[Any], None] = pickle._Unpickler.dispatch[pickle.BUILD[0]]
 
 
 def load(span: Span) -> tuple[Any, Span]:
@@ -34,7 +35,7 @@ class _Unpickler(pickle._Unpickler):
         return pickles.stand_in(module, name)
 
     def _build(self) -> None:
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _BUILD(self)
         if pickles.name_of(self.stack[-1]) == _WRAPPER:
             self.stack[-1] = self._array(self.stack[-1].state)
 
