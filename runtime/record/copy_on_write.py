@@ -84,14 +84,8 @@ def _replace_link(link: str, original: str, keeps_content: bool) -> None:
 
     if os.path.isdir(original):
         os.unlink(link)
-        shutil.copytree(original, link, symlinks=True, copy_function=_old_link)
+        shutil.copytree(original, link, symlinks=True, copy_function=os.symlink)
     elif os.path.isfile(original):
         os.unlink(link)
         if keeps_content:
             shutil.copy2(original, link)
-
-
-def _old_link(original: str, link: str) -> None:
-    os.symlink(original, link)
-    if os.utime in os.supports_follow_symlinks:
-        os.utime(link, (0, 0), follow_symlinks=False)

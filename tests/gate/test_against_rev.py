@@ -121,7 +121,9 @@ def test_a_write_into_a_large_data_set_stays_in_the_checkout(repo):
     for number in range(1, 10_001):
         os.link(repo.folder / "data/a/0", repo.folder / f"data/a/{number}")
 
-    assert repo.against("--compare", "draws", *QUICK)["verdict"] == "identical"
+    report = repo.against(*QUICK)
+
+    assert (report["verdict"], report["compared"]["files"]) == ("identical", 1)
     assert not (repo.folder / "data/a/cache").exists()
 
 

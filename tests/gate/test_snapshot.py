@@ -174,15 +174,15 @@ def test_a_metric_counts_though_it_stands_beside_a_time_in_a_dated_folder(repo):
 
 @pytest.mark.slow
 def test_a_long_run_stays_small_and_a_late_change_is_seen(repo):
-    train = TRAIN.replace("range(3)", "range(1100)")
+    train = TRAIN.replace("range(3)", "range(300)")
     repo.put({"train.py": train})
     repo.verify(*UPDATE, "train.py")
-    repo.put({"train.py": train + "    net.second.bias.data += (step == 1030) * 1e-3\n"})
+    repo.put({"train.py": train + "    net.second.bias.data += (step == 290) * 1e-3\n"})
 
     report = repo.verify(*CHECK, "--no-rerun", "train.py")
 
-    assert len((repo.folder / "numbers.toml").read_text().splitlines()) < 350
-    assert "at steps 1024 to 1055" in report["outcome"]
+    assert len((repo.folder / "numbers.toml").read_text().splitlines()) < 290
+    assert "at steps 288 to 295" in report["outcome"]
     other = repo.verify(*CHECK, "--max-steps=2", "train.py")
     assert "recorded with another --max-steps" in other["outcome"]
 

@@ -109,11 +109,19 @@ class Watch:
             claimed = path in claims.files and self._holds(claims.files[path], path, stamp)
             if not claimed and (stamp in self._old or not self._is_new(path, stamp)):
                 continue
+            if self._stands_for_the_users(path):
+                continue
             if excluded := self._caches.excluded(path):
                 after.excluded.append(excluded)
             elif claimed or caches.isdisjoint([path, *map(str, Path(path).parents)]):
                 written[path] = stamp
         return written
+
+    def _stands_for_the_users(self, path: str) -> bool:
+        """A scratch checkout gains a link for each file of a linked folder that is written to."""
+        checkout, tree = self._options.checkout, self._options.tree
+        is_link = bool(checkout) and os.path.islink(path)
+        return is_link and os.readlink(path) == tree + path.removeprefix(checkout)
 
     def _holds(self, claim: Claim, path: str, stamp: Stamp) -> bool:
         """Whether it is this run's even with an old date: a copy, or a file that got no bytes."""
