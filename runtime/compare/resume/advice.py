@@ -42,44 +42,46 @@ _GENERATORS = {
 }
 _STATE_DICT = _Access("{name}.state_dict()", "{name}.load_state_dict({value})")
 
+# Functions of their own, so that no hook's parameter hides a variable of the user's.
+_FUNCTIONS = """\
+def extra_state():
+    return [{gets}]
+def set_extra_state(extra):
+    {puts}
+"""
 _LIGHTNING = """\
-from {library}.callbacks import Callback as Base
-class ExtraState(Base):
+from {library}.callbacks import Callback as LightningCallback
+class ExtraState(LightningCallback):
     state = None
     def on_save_checkpoint(self, trainer, module, checkpoint):
-        state = {gets}
-        checkpoint["extra"] = states = [state] * trainer.world_size
+        checkpoint["extra"] = [extra_state()] * trainer.world_size
         if trainer.world_size > 1:
-            torch.distributed.all_gather_object(states, state)
+            torch.distributed.all_gather_object(checkpoint["extra"], extra_state())
     def on_load_checkpoint(self, trainer, module, checkpoint):
         if "extra" in checkpoint and trainer.state.fn == "fit":
             self.state = checkpoint["extra"][trainer.global_rank]
-            self.on_sanity_check_end()
-    def on_sanity_check_end(self, *_):  # again, since that check may have drawn
-        if state := self.state:
-            {puts}
+            set_extra_state(self.state)
+    def on_sanity_check_end(self, trainer, module):  # that check may have drawn
+        if self.state:
+            set_extra_state(self.state)
 {trainer}.callbacks.append(ExtraState())"""
 _TRANSFORMERS = """\
-from transformers import TrainerCallback
-class ExtraState(TrainerCallback):
-    def path(self, args, progress):
-        folder = f"{{args.output_dir}}/checkpoint-{{progress.global_step}}"
+from transformers import TrainerCallback as TransformersCallback
+class ExtraState(TransformersCallback):
+    def path(self, args, state):
+        folder = f"{{args.output_dir}}/checkpoint-{{state.global_step}}"
         return f"{{folder}}/extra{{args.process_index}}.pt"
-    def on_save(self, args, progress, control, **kwargs):
-        state = {gets}
-        torch.save(state, self.path(args, progress))
-    def on_train_begin(self, args, progress, control, **kwargs):
-        if progress.global_step:
-            state = torch.load(self.path(args, progress))
-            {puts}
+    def on_save(self, args, state, control, **kwargs):
+        torch.save(extra_state(), self.path(args, state))
+    def on_train_begin(self, args, state, control, **kwargs):
+        if state.global_step:
+            set_extra_state(torch.load(self.path(args, state)))
 {trainer}.add_callback(ExtraState())"""
 _ACCELERATE = """\
 def save_extra(models, weights, folder):
-    state = {gets}
-    torch.save(state, f"{{folder}}/extra{{{trainer}.process_index}}.pt")
+    torch.save(extra_state(), f"{{folder}}/extra{{{trainer}.process_index}}.pt")
 def load_extra(models, folder):
-    state = torch.load(f"{{folder}}/extra{{{trainer}.process_index}}.pt")
-    {puts}
+    set_extra_state(torch.load(f"{{folder}}/extra{{{trainer}.process_index}}.pt"))
 {trainer}.register_save_state_pre_hook(save_extra)
 {trainer}.register_load_state_pre_hook(load_extra)"""
 _TEMPLATES = {
@@ -169,12 +171,11 @@ def _imports(accesses: list[_Access], source: str) -> list[str]:
 
 
 def _code(template: str, library: str, trainer: str, accesses: list[_Access]) -> tuple[str, ...]:
-    indent = next(line for line in template.split("\n") if "{puts}" in line).partition("{")[0]
-    puts = (access.put.replace("{value}", f"state[{n}]") for n, access in enumerate(accesses))
-    code = template.format(
+    puts = (access.put.replace("{value}", f"extra[{n}]") for n, access in enumerate(accesses))
+    code = (_FUNCTIONS + template).format(
         library=library,
         trainer=trainer,
-        gets=f"[{', '.join(access.get for access in accesses)}]",
-        puts=f"\n{indent}".join(puts),
+        gets=", ".join(access.get for access in accesses),
+        puts="\n    ".join(puts),
     )
     return tuple(code.split("\n"))

@@ -193,7 +193,9 @@ def value_in(snapshot: Snapshot | None, like: Piece, name: str) -> Value | None:
     """What the same object holds at another moment of its run."""
     pieces = snapshot.pieces if snapshot else ()
     same = (p for p in pieces if (p.owner, p.variable) == (like.owner, like.variable))
-    return next((piece.values[name] for piece in same if name in piece.values), None)
+    found = [piece.values[name] for piece in same if name in piece.values]
+    own = like.values.get(name)  # objects that no variable leads to cannot be told apart
+    return own if own in found else next(iter(found), None)
 
 
 def differ(a: Value | None, b: Value | None) -> bool:
