@@ -158,7 +158,9 @@ def records(project, samples, **env):
 
 
 @needs_core
-@pytest.mark.parametrize("samples", [0, 2], ids=["as trace", "as verify"])
+@pytest.mark.parametrize(
+    "samples", [0, pytest.param(2, marks=pytest.mark.slow)], ids=["as trace", "as verify"]
+)
 def test_the_records_are_the_same_with_and_without_shortcuts(project, samples):
     assert native.CORE, "pip did not build the native core"
     project.torch(PROGRAM)

@@ -1,7 +1,7 @@
 /* The recorder's optional native core. runtime/record/native.py says how it is used.
  *
  * Each shortcut is the twin of the Python function of the same name, and handles only that
- * function's usual case. It keeps no state of its own: it reads and writes the Python objects.
+ * function's usual case. All state but a few caches is that of the Python objects.
  *
  * A shortcut declines by returning NULL with no error set, and must not have changed anything by
  * then. The Python function is called instead. Helpers that return an int give 1 for yes, and 0
@@ -16,7 +16,7 @@
 #include <stdint.h>
 
 #if defined(Py_GIL_DISABLED) || !PY_LITTLE_ENDIAN || !defined(__GNUC__)
-#error "The native core needs the GIL, a little-endian host, and GCC or Clang. detlint works without it."
+#error "The optional native core needs the GIL, a little-endian host, and GCC or Clang."
 #endif
 
 #pragma GCC visibility push(hidden)
@@ -106,10 +106,25 @@ typedef struct {
 
 typedef PyObject *Shortcut(PyObject *const *args, Py_ssize_t count);
 
+/* module.c */
+int is_recording(PyObject *thread);
+int survive(void);
+
+/* memo.c */
+#define ODD 0x9E3779B97F4A7C15ULL
+PyObject *recall(const uint64_t *words, size_t count);
+PyObject *memorise(const uint64_t *words, size_t count, PyObject *answer);
+PyObject *thread_attributes(void);
+
 /* stack.c */
 enum { TO_USER, TO_MODULE, TO_END };
-PyObject *trail_beyond(uint64_t ours, uint64_t reach, PyObject **call);
-PyObject *resolved_at(PyObject *thread, PyObject *trail, PyObject *path);
+enum { DEEPEST = 256, SPARE_WORDS = 4 };
+typedef struct {
+    size_t length;
+    uint64_t words[2 * DEEPEST + SPARE_WORDS];
+} Trail;
+int trail_beyond(uint64_t ours, uint64_t reach, Trail *found, PyObject **call);
+PyObject *resolved_at(PyObject *thread, Trail *trail, PyObject *path);
 PyObject *site_beyond(uint64_t ours);
 Shortcut trail, here, autograd_flags, _is_no_step_of_its_own;
 
@@ -130,12 +145,13 @@ int hash_memory(void *address, uint64_t size, uint64_t *hash);
 int is_plain_on_host(PyObject *value);
 int describe(PyObject *operator, PyObject *tensor, PyObject *name, Described *found);
 int place_at(PyObject *at, Event *event);
-int write_tensor(Event *event, PyObject *operator, PyObject *name, PyObject *tensor, PyObject **slot);
+int write_tensor(
+    Event *event, PyObject *operator, PyObject *name, PyObject *tensor, PyObject **slot);
 int write_weights(PyObject *residents, PyObject *weights, PyObject *at, const Event *then);
 Shortcut record_tensor, hash_in_place;
 
 /* steps.c */
-Shortcut _before_backward, _after_step;
+Shortcut _on_backward, _on_step;
 
 /* draws.c */
 PyObject *make_kernel(PyObject *module, PyObject *args);

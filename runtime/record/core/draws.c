@@ -39,19 +39,23 @@ static int hash_engine(const Engine *address, uint64_t *hash) {
         *hash = known_hash;
         return 1;
     }
-    Engine engine;
-    memcpy(&engine, address, sizeof engine);
-    State state = {
-        .seed = engine.seed, .left = engine.left, .seeded = engine.seeded, .next = engine.next,
-        .spare_double = engine.has_spare_double ? engine.spare_double : 0,
-        .has_spare_double = engine.has_spare_double,
-        .spare_float = engine.has_spare_float ? engine.spare_float : 0,
-        .has_spare_float = engine.has_spare_float,
-    };
-    for (int i = 0; i < WORDS; i++) state.words[i] = engine.words[i];
+    static uint64_t copies; /* another thread may make one while this one is hashed */
+    uint64_t copy = ++copies;
+    known_hash = 0;
+    memcpy(&known, address, sizeof known);
+    State state;
+    state.seed = known.seed;
+    state.left = known.left;
+    state.seeded = known.seeded;
+    state.next = known.next;
+    for (int i = 0; i < WORDS; i++) state.words[i] = known.words[i];
+    state.unused = state.also_unused = 0;
+    state.spare_double = known.has_spare_double ? known.spare_double : 0;
+    state.has_spare_double = known.has_spare_double;
+    state.spare_float = known.has_spare_float ? known.spare_float : 0;
+    state.has_spare_float = known.has_spare_float;
     if (!hash_memory(&state, sizeof state, hash)) return 0;
-    memcpy(&known, &engine, sizeof known);
-    known_hash = *hash;
+    if (copy == copies) known_hash = *hash;
     return 1;
 }
 
@@ -69,9 +73,9 @@ typedef struct {
     PyObject *redispatch; /* the operator itself, given the keys that are `below` ours */
     PyObject *below;
     PyObject *name;
-    PyObject *host;       /* the TrackedGenerator of the global generator */
-    Py_ssize_t position;  /* of the argument `generator` */
-    uint64_t last_keys;   /* as a number, with the part of them that is `below` */
+    PyObject *host;      /* the TrackedGenerator of the global generator */
+    Py_ssize_t position; /* of the argument `generator` */
+    uint64_t last_keys;  /* as a number, with the part of them that is `below` */
     PyObject *last_below;
 } Kernel;
 
@@ -81,7 +85,8 @@ typedef struct {
     uint64_t engine, before;
 } Draw;
 
-static PyObject *source_of(Kernel *kernel, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+static PyObject *
+source_of(Kernel *kernel, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
     PyObject *generator = count > kernel->position ? args[kernel->position] : Py_None;
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         if (PyUnicode_Compare(PyTuple_GET_ITEM(keywords, i), names.generator) == 0)
@@ -96,8 +101,9 @@ static PyObject *source_of(Kernel *kernel, PyObject *const *args, Py_ssize_t cou
 static int begin(Draw *draw) {
     uint64_t thread, last;
     return to_number(READ(draw->source, engine), &draw->engine) && draw->engine &&
-           to_number(READ(draw->source, thread), &thread) && thread == PyThread_get_thread_ident() &&
-           is(READ(draw->source, shared), Py_False) && to_number(READ(draw->source, last), &last) &&
+           to_number(READ(draw->source, thread), &thread) &&
+           thread == PyThread_get_thread_ident() && is(READ(draw->source, shared), Py_False) &&
+           to_number(READ(draw->source, last), &last) &&
            hash_engine((Engine *)draw->engine, &draw->before) && draw->before == last;
 }
 
@@ -105,24 +111,25 @@ static int begin(Draw *draw) {
 static PyObject *path_of(PyObject *module) {
     OWNED key = PyLong_FromVoidPtr(module);
     OWNED reference = look_up(shared.alive, key);
-    return reference && is(PyObject_CallNoArgs(reference), module) ? look_up(shared.paths, key) : NULL;
+    return reference && is(PyObject_CallNoArgs(reference), module) ? look_up(shared.paths, key)
+                                                                   : NULL;
 }
 
 /* As modules.locate_draw, for a stack that it has seen. */
 static PyObject *locate(PyObject *thread, bool keeps_samples) {
     OWNED call = NULL;
-    OWNED trail = trail_beyond(0, TO_MODULE, &call);
-    if (!trail) return NULL;
-    if (!call) return resolved_at(thread, trail, names.empty);
+    Trail trail;
+    if (!trail_beyond(0, TO_MODULE, &trail, &call)) return NULL;
+    if (!call) return resolved_at(thread, &trail, names.empty);
     OWNED variables = GET(call, f_locals);
     OWNED module = variables ? PyObject_GetItem(variables, names.self) : NULL;
     if (!module && PyErr_ExceptionMatches(PyExc_KeyError)) PyErr_Clear();
     if (!module || !PyObject_TypeCheck(module, (PyTypeObject *)shared.module_type)) return NULL;
     OWNED path = path_of(module);
     if (!path) return NULL;
-    if (keeps_samples && PyUnicode_GET_LENGTH(path) == 0)
-        Py_SETREF(trail, trail_beyond(0, TO_END, &call));
-    return trail ? resolved_at(thread, trail, path) : NULL;
+    bool has_callers = keeps_samples && PyUnicode_GET_LENGTH(path) == 0;
+    if (has_callers && !trail_beyond(0, TO_END, &trail, &call)) return NULL;
+    return resolved_at(thread, &trail, path);
 }
 
 /* As TrackedGenerator.drew, where that would write one record and do nothing more. */
@@ -156,23 +163,8 @@ static int record(Kernel *kernel, Draw *draw, PyObject *result) {
     if (!hash_memory(found.address, found.size, &event.value)) return 0;
     OWNED after = PyLong_FromUnsignedLongLong(event.after);
     OWNED log = after ? READ(shared.recorder, log) : NULL;
-    /* Asked last: no frame tells a thread that ends the recording to wait for this record. */
-    return log && is(READ(shared.recorder, on), Py_True) && write_events(log, &event, 1, NULL) &&
-           WRITE(draw->source, last, after) &&
+    return log && write_events(log, &event, 1, NULL) && WRITE(draw->source, last, after) &&
            PyDict_SetItem(draw->thread, names.run, Py_None) == 0;
-}
-
-/* Hand an error of the recorder's own to Recorder.fail. Return 0 if it is the program's. */
-static int survive(void) {
-    if (!PyErr_Occurred()) return 1;
-    if (!PyErr_ExceptionMatches(PyExc_Exception)) return 0;
-    OWNED type = NULL;
-    OWNED error = NULL;
-    OWNED traceback = NULL;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    if (traceback) PyException_SetTraceback(error, traceback);
-    return is(PyObject_CallMethodOneArg(shared.recorder, names.fail, error), Py_None);
 }
 
 /* keys & below. A new key set is costly to make. */
@@ -198,16 +190,16 @@ static PyObject *draw_and_record(
     if (record(kernel, draw, result)) return Py_NewRef(result);
     if (!survive()) return NULL;
     unsigned long long before = draw->before;
-    PyObject *finished = PyObject_CallFunction(kernel->finish, "(OK)O", draw->source, before, result);
+    PyObject *finished =
+        PyObject_CallFunction(kernel->finish, "(OK)O", draw->source, before, result);
     return is(finished, Py_None) ? Py_NewRef(result) : NULL;
 }
 
 static PyObject *run(PyObject *self, PyObject *const *args, size_t flagged, PyObject *keywords) {
     Kernel *kernel = (Kernel *)self;
     Py_ssize_t count = PyVectorcall_NARGS(flagged);
-    OWNED thread = GET(shared.thread, __dict__);
-    bool is_usual = count > 1 && is(look_up(thread, names.busy), Py_False) &&
-                    is(READ(shared.recorder, on), Py_True) && is_plain_on_host(args[1]);
+    OWNED thread = thread_attributes();
+    bool is_usual = count > 1 && is_recording(thread) && is_plain_on_host(args[1]);
     OWNED source = is_usual ? source_of(kernel, args, count, keywords) : NULL;
     Draw draw = {.thread = thread, .source = source};
     if (!source || !begin(&draw))
@@ -222,7 +214,8 @@ static PyObject *run(PyObject *self, PyObject *const *args, size_t flagged, PyOb
 PyObject *make_kernel(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *twin, *finish, *redispatch, *below, *name, *host;
     Py_ssize_t position;
-    if (!PyArg_ParseTuple(args, "OOOOUOn", &twin, &finish, &redispatch, &below, &name, &host, &position))
+    if (!PyArg_ParseTuple(
+            args, "OOOOUOn", &twin, &finish, &redispatch, &below, &name, &host, &position))
         return NULL;
     Kernel *kernel = PyObject_New(Kernel, &KernelType);
     if (!kernel) return NULL;

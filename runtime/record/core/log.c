@@ -34,6 +34,8 @@ static int write_locked(PyObject *log, Event *events, Py_ssize_t count, PyObject
 
 /* All of them or none. It does not wait for the lock, so no other thread runs meanwhile. */
 int write_events(PyObject *log, Event *events, Py_ssize_t count, PyObject **slot) {
+    /* Another thread may have ended the recording during a hash. It waits only for Python. */
+    if (!is(READ(shared.recorder, on), Py_True)) return 0;
     PyThreadState *own = PyThreadState_Get();
     bool is_alone = PyInterpreterState_ThreadHead(own->interp) == own && !PyThreadState_Next(own);
     if (is_alone) return write_locked(log, events, count, slot);
@@ -48,7 +50,10 @@ int write_events(PyObject *log, Event *events, Py_ssize_t count, PyObject **slot
 }
 
 /* THREAD.run = None */
-int end_run(void) { return PyObject_SetAttr(shared.thread, names.run, Py_None) == 0; }
+int end_run(void) {
+    OWNED thread = thread_attributes();
+    return thread && PyDict_SetItem(thread, names.run, Py_None) == 0;
+}
 
 PyObject *append(PyObject *const *args, Py_ssize_t count) {
     /* kind, site, form, before, after, value, generator, flags and count */
@@ -58,9 +63,15 @@ PyObject *append(PyObject *const *args, Py_ssize_t count) {
         if (!to_number(Py_NewRef(args[i]), &given[i - 1])) return NULL;
     }
     Event event = {
-        .kind = given[0], .site = given[1], .form = given[2],
-        .before = given[3], .after = given[4], .value = given[5],
-        .generator = given[6], .flags = given[7], .count = given[8],
+        .kind = given[0],
+        .site = given[1],
+        .form = given[2],
+        .before = given[3],
+        .after = given[4],
+        .value = given[5],
+        .generator = given[6],
+        .flags = given[7],
+        .count = given[8],
     };
     PyObject *slot = NULL;
     return write_events(args[0], &event, 1, &slot) ? slot : NULL;

@@ -3,7 +3,6 @@
 #include "core.h"
 
 enum { USER = 0, OURS = 6 }; /* as in frames.py */
-enum { DEEPEST = 256 };
 
 /* Replace a frame with its caller's, or with NULL at the top. */
 static void step_out(PyObject **frame) {
@@ -23,7 +22,7 @@ static int owner_of(PyCodeObject *code, uint64_t *owner) {
         PyObject *filename;
         uint64_t owner;
     } cache[64];
-    size_t place = (uintptr_t)code->co_filename * 0x9E3779B97F4A7C15ULL >> 58;
+    size_t place = (uintptr_t)code->co_filename * ODD >> 58;
     if (cache[place].filename != code->co_filename) {
         if (!to_number(PyObject_GetItem(shared.owners, code->co_filename), owner)) return 0;
         Py_XSETREF(cache[place].filename, Py_NewRef(code->co_filename));
@@ -47,23 +46,27 @@ static bool is_named(PyCodeObject *code, PyObject *wanted) {
 }
 
 /* `*call` starts as NULL, and is given a reference to the innermost frame that calls a module. */
-PyObject *trail_beyond(uint64_t ours, uint64_t reach, PyObject **call) {
-    uint64_t found[2 * DEEPEST], owner;
-    size_t length = 0;
+int trail_beyond(uint64_t ours, uint64_t reach, Trail *found, PyObject **call) {
+    uint64_t owner;
+    found->length = 0;
     bool has_user = false;
     OWNED frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
     for (; frame && ours; ours--) step_out(&frame);
     for (; frame; step_out(&frame)) {
         PyCodeObject *code = code_of(frame);
-        if (length == 2 * DEEPEST || !owner_of(code, &owner)) return NULL;
+        if (found->length == 2 * DEEPEST || !owner_of(code, &owner)) return 0;
         if (owner == OURS) continue;
-        found[length++] = (uintptr_t)code;
-        found[length++] = offset_in(frame);
+        found->words[found->length++] = (uintptr_t)code;
+        found->words[found->length++] = offset_in(frame);
         if (owner == USER) has_user = true;
         else if (!*call && is_named(code, names._wrapped_call_impl)) *call = Py_NewRef(frame);
         if (has_user && (reach == TO_USER || (reach == TO_MODULE && *call))) break;
     }
-    return PyBytes_FromStringAndSize((char *)found, length * sizeof *found);
+    return !PyErr_Occurred();
+}
+
+static PyObject *as_key(Trail *trail) {
+    return PyBytes_FromStringAndSize((char *)trail->words, trail->length * sizeof(uint64_t));
 }
 
 PyObject *trail(PyObject *const *args, Py_ssize_t count) {
@@ -71,19 +74,34 @@ PyObject *trail(PyObject *const *args, Py_ssize_t count) {
     if (count != 2 || !to_number(Py_NewRef(args[0]), &ours)) return NULL;
     if (!to_number(Py_NewRef(args[1]), &reach)) return NULL;
     OWNED call = NULL;
-    OWNED found = trail_beyond(ours, reach, &call);
-    return found ? PyTuple_Pack(2, found, call ? call : Py_None) : NULL;
+    Trail found;
+    OWNED key = trail_beyond(ours, reach, &found, &call) ? as_key(&found) : NULL;
+    return key ? PyTuple_Pack(2, key, call ? call : Py_None) : NULL;
 }
 
-/* The site and flags of a trail that Python has resolved. `path` is NULL except for torch's draws,
- * and `thread` holds the attributes of THREAD. */
-PyObject *resolved_at(PyObject *thread, PyObject *trail, PyObject *path) {
+/* What Recorder.resolved has for a trail. `path` is NULL except for torch's draws, and `thread`
+ * holds the attributes of THREAD. */
+static PyObject *meaning_of(PyObject *thread, Trail *trail, PyObject *path) {
     OWNED name = look_up(thread, names.name);
     OWNED loader = look_up(thread, names.loader);
-    if (!name || !loader) return NULL;
-    OWNED key = PyTuple_Pack(path ? 4 : 3, trail, name, loader, path);
-    OWNED table = key ? READ(shared.recorder, resolved) : NULL;
-    OWNED known = look_up(table, key);
+    OWNED table = READ(shared.recorder, resolved);
+    if (!name || !loader || !table) return NULL;
+    PyObject *rest[SPARE_WORDS] = {name, loader, path, table};
+    size_t length = trail->length;
+    for (int i = 0; i < SPARE_WORDS; i++) trail->words[length++] = (uintptr_t)rest[i];
+    OWNED answer = recall(trail->words, length);
+    if (!answer) {
+        OWNED stack = as_key(trail);
+        OWNED key = stack ? PyTuple_Pack(path ? 4 : 3, stack, name, loader, path) : NULL;
+        OWNED known = look_up(table, key);
+        if (known) answer = memorise(trail->words, length, PyTuple_Pack(3, known, key, table));
+    }
+    return answer ? item(answer, 0) : NULL;
+}
+
+/* The site and flags of a trail that Python has resolved. */
+PyObject *resolved_at(PyObject *thread, Trail *trail, PyObject *path) {
+    OWNED known = meaning_of(thread, trail, path);
     uint64_t of_stack, of_thread, of_autograd;
     if (!known || !to_number(item(known, 1), &of_stack)) return NULL;
     if (!to_number(look_up(thread, names.flags), &of_thread)) return NULL;
@@ -95,9 +113,9 @@ PyObject *resolved_at(PyObject *thread, PyObject *trail, PyObject *path) {
 
 PyObject *site_beyond(uint64_t ours) {
     OWNED call = NULL;
-    OWNED found = trail_beyond(ours, TO_USER, &call);
-    OWNED thread = found ? GET(shared.thread, __dict__) : NULL;
-    return thread ? resolved_at(thread, found, NULL) : NULL;
+    Trail found;
+    OWNED thread = trail_beyond(ours, TO_USER, &found, &call) ? thread_attributes() : NULL;
+    return thread ? resolved_at(thread, &found, NULL) : NULL;
 }
 
 PyObject *here(PyObject *const *args, Py_ssize_t count) {

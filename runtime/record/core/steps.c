@@ -1,5 +1,5 @@
-/* A backward pass and an optimiser's step that need nothing but their records: twins of the hooks
- * in hooks/training.py. */
+/* A backward pass and an optimiser's step that need nothing but their records: twins of
+ * _on_backward and _on_step in hooks/training.py, and of all that those call. */
 
 #include "core.h"
 
@@ -18,7 +18,7 @@ static int count_up(PyObject **slot) {
     return next && write_slot(slot, next);
 }
 
-PyObject *_before_backward(PyObject *const *args, Py_ssize_t count) {
+static PyObject *before_backward(PyObject *const *args, Py_ssize_t count) {
     uint64_t caller;
     if (count != 2 || !is(READ(shared.steps, has_optimizer), Py_True) || !is_nothing_waiting() ||
         !to_number(READ(shared.passes, latest), &caller) || caller != PyThread_get_thread_ident() ||
@@ -30,7 +30,8 @@ PyObject *_before_backward(PyObject *const *args, Py_ssize_t count) {
     Event event = {.kind = LOSS, .count = 1};
     OWNED at = site_beyond(0);
     if (!at || !place_at(at, &event) || event.flags & BACKWARD) return NULL;
-    if (!write_tensor(&event, names.loss, names.empty, PyTuple_GET_ITEM(roots, 0), NULL)) return NULL;
+    if (!write_tensor(&event, names.loss, names.empty, PyTuple_GET_ITEM(roots, 0), NULL))
+        return NULL;
     return count_up(SLOT_OF(shared.steps, backward)) ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -51,7 +52,7 @@ static PyObject *identity(PyObject *value) {
     return PyLong_FromSsize_t(PyBaseObject_Type.tp_hash(value));
 }
 
-PyObject *_after_step(PyObject *const *args, Py_ssize_t count) {
+static PyObject *after_step(PyObject *const *args, Py_ssize_t count) {
     OWNED key = count ? identity(args[0]) : NULL;
     OWNED watched = look_up(shared.watched, key);
     if (!watched || !is(READ(watched, is_routine), Py_True) || !is_nothing_waiting() ||
@@ -75,11 +76,28 @@ PyObject *_after_step(PyObject *const *args, Py_ssize_t count) {
     if (!residents || !to_number(look_up(forms, step_form), &form)) return NULL;
     Event step = {.kind = OPTIMIZER_STEP, .form = form, .count = 1};
     OWNED at = site_beyond(0);
-    if (!at || !place_at(at, &step) || !write_weights(residents, parameters, at, &step)) return NULL;
+    if (!at || !place_at(at, &step) || !write_weights(residents, parameters, at, &step))
+        return NULL;
 
     bool is_counted = WRITE(calls, _passes, passes) && WRITE(calls, _firsts, firsts) &&
                       WRITE(shared.job, passes_at_last_step, passes) &&
                       count_up(SLOT_OF(watched, steps)) &&
                       count_up(SLOT_OF(shared.steps, optimizer));
     return is_counted ? Py_NewRef(Py_None) : NULL;
+}
+
+/* As patching.callback. These call nothing that is observed, so the thread need not be busy. */
+static PyObject *guarded(Shortcut *hook, PyObject *const *args, Py_ssize_t count) {
+    OWNED thread = thread_attributes();
+    PyObject *result = is_recording(thread) ? hook(args, count) : NULL;
+    if (!result) survive();
+    return result;
+}
+
+PyObject *_on_backward(PyObject *const *args, Py_ssize_t count) {
+    return guarded(before_backward, args, count);
+}
+
+PyObject *_on_step(PyObject *const *args, Py_ssize_t count) {
+    return guarded(after_step, args, count);
 }

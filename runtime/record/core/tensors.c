@@ -2,7 +2,8 @@
 
 #include "core.h"
 
-/* The parts of DLPack's exchange API that we use. One call there replaces six methods of a tensor. */
+/* The parts of DLPack's exchange API that we use. One call there replaces six methods of a tensor.
+ */
 typedef struct {
     void *data;
     int32_t device_type, device_number, dimensions;
@@ -19,6 +20,7 @@ typedef struct {
 } DLExchange;
 
 enum { DL_CPU = 1, DL_FLOAT = 2, DL_COMPLEX = 5 };
+enum { MOST_DIMENSIONS = 8 };
 
 /* Memory that Python can hash. A memoryview would cost more than hashing a small tensor does. */
 typedef struct {
@@ -85,21 +87,37 @@ static int find_memory(PyObject *tensor, DLTensor *view, Described *found) {
     return elements > 0;
 }
 
+static PyObject *shape_of(DLTensor *view) {
+    OWNED shape = PyTuple_New(view->dimensions);
+    for (int axis = 0; shape && axis < view->dimensions; axis++) {
+        PyObject *length = PyLong_FromLongLong(view->shape[axis]);
+        if (!length) return NULL;
+        PyTuple_SET_ITEM(shape, axis, length);
+    }
+    return Py_XNewRef(shape);
+}
+
 /* As the first half of tensors.form_and_digest, for a form that the log already has. */
 int describe(PyObject *operator, PyObject *tensor, PyObject *name, Described *found) {
     DLTensor view;
     OWNED dtype = GET(tensor, dtype);
-    if (!dtype || !find_memory(tensor, &view, found)) return 0;
-    OWNED shape = PyTuple_New(view.dimensions);
-    for (int axis = 0; shape && axis < view.dimensions; axis++) {
-        PyObject *length = PyLong_FromLongLong(view.shape[axis]);
-        if (!length) return 0;
-        PyTuple_SET_ITEM(shape, axis, length);
+    OWNED numbers = READ(shared.recorder, _forms);
+    if (!dtype || !numbers || !find_memory(tensor, &view, found)) return 0;
+    if (view.dimensions > MOST_DIMENSIONS) return 0;
+    uint64_t words[4 + MOST_DIMENSIONS];
+    size_t length = 0;
+    for (; (int)length < view.dimensions; length++) words[length] = view.shape[length];
+    PyObject *rest[] = {operator, name, dtype, numbers};
+    for (int i = 0; i < 4; i++) words[length++] = (uintptr_t)rest[i];
+    OWNED answer = recall(words, length);
+    if (!answer) {
+        OWNED shape = shape_of(&view);
+        OWNED key = shape ? PyTuple_Pack(5, operator, shape, dtype, names.cpu, name) : NULL;
+        OWNED form = look_up(shared.forms, key);
+        OWNED number = look_up(numbers, form);
+        if (number) answer = memorise(words, length, PyTuple_Pack(3, number, key, numbers));
     }
-    OWNED key = shape ? PyTuple_Pack(5, operator, shape, dtype, names.cpu, name) : NULL;
-    OWNED form = look_up(shared.forms, key);
-    OWNED numbers = form ? READ(shared.recorder, _forms) : NULL;
-    return to_number(look_up(numbers, form), &found->form);
+    return answer && to_number(item(answer, 0), &found->form);
 }
 
 /* A view may lie in storage that FSDP has freed, or may have a flag for its sign. */
@@ -120,7 +138,8 @@ int place_at(PyObject *at, Event *event) {
 }
 
 /* `event` has all but what the tensor gives. */
-int write_tensor(Event *event, PyObject *operator, PyObject *name, PyObject *tensor, PyObject **slot) {
+int write_tensor(
+    Event *event, PyObject *operator, PyObject *name, PyObject *tensor, PyObject **slot) {
     Described found;
     if (!is(READ(shared.recorder, writer_of), Py_None) || !is_plain_on_host(tensor) ||
         !is_as_stored(tensor) || !describe(operator, tensor, name, &found))
@@ -142,7 +161,8 @@ PyObject *record_tensor(PyObject *const *args, Py_ssize_t count) {
     if (count == 6 && !to_number(Py_NewRef(args[5]), &position)) return NULL;
     Event event = {.kind = kind, .generator = position, .count = 1};
     OWNED slot = NULL;
-    bool is_done = place_at(args[4], &event) && write_tensor(&event, args[1], args[2], args[3], &slot);
+    bool is_done =
+        place_at(args[4], &event) && write_tensor(&event, args[1], args[2], args[3], &slot);
     return is_done ? Py_NewRef(slot) : NULL;
 }
 

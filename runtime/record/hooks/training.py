@@ -29,7 +29,7 @@ from detlint.runtime.record import (
 from detlint.runtime.record.frames import identity
 from detlint.runtime.record.hooks import checkpoints, conversions, replicas, scalers
 from detlint.runtime.record.patching import Arguments, Keywords
-from detlint.runtime.record.recorder import RECORDER
+from detlint.runtime.record.recorder import RECORDER, THREAD
 from detlint.runtime.record.steps import STEPS
 from detlint.runtime.record.weight_schedule import Schedule
 from detlint.runtime.store.layout import Flag, Form, Kind
@@ -114,7 +114,7 @@ def install(torch: Any) -> None:
     )
 
     patching.on_undo(register_optimizer_step_pre_hook(_before_step).remove)
-    patching.on_undo(register_optimizer_step_post_hook(patching.callback(_after_step)).remove)
+    patching.on_undo(register_optimizer_step_post_hook(_step_hook).remove)
     patching.wrap(torch.nn.Module, "_load_from_state_dict", _before_load, _after_load)
 
 
@@ -132,12 +132,29 @@ def _track_modules(torch: Any) -> None:
 
 
 def _watch_backward(torch: Any) -> None:
-    # This sits below everything that Dynamo knows by identity.
-    patching.wrap(torch.autograd, "_engine_run_backward", _before_backward)
+    run = torch.autograd._engine_run_backward  # below everything that Dynamo knows by identity
+
+    @functools.wraps(run)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if patching.is_compiling():
+            return run(*args, **kwargs)
+        try:
+            _on_backward(args, kwargs)
+            return run(*args, **kwargs)
+        except BaseException as error:
+            patching.drop_our_frames(error)
+            raise
+
+    patching.replace(torch.autograd, "_engine_run_backward", wrapper)
     step_limit.when_ending(lambda: _refuse_backward_once_ended(torch.autograd))
 
 
 @native.shortcut
+def _on_backward(args: Arguments, kwargs: Keywords) -> None:
+    if not THREAD.busy:
+        patching.guarded(_before_backward, args, kwargs)
+
+
 def _before_backward(args: Arguments, kwargs: Keywords) -> None:
     if RECORDER.autograd_flags() & Flag.BACKWARD:
         return  # a checkpoint's inner pass
@@ -247,8 +264,18 @@ def _begin_watching(optimizer: Any) -> None:
 _first_step = patching.callback(_before_first_step)
 
 
+def _step_hook(optimizer: Any, *_: Any) -> None:
+    if not patching.is_compiling():
+        _on_step(optimizer)
+
+
 @native.shortcut
-def _after_step(optimizer: Any, *_: Any) -> None:
+def _on_step(optimizer: Any) -> None:
+    if not THREAD.busy:
+        patching.guarded(_after_step, optimizer)
+
+
+def _after_step(optimizer: Any) -> None:
     if _is_no_step_of_its_own():
         return
     if captures.current:
