@@ -57,7 +57,11 @@ def module(name: str, file: SourceFile, at: cst.CSTNode) -> Code:
     found = context.editor.module_name(name, at, alias)
     if found and not found[1]:
         return Code(found[0])
-    if any(each.name == (alias or name) for each in context.names.bindings.all) and not found:
+    bindings = context.names.bindings
+    is_taken = not found and any(each.name == (alias or name) for each in bindings.all)
+    # `from random import *` brings a function `random`, and NumPy and torch a module.
+    starred = {package.partition(".")[0] for package in bindings.star_imports}
+    if is_taken or (name == "random" and starred & {*MODULES.values(), "pylab"}):
         alias = f"{name}_module"
     line = f"import {name} as {alias}\n" if alias else f"import {name}\n"
     return Code(alias or name, _import(name, line, file, at))

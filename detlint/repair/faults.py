@@ -1,5 +1,6 @@
 """From what a trial shows to the faults behind it, each with the repairs that might mend it."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from detlint.repair.kinds import (
     orders,
     own_generators,
     rule_fixes,
+    run_names,
     tasks,
     threads,
     varying_values,
@@ -43,8 +45,13 @@ def unseeded(case: Case, streams: Iterable[Stream] | None = None) -> Iterator[Fa
     """The earliest first."""
     seen, known = case.seen, set()
     random = [s for s in (seen.used_streams if streams is None else streams) if s.origin.is_random]
+    names = dict(run_names.repairs(case)) if random else {}
+    for line, repair in names.items():
+        own = [stream for stream in random if seen.line(stream.first) == line][:1]
+        seedings = (each for stream in own for each in _for_stream(stream, case))
+        yield Fault(("name", line[:2]), itertools.chain([repair], seedings), 0)
     for stream in sorted(random, key=lambda each: each.first["time"]):
-        if (key := seen.identity(stream)) not in known:
+        if (key := seen.identity(stream)) not in known and seen.line(stream.first) not in names:
             known.add(key)
             repairs = _for_stream(stream, case)
             if is_global(stream.label):
@@ -98,6 +105,8 @@ def behind(found: Divergence | None, case: Case) -> Iterator[Fault]:
         )
     if known.cause == "extra-draw" and origin:
         yield Fault(key, evaluation.kept_apart(known, case), step)
+    if found.reason == "system_entropy" and found.origin:  # what seemed to be a name is data
+        yield Fault(("name", case.seen.patch.original(found.origin)[:2]), iter(()), step)
     for suspect in _suspects(found, case)[:_MOST_SUSPECTS]:
         yield from _for_suspect(suspect, step, case)
 

@@ -47,7 +47,7 @@ class Case:
         self._command = command
         self._parameters: dict[str, list[str]] = {}
         self.seeds = Seeds(program)
-        self._original = observed
+        self.original = observed
         self._stream_numbers: dict[str, dict[cst.CSTNode, int]] = {}
 
     def after(self, observed: Observed) -> "Case":
@@ -129,7 +129,7 @@ class Case:
         taken = self._stream_numbers.setdefault(family, {})
         others = {
             stream.first.form.name
-            for stream in self._original.streams
+            for stream in self.original.streams
             if _family(stream.first.form.name) == family
             if not stream.origin.is_random or stream.first.form.name.endswith("global")
         }

@@ -107,6 +107,18 @@ class Observed:
     def unseeded_lines(self) -> set[tuple[object, ...]]:
         return {self.identity(stream) for stream in self.used_streams if stream.origin.is_random}
 
+    def unseeded_draw_lines(self) -> list[Place]:
+        draws = self._one_for_each_site(Kind.DRAW)
+        lines = (self.line(draw) for draw in draws if self.provenance.origin(draw).is_random)
+        return list(dict.fromkeys(filter(None, lines)))
+
+    @cached_property
+    def writes_to_other_paths(self) -> bool:
+        """Whether two runs differ in that."""
+        outputs = (trace.launches[0].outputs for trace in self.traces[:2])
+        paths = {frozenset(file.path for file in each.files) for each in outputs if each}
+        return len(paths) > 1
+
     def lines(self, kind: Kind) -> list[Place]:
         return list(dict.fromkeys(filter(None, map(self.line, self._one_for_each_site(kind)))))
 

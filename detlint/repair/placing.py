@@ -145,5 +145,7 @@ def _may_set(statement: cst.CSTNode, file: SourceFile, seed: str) -> bool:
         return True
     names = file.context.names
     mentions = names.spelled(root, statement)
-    is_bound = any(names.binding_at(each) for each in mentions)
+    targets = tree.within(statement, cst.Name, cst.Attribute)
+    bound = (binding.name for each in targets if (binding := names.binding_at(each)))
+    is_bound = any(f"{seed}.".replace("[", ".").startswith(f"{name}.") for name in bound)
     return is_bound or any(tree.call_on(each) or tree.call_taking(each) for each in mentions)

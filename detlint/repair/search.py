@@ -39,7 +39,7 @@ class Search:
         self._trials, self._program, self._say = trials, program, say
         self.original = trials.compare(trials.start(Patch()), trials.plan.runs)
         self.follows_seed = self.ran_out = False
-        self._case = Case(program, self.original.seen, trials.plan.command)
+        self._case = Case(program, self.original.seen_in_both, trials.plan.command)
         self._draws_count = trials.plan.settings.scope != "results"  # even if results agree
         self._choices: dict[object, Choice] = {}
         self._active: list[Choice] = []
@@ -220,7 +220,7 @@ class Search:
             self._say("Running it with another seed.")
             reseeded = self._trials.start(patch, max(steps, default=0), command)
             if not reseeded.failed:
-                self.follows_seed = checks.follows_seed(trial, reseeded)
+                self.follows_seed = trial.agrees and checks.follows_seed(trial, reseeded)
                 return checks.ignores_seed(trial, reseeded)
         return None
 

@@ -48,7 +48,7 @@ class Trial:
     @property
     def seen_in_both(self) -> Observed:
         """With the run that parted from the first."""
-        numbers = self.report.pair if self.report else (1,)
+        numbers = self.report.pair if self.report and len(self.traces) > 1 else (1,)
         return Observed([self.traces[number - 1] for number in numbers], self.patch)
 
     @property

@@ -65,8 +65,8 @@ def _made_here(call: Call, line: Place, label: str, case: Case) -> Iterator[Repa
         yield from skipped_seeds.skipped_by_zero(case)
     for test in tests:
         tested = tree.within(test, cst.Name, cst.Attribute)
-        for seed in (each for each in tested if looks_like_seed_value(last_name(each))):
-            for action, changes in seed_arguments.passed_by_caller(seed, file, label, case):
+        for name in (each for each in tested if looks_like_seed_value(last_name(each))):
+            for action, changes in seed_arguments.passed_by_caller(name, file, label, case):
                 yield repair(action, changes)
             yield from skipped_seeds.with_default(line, case)
     takes_list = callee.startswith("numpy.") and callee != _LEGACY
