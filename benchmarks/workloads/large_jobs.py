@@ -4,6 +4,7 @@ For each it prints the CPU seconds of the part that matters, and the megabytes t
 peak. Each runs in a fork, so that torch is imported once.
 """
 
+import io
 import multiprocessing
 import resource
 import sys
@@ -17,7 +18,7 @@ Job = Callable[[], object]
 
 
 def live_models(count: int) -> Job:
-    """A population: each member is built, initialised by hand, called and trained once."""
+    """A population: each member is built, initialised by hand, trained once and saved."""
     population = []
 
     def job() -> None:
@@ -27,6 +28,7 @@ def live_models(count: int) -> Job:
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
             model(torch.randn(4)).sum().backward()
             optimizer.step()
+            torch.save(model.state_dict(), io.BytesIO())
             population.append((model, optimizer))
 
     return job

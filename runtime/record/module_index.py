@@ -50,6 +50,10 @@ class ModuleIndex:
         modules = (self._alive.get(number) for number in numbers)
         return [m for m in modules if m is not None and not keys.isdisjoint(self._keys_of(m))]
 
+    def is_held(self, key: int) -> bool:
+        modules = (self._alive.get(number) for number in self._holders.get(key, ()))
+        return any(module is not None and key in self._keys_of(module) for module in modules)
+
     def holders_of_all(self, keys: set[int]) -> list[Any]:
         """As `holders`, with every module read before a key is taken to have none."""
         if missing := self._missing(keys):

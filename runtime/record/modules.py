@@ -34,7 +34,8 @@ _optimizer_counts: dict[int, int] = {}  # by the id of a model
 _by_child = ModuleIndex(_alive, lambda module: {id(c) for _, c in _part(module, "_modules")})
 _by_weight = ModuleIndex(_alive, lambda module: {id(w) for _, w in own_weights(module)})
 _by_address = ModuleIndex(_alive, lambda module: _parameter_addresses(module))
-_INDEXES = _by_child, _by_weight, _by_address
+BY_NAME_OR_MEMORY = ModuleIndex(_alive, lambda module: _names_and_addresses(module))
+_INDEXES = _by_child, _by_weight, _by_address, BY_NAME_OR_MEMORY
 native.share(paths=_paths, alive=vars(_alive)["data"])
 
 
@@ -270,6 +271,12 @@ def _owner_of_parameter(drawn: Any) -> Any:
 
 def _parameter_addresses(module: Any) -> set[int]:
     return {storage_address(parameter) for _, parameter in _part(module, "_parameters")} - {0}
+
+
+def _names_and_addresses(module: Any) -> set[int]:
+    """Of its weights. A name stands as its `hash`."""
+    held = [(n, w) for n, w in own_weights(module) if not tensors.torch.nn.parameter.is_lazy(w)]
+    return {key for name, weight in held for key in (hash(name), storage_address(weight))} - {0}
 
 
 def storage_address(tensor: Any) -> int:

@@ -213,7 +213,9 @@ def _checkpoint() -> None:
     if stop_at is not None:
         is_followed = step >= stop_at
     else:
-        is_rare = step - watch.last_checkpoint >= _LEAST_INTERVAL
+        # To read the state of a population costs as much as a step of each member.
+        interval = max(_LEAST_INTERVAL, built.count())
+        is_rare = step - watch.last_checkpoint >= interval
         is_followed = is_rare or watch.checkpoints < _ALWAYS_READ
     if not is_followed:
         return

@@ -30,6 +30,10 @@ def note(kind: PieceKind, target: Any) -> None:
         _built[key] = Built(kind, reference, frames.locate(frames.caller())[0], STEPS.count)
 
 
+def count() -> int:
+    return len(_built)
+
+
 def alive(kind: PieceKind) -> list[tuple[Any, RawPlace | None]]:
     """Without those that their line has replaced since, which the collector may not have freed."""
     found = [

@@ -22,22 +22,20 @@ class Weights:
     """Tells the process's weights, and copies of them, from other tensors."""
 
     def __init__(self) -> None:
-        held = [pair for module in modules.tracked() for pair in modules.own_weights(module)]
-        held = [pair for pair in held if not tensors.torch.nn.parameter.is_lazy(pair[1])]
-        self._addresses = {modules.storage_address(weight) for _, weight in held} - {0}
-        self._names = {name for name, _ in held}
+        modules.BY_NAME_OR_MEMORY.begin_search()
+        self._is_held = modules.BY_NAME_OR_MEMORY.is_held
 
     def include(self, key: Any, value: Any) -> bool:
         torch = tensors.torch
         if issubclass(type(value), torch.nn.Module):
             return True
         if type(value) is torch.storage.TypedStorage:  # pickle saves a tensor's storage this way
-            return value._untyped_storage.data_ptr() in self._addresses
+            return self._is_held(value._untyped_storage.data_ptr())
         if key is None or not tensors.is_tensor(value):
             return False
-        is_named = type(key) is str and key.rpartition(".")[2] in self._names
+        is_named = type(key) is str and self._is_held(hash(key.rpartition(".")[2]))
         is_parameter = type(value) is torch.nn.Parameter
-        return is_named or is_parameter or modules.storage_address(value) in self._addresses
+        return is_named or is_parameter or self._is_held(modules.storage_address(value))
 
 
 def contents(saved: Any, weights: Weights) -> tuple[str, ...]:
