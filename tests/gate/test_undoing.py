@@ -38,6 +38,11 @@ def test_a_hash_sign_starts_a_comment_only_in_settings():
     assert edits("a", "#tag\na", "words.txt") == [(1, None, "#tag")]
 
 
+def test_a_binary_file_is_one_edit():
+    assert edits(b"\0\0", b"\0\1", "a.npy") == [(1, "(2 bytes of data)", "(2 bytes of data)")]
+    assert changed(b"\0\r", b"\0\1", "a.npy").with_undone([]) == b"\0\r"
+
+
 def test_each_hunk_can_be_undone_alone():
     file = changed("a = 1\nb = 2\nc = 3\nd = 4", "new()\na = 1\nb = 5\nc = 6\n# why\nd = 4")
     hunks = list(hunks_of(file))

@@ -85,8 +85,9 @@ class Hunk:
 def hunks_of(file: ChangedFile) -> Iterator[Hunk]:
     if file.is_data:
         if file.before != file.after:
-            was, now = (f"({len(each):,} bytes of data)" for each in (file.before, file.after))
-            yield Hunk(file, (), (), range(0), (Edit(Place(file.shown, 1, text=now), was),))
+            sizes = [f"({len(each):,} bytes of data)" for each in (file.before, file.after)]
+            edit = Edit(Place(file.shown, 1, text=sizes[1]), sizes[0])
+            yield Hunk(file, (), (), range(0), (edit,))
         return
     old, new = file.statements(file.before), file.statements(file.after)
     texts = _texts(file.before), _texts(file.after)
