@@ -31,6 +31,10 @@ def described(row: StateRow) -> str:
     return row.detail + doubt * (row.evidence is Evidence.SUSPECTED)
 
 
+def lines_to_paste(rows: Sequence[StateRow]) -> tuple[str, ...]:
+    return next((row.paste for row in rows if row.paste), ())
+
+
 def state_lines(rows: Sequence[StateRow], paint: Painter) -> Iterator[str]:
     rows = merged_ranks(rows)
     if rows:
@@ -42,9 +46,9 @@ def state_lines(rows: Sequence[StateRow], paint: Painter) -> Iterator[str]:
         if row.origin:
             yield _INDENT + source_line(row.origin, paint)
         yield _INDENT + help_line(row.help, None, paint)
-    for row in (row for row in rows if row.paste):
+    if lines := lines_to_paste(rows):
         yield ""
-        yield from (paint(f"    {line}") for line in row.paste)
+        yield from (paint(f"    {line}") for line in lines)
 
 
 def _status(status: str, paint: Painter) -> str:

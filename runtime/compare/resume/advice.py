@@ -114,7 +114,7 @@ _SENTENCES = {
 
 
 def with_trainers_help(rows: list[StateRow], restart: Restart) -> list[StateRow]:
-    """One block of code mends all that it can. The first row that it mends carries it."""
+    """One block of code mends all that it can. Each rank's first such row carries it."""
     template = _TEMPLATES.get(restart.trainer)
     if template is None:
         return rows
@@ -132,7 +132,7 @@ def with_trainers_help(rows: list[StateRow], restart: Restart) -> list[StateRow]
     changes = {
         row: replace(row, help=f"the lines for {first.name} mend this too") for row in mended
     }
-    changes[first] = replace(first, help=action, paste=lines)
+    changes |= {r: replace(r, help=action, paste=lines) for r in mended if r.name == first.name}
     return [replace(changes[row], origin=call) if row in changes else row for row in rows]
 
 
