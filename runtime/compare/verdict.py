@@ -78,6 +78,8 @@ def compare_runs(traces: Sequence[Trace], settings: Settings) -> Report:
         report = replace(report, verdict="inconclusive", outcome=" ".join([*failures, *known]))
     # Half a run may show a hazard that the rest would have cleared.
     whole = [trace for trace in traces[:2] if trace.cut_short_at is None] or traces[:2]
+    if offset:  # a resumed run would show the same ones again, at the line that restores
+        whole = [traces[offset < 0]]
     hazards = {
         (hazard.kind, hazard.site, hazard.origin): hazard
         for trace in reversed(whole)
