@@ -31,7 +31,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
         yield Figure(f"trace --syncs: the {name}'s loop", ratio)
     yield _early_stop(1000, scratch)
     yield from _growth("draws", 100_000, scratch)
-    yield from _growth("steps", 2_000, scratch)
+    yield from _growth("steps", 5_000, scratch)
     yield from _growth("workers", 20, scratch)
     yield _worker_size(scratch / "workers-20")
 
