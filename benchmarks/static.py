@@ -13,7 +13,7 @@ from benchmarks.corpus import unpacked_corpus
 from benchmarks.measuring import DETLINT, Cost, Figure, cost_of
 
 _FINDINGS = (0, 1)
-_SMALL_PROJECT = "controlnet-aux"  # 25,000 lines; TorchFix would need half an hour for the corpus
+_BESIDE_PEERS = ("controlnet-aux", "ultralytics")  # TorchFix would need half an hour for them all
 _LARGE_PROJECT = ("ultralytics", "stable-baselines3")  # together about 100,000 lines
 _EDITS = 9
 _STEP = """\
@@ -55,7 +55,9 @@ library.fit(Net(), loader)
 def figures(scratch: Path) -> Iterator[Figure]:
     corpus = unpacked_corpus()
     files = sorted(corpus.rglob("*.py"))
-    yield from _beside_peers(_package(corpus, _SMALL_PROJECT), scratch)
+    torchfix = _installed_torchfix(scratch)
+    for name in _BESIDE_PEERS:
+        yield from _beside_peers(shutil.copytree(_package(corpus, name), scratch / name), torchfix)
     yield from _whole_corpus(corpus, scratch)
     yield _one_file(files, scratch)
     yield _one_edit(corpus, scratch)
@@ -72,21 +74,19 @@ def _check(*arguments: str | Path, cwd: Path) -> Cost:
     return cost_of([DETLINT, "check", "--isolated", *arguments], cwd=cwd, exit_codes=_FINDINGS)
 
 
-def _beside_peers(project: Path, scratch: Path) -> Iterator[Figure]:
-    sample = shutil.copytree(project, scratch / "sample")
+def _beside_peers(sample: Path, torchfix: Path) -> Iterator[Figure]:
     ruff = [str(Path(sys.executable).with_name("ruff")), "check", "--isolated", "--no-cache"]
-    torchfix = _installed_torchfix(scratch)
 
     def short_runs() -> list[float]:
         """A shared machine can slow one of these by half, where the peer's long run evens out."""
-        return [_check("--no-cache", "--jobs", "1", cwd=sample).cpu_seconds for _ in range(4)]
+        return [_check("--no-cache", "--jobs", "1", cwd=sample).cpu_seconds for _ in range(3)]
 
     before = short_runs()
     peer = cost_of([torchfix, "-j", "1", "."], cwd=sample, exit_codes=_FINDINGS).cpu_seconds
     ours = statistics.median(before + short_runs())
     limit = cost_of([*ruff, "--select", "NPY002"], cwd=sample, exit_codes=_FINDINGS).cpu_seconds
 
-    detail = f"{peer:.1f} s and {ours:.2f} s of CPU, {_lines(sample):,} lines"
+    detail = f"{peer:.1f} s and {ours:.2f} s of CPU; {sample.name}, {_lines(sample):,} lines"
     yield Figure("check: speed beside TorchFix 0.7.0", peer / ours, at_least=25, detail=detail)
     yield Figure("check: ruff's speed beside ours", ours / limit, detail=f"{limit:.2f} s, one rule")
 

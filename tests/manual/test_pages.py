@@ -30,14 +30,22 @@ def without_samples(text):
     return re.sub(r"(run \d +)\[.*\]", r"\1", text)
 
 
-@pytest.mark.parametrize("shown", block(README, "console").split("$ ")[1:], ids=["check", "verify"])
-def test_the_readme_shows_real_output(clone, shown):
+@pytest.mark.parametrize(
+    ("page", "start"),
+    [("README.md", "detlint check"), ("docs/why-runs-differ.md", "detlint verify")],
+)
+def test_a_page_shows_real_output(clone, page, start):
+    shown = re.search(rf"\$ ({start}.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)[1]
     command, _, output = shown.partition("\n")
 
     result = run(*shlex.split(command), cwd=clone)
 
     assert result.returncode == 1
     assert without_samples(result.stdout).startswith(without_samples(output.rstrip()))
+
+
+def test_the_readme_shows_the_repair_that_is_tested_for_the_manual():
+    assert block(README, "console") == block((REPOSITORY / "docs/repair.md").read_text(), "console")
 
 
 def test_once_seeded_the_example_is_the_same_before_and_after_the_safe_fixes(clone):
