@@ -11,7 +11,7 @@ def state_section(report: Report) -> Content:
     if not report.state:
         return None
     rows = sorted(merged_ranks(report.state), key=lambda each: each.status == "restored")
-    code = [[line, Markup("\n")] for line in lines_to_paste(rows)]
+    code: list[Content] = [(line, Markup("\n")) for line in lines_to_paste(rows)]
     return section(
         "state",
         "State after the resume",
