@@ -24,12 +24,10 @@ def parts(tensor: Any) -> list[Any]:
     if not (is_aligned and dense.is_contiguous()):
         dense = dense.clone(memory_format=torch.contiguous_format)
     raw = as_bytes(dense)
-    found, covered = [], len(raw)
-    for rows, width in _grids(len(raw) // _WORD):
-        size = rows * width * _WORD
-        found.append(raw[:size].view(torch.int64).view(rows, width).sum(0).view(torch.uint8))
-        covered = min(covered, size)
-    return [*found, raw[covered:].clone()]
+    count = raw.numel() // _WORD
+    words, grids = raw[: count * _WORD].view(torch.int64), _grids(count)
+    sums = [words.as_strided(grid, (grid[1], 1)).sum(0).view(torch.uint8) for grid in grids]
+    return [*sums, raw[min(map(math.prod, grids)) * _WORD :].clone()]
 
 
 def as_bytes(contiguous: Any) -> Any:

@@ -154,7 +154,7 @@ def _only_number(tensor: Any, form: Form) -> int:
 
 
 def _record_unread(kind: Kind, form: Form, tensor: Any, at: tuple[int, int], position: int) -> None:
-    if unusual_tensors.has_no_values(tensor) or (form.device != "cpu" and tensors.is_capturing()):
+    if form.device != "cpu" and tensors.is_capturing():
         return
     taken = None
     if devices.is_accelerator(form.device) or (RECORDER.writer_of and form.device == "cpu"):
@@ -163,6 +163,8 @@ def _record_unread(kind: Kind, form: Form, tensor: Any, at: tuple[int, int], pos
             taken = device_hashes.snapshot(tensor, summed, with_number=kind in _WITH_NUMBER)
         if taken and summed and not RECORDER.writer_of:
             form = form._replace(device=form.device + SUMMED)
+    if not taken and unusual_tensors.has_no_values(tensor):
+        return
     # To read from a lazy device runs its graph early, and a draw in it again later.
     disturbs = form.device in LAZY_DEVICES and kind not in (Kind.READBACK, Kind.SAVED, Kind.FINAL)
     value = UNKNOWN if taken or disturbs else unusual_tensors.digest(tensor)

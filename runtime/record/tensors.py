@@ -131,7 +131,8 @@ def is_lazy_view(tensor: Any) -> bool:
 
 def resolved(tensor: Any) -> Any:
     """With its values in its memory. Call it within `Unobserved`."""
-    return tensor.detach().resolve_conj().resolve_neg()
+    detached = tensor.detach()
+    return detached.resolve_conj().resolve_neg() if is_lazy_view(tensor) else detached
 
 
 def form_and_digest(operator: str, tensor: Any, name: str) -> tuple[Form, int]:

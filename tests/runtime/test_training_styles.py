@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.runtime.helpers import assert_identical
+from tests.runtime.helpers import assert_identical, blame
 
 
 def events(project, kind):
@@ -59,7 +59,9 @@ SPLIT = """
         optimizer.step()
     how = sys.argv[1]
     groups = [{"params": [weight]} for weight in model.parameters()] + [{"params": []}]
-    optimizer = torch.optim.SGD(model.parameters() if how == "by_parameter" else groups, 0.1)
+    groups[0]["weight_decay"] = 0.5 * ("decay" in sys.argv)
+    given = model.parameters() if how == "by_parameter" else groups
+    optimizer = torch.optim.SGD(given, 0.1)  # built
     if how == "by_group":
         optimizer.param_groups.pop()
     for step in range(5):
@@ -80,6 +82,13 @@ def test_a_step_that_is_made_group_by_group_equals_a_whole_one(project):
     report = project.verify("--against", "train.py whole", "train.py", "by_group")
     assert_identical(report)
     assert (report["compared"]["steps"], report["compared"]["weights"]) == (5, 2 + 10 + 2)
+
+
+def test_a_setting_of_the_first_of_several_calls_is_named(project):
+    project.torch(SPLIT)
+    report = project.verify("--against", "train.py by_group decay", "train.py", "by_group")
+    assert blame(report) == ("other", project.at("built"))
+    assert "weight_decay: 0.0 against 0.5" in report["divergence"]["message"]
 
 
 def test_an_emptied_parameter_is_hashed_by_its_share_without_the_padding(project):

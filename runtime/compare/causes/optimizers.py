@@ -36,7 +36,9 @@ def within_step(operators: Pair) -> Explanation | None:
     if not any(map(_is_optimizers, operators)):
         return None
     steps = [_next_step(operator) for operator in operators]
-    recorded = [_recorded_before(step) if step else [] for step in steps]
+    # A step may be made in several calls, each with one group's settings.
+    moments = (o if _is_optimizers(o) else step for o, step in zip(operators, steps, strict=True))
+    recorded = [_recorded_before(moment) if moment else [] for moment in moments]
     if not all(recorded) or not (changes := _changes(recorded[0][-1], recorded[1][-1])):
         return None
     origin = recorded[1][-1]["built"]
@@ -86,9 +88,10 @@ def _next_step(event: Event) -> Event | None:
 
 def _is_optimizers(operator: Event) -> bool:
     """A closure's forward and backward passes also run within the step."""
-    end = _next_step(operator)
-    begun = _recorded_before(end) if end else []
-    if not end or not begun or begun[-1]["row"] > operator.row or operator.has(Flag.BACKWARD):
+    end, begun = _next_step(operator), _recorded_before(operator)
+    if not end or not begun or operator.has(Flag.BACKWARD):
+        return False
+    if _next_step(Event(operator.process, begun[-1]["row"] - 1)) != end:
         return False
     losses = operator.process.rows(Kind.LOSS)
     return not ((losses > operator.row) & (losses < end.row)).any()

@@ -127,7 +127,9 @@ TORCH_LIBRARY_IMPL(c10d, AutogradPrivateUse1, m) {
 TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) { m.fallback(torch::CppFunction::makeFallthrough()); }
 
 TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, m) {
-  for (auto name : {"linear", "matmul", "conv2d"}) m.impl(name, boxed<in_lower_precision>());
+  for (auto name : {"linear", "matmul", "conv2d", "scaled_dot_product_attention"}) {
+    m.impl(name, boxed<in_lower_precision>());
+  }
 }
 
 TORCH_LIBRARY(standin, m) {
