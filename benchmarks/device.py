@@ -17,7 +17,7 @@ _PERIOD = 8  # steps, in which a large model's weights are hashed once
 _PARAMETERS, _TENSORS, _STEP_SECONDS = 6.74e9, 291, 0.4
 _DEVICE_BYTES_A_SECOND = 2e12  # 60% of its memory's peak
 _HOST_BYTES_A_SECOND = 4e9  # a copy to pageable memory, and its hash
-_LAUNCH_SECONDS = 30e-6  # with the Python around it, none of which is taken to overlap
+_LAUNCH_SECONDS = 40e-6  # with the Python around it, none of which is taken to overlap
 _WAIT_SECONDS = 1e-3  # the device idles until the host has queued more
 
 

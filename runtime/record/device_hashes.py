@@ -65,6 +65,7 @@ def snapshot(tensor: Any, summed: bool, with_number: bool = False) -> Snapshot |
                 return None
         except RuntimeError:  # no storage of its own, or no memory for the snapshot
             return None
+        devices.READ_FROM.add(dense.device.type)
         stream = None if dense.is_cpu else devices.current_stream(dense.device)
         dtype = dense.dtype if with_number and dense.numel() == 1 else None
         return Snapshot(parts, sum(part.numel() for part in parts), stream, dtype)

@@ -7,6 +7,8 @@ from typing import Any
 from detlint.runtime.record import tensors
 from detlint.runtime.store.layout import NOT_ACCELERATORS
 
+READ_FROM: set[str] = set()  # the types of device on which the recorder has read a tensor
+
 
 def is_accelerator(device_type: str) -> bool:
     return device_type not in NOT_ACCELERATORS
@@ -30,8 +32,9 @@ def is_initialised(device_type: str) -> bool:
 
 
 def is_in_use(device_type: str) -> bool:
-    """False if that is not known, since a program for the CPU may run on a Mac."""
-    return hasattr(backend(device_type), "is_initialized") and is_initialised(device_type)
+    """A program for the CPU may run on a Mac, whose backend is always there."""
+    can_say = hasattr(backend(device_type), "is_initialized")
+    return is_initialised(device_type) if can_say else device_type in READ_FROM
 
 
 def default_generators(device_type: str) -> tuple[Any, ...]:

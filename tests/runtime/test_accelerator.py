@@ -243,8 +243,8 @@ def test_a_compilers_cache_is_no_leftover(project):
         "site-packages/triton/cache.py",
     )
     project.torch("""
-        sys.path.insert(0, os.path.abspath("site-packages"))
-        from triton.cache import compiled
+        import runpy
+        compiled = runpy.run_path(os.path.abspath("site-packages/triton/cache.py"))["compiled"]
         compiled(".triton/cache/kernel.json")
         print(torch.ones(1, device=DEVICE).item())
     """)

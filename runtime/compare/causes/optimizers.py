@@ -36,9 +36,12 @@ def within_step(operators: Pair) -> Explanation | None:
     if not any(map(_is_optimizers, operators)):
         return None
     steps = [_next_step(operator) for operator in operators]
+    recorded = [_recorded_before(step) if step else [] for step in steps]
     # A step may be made in several calls, each with one group's settings.
-    moments = (o if _is_optimizers(o) else step for o, step in zip(operators, steps, strict=True))
-    recorded = [_recorded_before(moment) if moment else [] for moment in moments]
+    side = 0 if _is_optimizers(operators[0]) else 1
+    later_calls = len(recorded[side]) - len(_recorded_before(operators[side]))
+    if len(recorded[0]) == len(recorded[1]):
+        recorded = [facts[: len(facts) - later_calls] for facts in recorded]
     if not all(recorded) or not (changes := _changes(recorded[0][-1], recorded[1][-1])):
         return None
     origin = recorded[1][-1]["built"]

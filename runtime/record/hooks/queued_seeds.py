@@ -52,7 +52,8 @@ def _watch(device_type: str) -> None:
 
 def _note(device_type: str, name: str, args: Arguments, kwargs: Keywords) -> None:
     if not devices.is_initialised(device_type):
-        given, frame = args[0] if args else kwargs.get("seed"), frames.caller()
+        given: Any = args[0] if args else kwargs.get("seed")
+        frame = frames.caller()
         seed = int(given) & MASK if "manual" in name and hasattr(given, "__int__") else None
         _requests[name] = seed, Request(*frames.locate(frame), frames.user_stack(frame))
 
