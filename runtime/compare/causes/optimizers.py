@@ -62,14 +62,18 @@ def skipped_weight(update: Event, weights: Pair, words: dict[str, object]) -> Ex
     last = writer_of(idle)
     if last and last.step == idle.step and _is_optimizers(last):
         return None
-    return Explanation(Reason.SKIPPED_WEIGHT, weights, _gradient_source(update), words)
+    return Explanation(Reason.SKIPPED_WEIGHT, weights, _gradient_source(update, idle), words)
 
 
-def _gradient_source(update: Event) -> Place | None:
+def _gradient_source(update: Event, idle: Event) -> Place | None:
     """The line that made, in this step, what the optimiser's operators read."""
-    pending = [update]
+    pending, rows = [update], idle.process.rows(Kind.OPERAND)
+    read_by_other = set(idle.process.events["value"][rows[rows < idle.row]].tolist())
     for operator in islice(pending, _MOST_OPERATORS):
-        for writer in filter(None, map(writer_of, operands(operator))):
+        read = operands(operator)
+        if operator.form.operator.startswith(("_foreach", "_fused")):  # it has every weight's
+            read = [operand for operand in read if operand["value"] not in read_by_other] or read
+        for writer in filter(None, map(writer_of, read)):
             if writer.step != update.step:
                 continue
             if _is_optimizers(writer):
