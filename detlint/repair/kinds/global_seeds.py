@@ -34,6 +34,7 @@ def repairs(stream: Stream, case: Case) -> Iterator[Repair]:
     yield from late_seeds.in_default_argument(stack[0], case)
     if seeding:
         yield from late_seeds.reordered(library, stack, case.seen.stack(seeding), case)
+    yield from late_seeds.at_import(draw, case)
     cause, how = (
         ("seeded-late", "is seeded only later") if seeding else ("unseeded", "is never seeded")
     )

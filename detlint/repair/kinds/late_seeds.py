@@ -13,6 +13,7 @@ from detlint.repair import code as write
 from detlint.repair import placing
 from detlint.repair.code import Code
 from detlint.repair.fresh_seeds import Case
+from detlint.repair.kinds import threads
 from detlint.repair.patch import Change, Position, Repair
 from detlint.repair.seeds import DEFAULT_SEED, new_constant
 from detlint.runtime.store.layout import Flag, Place
@@ -95,6 +96,22 @@ def _with_same_seed(
             new = write.seeding(library, name, file, first)
             changes = write.before(first, file, new) + write.replace(seed, file, name)
             yield Repair("seeded-late", line, _PROBLEM, f"added `{new.text}`", changes)
+
+
+def at_import(draw: Event, case: Case) -> Iterator[Repair]:
+    """A module's constant gets a generator of its own, which leaves the global one to the seed."""
+    stack = case.seen.stack(draw)
+    found = case.program.statement_at(stack[0])
+    if not found or found.file.context.tree.function_of(found.node) or len(stack) < 2:
+        return
+    for file, call in case.program.calls_at(stack[0]):
+        static = file.context.draws.at(call)
+        if static and static.is_global and static.library is write.library_of(draw.form.name):
+            number = 1 + case.stream_number(draw.form.name, call)
+            generator = threads.new_generator(draw, Code(str(DEFAULT_SEED + number)), file, call)
+            changes = threads.drawing_from(static, generator, file)
+            action = "gave it a fixed generator, as the program's seed is not known yet"
+            yield Repair("seeded-late", stack[0], "this draws at import", action, changes)
 
 
 def before_the_seed_is_known(draw: Event, seeding: Event, case: Case) -> Iterator[Repair]:
