@@ -29,7 +29,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
         yield Figure(f"trace with no native core: the {name}'s loop", ratio)
         ratio = _rough_overhead(counting, workload, steps, scratch)
         yield Figure(f"trace --syncs: the {name}'s loop", ratio)
-    yield _early_stop(1000, scratch)
+    yield _early_stop(800, scratch)
     yield from _growth("draws", 100_000, scratch)
     yield from _growth("steps", 5_000, scratch)
     yield from _growth("workers", 20, scratch)

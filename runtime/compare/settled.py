@@ -36,7 +36,7 @@ class Finished:
         """Whether the two have parted, and `running` has shown all that the report needs of it."""
         if self._has_dumps:
             return False  # the report has a row for each
-        if not any(map(self._has_other_hashes, running.processes)):
+        if not any(map(self._parted_a_while_ago, running.processes)):
             return False  # the usual answer, and a cheap one
         if not self._takes_the_same_course(running):
             return False
@@ -57,12 +57,16 @@ class Finished:
         )
         return seen <= known
 
-    def _has_other_hashes(self, process: Process) -> bool:
+    def _parted_a_while_ago(self, process: Process) -> bool:
         expected = self._hashes.get(process.key)
         if expected is None or not len(expected):
             return False
         found = _hashes(process, self._leading)[: len(expected)]
-        return bool(((found != expected[: len(found)]) & (found != UNKNOWN)).any())
+        differing = np.flatnonzero((found != expected[: len(found)]) & (found != UNKNOWN))
+        if not len(differing):
+            return False
+        steps = process.steps(process.rows(self._leading)[differing[0] : differing[0] + 1])
+        return bool((steps + _STEPS_BEYOND < len(process.step_ends)).any())
 
     def _takes_the_same_course(self, running: Trace) -> bool:
         """A run that reads what the first one left, or other code, may do anything later."""

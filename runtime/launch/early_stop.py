@@ -24,6 +24,7 @@ from detlint.runtime.store.trace import Array, Process, Trace
 
 _LEAST_SAVED = 2.0  # seconds; a shorter rest is worth more than the time that it takes
 _REST_FOR_EACH_SECOND = 20  # of comparing, which takes a core from the job
+_REST_AFTER_REFUSAL = 1.0  # seconds, times their number; a pause holds the job up
 _PATIENCE = 5.0  # seconds for all to pause, beyond a few of the slowest steps
 _POLL = 0.01
 _MOST_NAMED = 8
@@ -41,16 +42,16 @@ class EarlyStop:
         self._tidied = unfinished.tidied_away(first)  # while the files are as it left them
 
     def check(self) -> None:
-        began = time.monotonic()
-        if self._is_over or began < self._next_check:
+        if self._is_over or time.monotonic() < self._next_check:
             return
+        began = time.thread_time()  # on a busy machine, the time that passes is mostly waiting
         # A trace that is being written may not make sense yet. The run then simply goes on.
         with contextlib.suppress(Exception):
             running = read_trace(self._path)
             if self._finished.settles(running):
                 self._try_to_stop(running)
-        now = time.monotonic()
-        self._next_check = now + (now - began) * _REST_FOR_EACH_SECOND * (1 + self._refusals)
+        rest = (time.thread_time() - began) * _REST_FOR_EACH_SECOND * (1 + self._refusals)
+        self._next_check = time.monotonic() + rest + self._refusals * _REST_AFTER_REFUSAL
 
     def __enter__(self) -> "EarlyStop":
         return self

@@ -38,6 +38,7 @@ def write(project, forks, monkeypatch):
     """Writes the program, for a launcher that looks often and stops a run for any gain."""
     monkeypatch.setattr(early_stop, "_LEAST_SAVED", 0)
     monkeypatch.setattr(early_stop, "_REST_FOR_EACH_SECOND", 1)
+    monkeypatch.setattr(early_stop, "_REST_AFTER_REFUSAL", 0)
     monkeypatch.setattr(run, "_TICK", 0.05)
 
     def write(text):
