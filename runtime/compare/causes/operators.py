@@ -363,7 +363,7 @@ class _Walk:
 def _repeated(writer: Event, other: Event) -> Event | None:
     """If one run applies an operator again to what the other stops at: the first such repeat."""
     name = other.form.operator
-    if name in (*_CONSTANTS, "copy_") or _earlier_gradient(writer):  # these read no earlier value
+    if name in _CONSTANTS or _earlier_gradient(writer):
         return None
     for _ in range(_MOST_REPEATS):
         sources = filter(None, map(writer_of, operands(writer)))

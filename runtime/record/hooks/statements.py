@@ -13,7 +13,7 @@ from collections import Counter
 from types import FrameType
 from typing import Any, NamedTuple
 
-from detlint.runtime.record import frames, patching, tensors, values
+from detlint.runtime.record import device_hashes, frames, patching, tensors, values
 from detlint.runtime.record.hashing import hash_bytes
 from detlint.runtime.record.recorder import RECORDER, THREAD
 
@@ -172,12 +172,19 @@ def _hashes(named: dict[str, Any]) -> Hashes:
                 hashed.append(len(part))
             elif (inner := _inner(part, _MOST_PARTS - len(pending))) is not None:
                 pending += inner
-            elif part is not None and (digest := values.digest(part, _MOST_PARTS)):
+            elif part is not None and (digest := _digest(part)):
                 hashed.append(digest)
         if hashed:
             found[name] = hash_bytes(repr(hashed).encode())
     _WATCH.seconds += _now() - started
     return found
+
+
+def _digest(value: Any) -> int:
+    is_on_device = tensors.is_tensor(value) and tensors.form("", value, "").is_on_accelerator
+    if is_on_device and not tensors.is_capturing():
+        return device_hashes.digest(value)
+    return values.digest(value, _MOST_PARTS)
 
 
 def _inner(value: Any, most: int) -> list[Any] | None:
