@@ -28,7 +28,7 @@ def test_the_first_report_is_real(project):
 def test_the_commands_that_compare_two_programs(project):
     project.write("import random\nrandom.seed(0)\nrandom.random()", "original.py")
     project.write("from random import Random\nRandom(0).random()", "port.py")
-    first, second, _ = blocks("comparing.md", "console")
+    first, second = blocks("comparing.md", "console")
     for line in (first + second).replace("/opt/new/bin/python", sys.executable).splitlines():
         result = project.detlint(*shlex.split(line)[2:])
         assert result.returncode == 0, result.stderr

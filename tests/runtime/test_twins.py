@@ -4,11 +4,14 @@ twin_format.py says how to write one.
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from detlint.runtime.compare.summary import summarise
+from detlint.runtime.store.reader import read_trace
 from tests.runtime.helpers import DEVICE
-from tests.runtime.twin_format import CORRECT, FAULTS, Twin
+from tests.runtime.twin_format import CORRECT, FAULTS, Twin, read_twins
 
 
 @pytest.fixture(params=["cpu", pytest.param(DEVICE, marks=[pytest.mark.slow, pytest.mark.device])])
@@ -56,3 +59,13 @@ def test_a_draw_in_a_shared_helper_is_shown_with_the_call_that_one_run_makes(for
     twin = Twin("helper", "extra-draw", frozenset({"variant"}), text)
     divergence, _ = twin.run(forks, "bad")
     assert (divergence.cause, divergence.caller.line) == (twin.cause, twin.line("site"))
+
+
+def test_the_hazards_do_not_depend_on_which_rank_started_first(forks):
+    twin = next(each for each in read_twins() if each.name == "replicas-with-things-of-their-own")
+    twin.run(forks, "good")
+
+    for backwards in (False, True):
+        trace = read_trace(Path("runs/run1"))
+        trace.processes.sort(key=lambda process: process.rank, reverse=backwards)
+        assert list(summarise(trace).hazards) == []

@@ -26,6 +26,7 @@ def find_hazards(trace: Trace, provenance: Provenance) -> list[Hazard]:
     usages = [Usage(lane) for lane in trace.lanes().values()]
     found = [hazard for usage in usages for hazard in repeat_hazards(usage, provenance)]
     ranks = [usage for usage in usages if usage.leader.role == "rank"]
+    ranks.sort(key=lambda usage: usage.leader.rank or 0)  # they start in any order
     found += rank_hazards(ranks, provenance)
     found += replica_hazards([usage.leader for usage in ranks], provenance)
     found += [hazard for usage in usages for hazard in copy_hazards(usage, provenance)]
