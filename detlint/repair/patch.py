@@ -22,7 +22,6 @@ from detlint.runtime.store.layout import Place
 class Position(IntEnum):
     """The order of insertions at one offset."""
 
-    LINE_END = 0
     IMPORT = 1
     AFTER_IMPORTS = 2
     DEFINITION = 3

@@ -5,7 +5,6 @@ torch.from_numpy(pixels).to(device)   # a tensor of uint8, on the accelerator
 """
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 import libcst as cst
 
@@ -23,21 +22,19 @@ from detlint.analysis.semantic.outside import Elsewhere
 from detlint.analysis.semantic.roles import Roles
 from detlint.analysis.semantic.scopes import Binding, Origin
 from detlint.analysis.syntax.nodes import (
-    dotted,
-    first_argument,
     has_unpacking,
     index_of,
     last_name,
     literal,
     method_name,
     parameters,
-    positional,
 )
 from detlint.analysis.syntax.tree import Tree
 from detlint.analysis.values import value as known
 from detlint.analysis.values.annotations import annotated
 from detlint.analysis.values.conversions import Conversions
 from detlint.analysis.values.returns import CallResults, combined
+from detlint.analysis.values.type_tests import TypeTests
 from detlint.analysis.values.value import Device, Value, ValueKind, container, join
 
 _IDENTITY_TESTS = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
@@ -64,6 +61,7 @@ class Values:
         self.tree, self.names, self.calls, self.roles = tree, names, calls, roles
         self.conversions = Conversions(names, self.of)
         self.results = CallResults(self)
+        self._type_tests = TypeTests(tree, names, calls)
         solver = Solver(lambda each: tree.order(each.node if type(each) is Binding else each))
         self._nodes = Question(solver, self._of_node, known.PENDING, known.UNKNOWN)
         self._bindings = Question(solver, self._of_binding, known.PENDING, known.UNKNOWN)
@@ -223,52 +221,11 @@ class Values:
             return value.but(device=Device.HOST)
         return value
 
-    @cached_property
-    def _type_tested(self) -> frozenset[str]:
-        tests = self.calls.to("builtins.isinstance", "torch.is_tensor")
-        return frozenset(last_name(first_argument(test)) for test in tests)
-
-    def _is_no_tensor(self, read: cst.Name | cst.Attribute) -> bool:
-        """Whether it is only reached where a test has shown that."""
-        if last_name(read) not in self._type_tested:
-            return False
-        for test, outcome in self.tree.conditions_of(read):
-            while isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
-                test, outcome = test.expression, not outcome
-            if outcome or not isinstance(test, cst.Call) or not test.args:
-                continue
-            subject, callee = test.args[0].value, self.names.callee(test)
-            if dotted(subject) != dotted(read):
-                continue
-            if self.names.definitions(subject) != self.names.definitions(read):
-                continue
-            is_typed = callee == "builtins.isinstance" and self._tested_type(test).is_tensor
-            if is_typed or callee == "torch.is_tensor":
-                return True
-        return False
-
-    def _tested_type(self, test: cst.Call) -> Value:
-        kinds = test.args[-1].value
-        listed = self.tree.operands(kinds) if type(kinds) is cst.Tuple else [kinds]
-        return join(annotated(each, self.names) for each in listed)
-
     def _narrowed(self, name: cst.Name) -> Value | None:
-        """The type that an enclosing test has established."""
-        if name.value not in self._type_tested:
-            return None
-        if self._is_no_tensor(name):
+        if self._type_tests.rule_out_tensor(name):
             return known.ON_HOST  # whatever else it is
-        definitions = self.names.definitions(name)
-        for test, outcome in self.tree.conditions_of(name):
-            if outcome and self.names.callee(test) == "builtins.isinstance":
-                assert isinstance(test, cst.Call)
-                match positional(test):
-                    case [cst.Name() as subject, _] if (
-                        self.names.definitions(subject) == definitions
-                    ):
-                        seen = join(map(self.bound, definitions))
-                        return _refined(self._tested_type(test), seen)
-        return None
+        declared = self._type_tests.established(name)
+        return declared and _refined(declared, join(map(self.bound, self.names.definitions(name))))
 
     def _attribute(self, node: cst.Attribute) -> Value:
         label = node.attr.value
@@ -276,7 +233,7 @@ class Values:
             if label == "device" and self._is_proved_tensor(node.value):
                 return described
             return described.guessed()
-        if self._is_no_tensor(node):
+        if self._type_tests.rule_out_tensor(node):
             return known.ON_HOST
         if definitions := self.names.definitions(node):  # any code can assign another value
             value = _open_ended(self._held_by(self._lasting(definitions, node)))

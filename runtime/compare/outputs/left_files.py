@@ -53,10 +53,6 @@ class LeftFile:
     def place(self) -> Place | None:
         return self.author.site.place if self.author else None
 
-    @property
-    def has_content(self) -> bool:
-        return self.stored.has_copy or bool(self.stored.outline_hash)
-
     def is_older_than_step(self, trace: Trace, steps: int) -> bool:
         """Whether it was last changed before its run, `trace`, had taken that many steps."""
         trainer = max(trace.processes, key=lambda process: len(process.step_ends))
