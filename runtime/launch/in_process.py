@@ -108,7 +108,8 @@ def recorded_block(path: Path | None, patterns: tuple[str, ...] = ()) -> Iterato
         undoing.callback(session.stop)
         undoing.enter_context(_fork_server())
         variables = undoing.enter_context(program.tracing_variables(options))
-        block = Block(path, launch, variables, Watch(options), copying)
+        watch = Watch(options, has_neighbours="PYTEST_XDIST_WORKER" in os.environ)
+        block = Block(path, launch, variables, watch, copying)
         status = 1
         try:
             session.start(options)

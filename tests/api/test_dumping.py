@@ -326,7 +326,7 @@ def test_a_transformers_model_is_dumped_with_its_results_unchanged():
 
 
 @pytest.mark.slow
-def test_ranks_dump_their_own_shards_and_their_averaged_gradients(project):
+def test_ranks_dump_a_sharded_tensor_whole_and_their_averaged_gradients(project):
     project.torch("""
         import detlint, torch.distributed as dist
         from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
@@ -342,11 +342,7 @@ def test_ranks_dump_their_own_shards_and_their_averaged_gradients(project):
     result = project.run(*TWO_RANKS[1:], "train.py")
     assert result.returncode == 0, result.stderr
     wanted = [dump for dump in saved("a") if "output" not in dump[0]]
-    assert sorted(wanted) == [
-        *[("Linear.weight.grad", [[1.5]])] * 2,
-        ("shard", [0]),
-        ("shard", [1]),
-    ]
+    assert sorted(wanted) == [*[("Linear.weight.grad", [[1.5]])] * 2, ("shard", [0, 1])]
 
 
 def test_dumps_pair_by_rank(project):

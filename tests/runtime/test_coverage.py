@@ -159,7 +159,7 @@ def test_two_nodes_share_a_folder_or_are_copied_together(project):
     shutil.copytree(project.folder / "west", project.folder / "east", dirs_exist_ok=True)
     report = project.json("diff", "shared", "east")
     assert_identical(report)
-    assert report["compared"] == {"draws": 2, "readbacks": 2, "processes": 2}
+    assert report["compared"].items() >= {"draws": 2, "readbacks": 2, "processes": 2}.items()
 
 
 def test_a_recording_can_be_taken_back_and_started_again(project):

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import datetime
 import functools
+import glob
 import gzip
 import json
 import os
@@ -54,6 +55,23 @@ def compare(tmp_path, monkeypatch):
         return compare_files(Judge(run(write, 0), run(write, 1), Settings(**settings)), 0, True)
 
     return both
+
+
+@pytest.mark.parametrize(("has_neighbours", "kept"), [(False, ["theirs"]), (True, [])])
+def test_beside_other_test_workers_a_file_that_nobody_announced_is_set_aside(
+    tmp_path, has_neighbours, kept
+):
+    started = {"command": ["x"], "root": "", "commit": None}
+    options = Options(
+        folder=str(folder.begin_launch(tmp_path / "trace", started)), root=str(tmp_path)
+    )
+    watch = Watch(options, has_neighbours=has_neighbours)
+    (tmp_path / "theirs").write_text("1")
+
+    outputs = watch.collect()
+
+    assert [file.path for file in outputs.files] == kept
+    assert ("theirs" in [each.path for each in outputs.skipped]) == has_neighbours
 
 
 def saved(make, **options):
@@ -217,6 +235,8 @@ def test_tensorboard_names_the_tag_and_step(compare):
     from torch.utils.tensorboard import SummaryWriter
 
     def write(n, change=1):
+        for earlier in glob.glob("events.*"):  # or the fixture would date it to this run
+            os.remove(earlier)
         with SummaryWriter(".", filename_suffix=f".{n}{change}") as writer:
             writer.add_text("settings", "lr=0.1")
             writer.add_histogram("weights", grid(0), 0)

@@ -109,12 +109,12 @@ def test_another_slip_is_explained(project, name, edit, cause, origin):
     assert origin in line(project, place)
 
 
-def test_an_unseeded_evaluation_environment_is_found_and_said_to_be_harmless(project):
+def test_an_unseeded_evaluation_environment_is_found_with_the_scores_that_it_changes(project):
     write(project, "sb3_ppo", "n_envs=1, seed=100)", "n_envs=1)")
     report = project.verify()
     assert blame(report)[0] == "seeded-late"  # it takes a seed from NumPy before PPO seeds that
     assert line(project, report["divergence"]["site"]).startswith("eval_env =")
-    assert report["outcome"] == "Draws differ, yet all 32 steps agree."
+    assert report["outcome"] == "Draws differ, and so do the files that are written."
 
 
 def test_a_trainer_that_replaces_the_seed_with_its_default_is_a_hazard(project):

@@ -36,8 +36,11 @@ class Watch:
         options: Options,
         command: Sequence[str] = (),
         variables: Mapping[str, str] | None = None,
+        *,
+        has_neighbours: bool = False,
     ) -> None:
-        self._options = options
+        """With `has_neighbours`, other processes are known to be at work in the same folders."""
+        self._options, self._has_neighbours = options, has_neighbours
         self._launch = Path(options.folder)
         self._root = os.path.realpath(options.root)
         self._run_folder = (variables or {}).get(RUN_FOLDER_VARIABLE, "")
@@ -67,6 +70,8 @@ class Watch:
         unclaimed = {path for path in written if path not in claims.files}
         others = search.being_written_by_others(unclaimed)
         others |= set(filter(_EDITORS.search, unclaimed))
+        if self._has_neighbours:
+            others |= {path for path in unclaimed if not self._was_named(path, claims)}
         keeper = Keeper(self._launch, self._options.max_bytes // 4)
         # The smallest first, so that one large file does not take the room of a hundred.
         for path, stamp in sorted(written.items(), key=lambda item: (item[1].size, item[0])):
@@ -79,6 +84,11 @@ class Watch:
                 self._keep(outputs, keeper, path, stamp, claims.files.get(path))
         outputs.files.sort(key=lambda file: file.path)
         return outputs
+
+    def _was_named(self, path: str, claims: Claims) -> bool:
+        """Whether the run pointed native code, or another program, at it or at its folder."""
+        folders = (each for each in claims.mentioned if not is_beneath(self._root, each))
+        return path in claims.mentioned or any(is_beneath(path, each) for each in folders)
 
     def _look(self, found: Search, paths: set[str]) -> None:
         for top in self._tops:
