@@ -9,7 +9,7 @@ import pytest
 from detlint.analysis.context import Context, RuleOptions
 from detlint.analysis.semantic.dataflow import walk
 from detlint.analysis.semantic.scopes import Origin
-from detlint.analysis.syntax.nodes import last_name, literal
+from detlint.analysis.syntax.nodes import NOT_LITERAL, last_name, literal
 from tests.static.helpers import findings, parse_in_full, tidy
 
 
@@ -140,6 +140,23 @@ def test_too_many_bindings_are_unknown_and_lose_no_read():
 
     assert [each.origin for each in context.names.definitions(read)] == [Origin.OTHER]
     assert context.names.reads(context.names.bindings.all[0]) == [read]
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_later_read_of_too_many_bindings_is_unknown_whichever_is_asked_first(direction):
+    many = "x = 0\n" + "if a:\n x = 1\n" * 100
+    context = analysed(many + "probe(x)\nif b:\n x = 2\nprobe(x)\nx = 3\nprobe(x)")
+    seen = {call: seen_by(call, context) for call in calls(context, "probe")[::direction]}
+
+    assert [seen[call] for call in calls(context, "probe")] == [{NOT_LITERAL}, {NOT_LITERAL}, {3}]
+
+
+def test_too_many_bindings_lose_no_method_that_is_called_on_them():
+    context = analysed("x = 0\nx.early()\n" + "if a:\n x = 1\n" * 100 + "x.late()")
+    first, *_, last = context.names.bindings.all
+
+    assert context.names.methods_called(first) == {"early", "late"}
+    assert context.names.methods_called(last) == {"late"}
 
 
 def test_a_walk_says_when_it_was_cut_short():

@@ -21,6 +21,7 @@ from detlint.analysis.syntax.nodes import (
     is_none,
     last_name,
     literal,
+    method_name,
     parameters,
     positional,
 )
@@ -70,6 +71,7 @@ class Names:
         self._variables: dict[tuple[int, str], Variable] = {}
         self._unlisted: dict[str, Binding] = {}
         self._reads_by_region: dict[tuple[str, int], dict[Binding, list[Reference]]] = {}
+        self._methods_of_unlisted: dict[int, set[str]] = {}
 
     @cached_property
     def imported_packages(self) -> frozenset[str]:
@@ -109,6 +111,21 @@ class Names:
 
     def reads(self, binding: Binding) -> list[Reference]:
         """The names and attributes that can see the value which `binding` gave."""
+        own, unlisted = self._reads(binding)
+        return own + unlisted
+
+    def methods_called(self, binding: Binding) -> set[str]:
+        """Those that are called on any of its `reads`."""
+        own, unlisted = self._reads(binding)
+        if unlisted and id(unlisted) not in self._methods_of_unlisted:
+            self._methods_of_unlisted[id(unlisted)] = self._methods_on(unlisted)
+        return self._methods_on(own).union(self._methods_of_unlisted.get(id(unlisted), ()))
+
+    def _methods_on(self, reads: list[Reference]) -> set[str]:
+        return {method_name(self._tree.call_on(read)) for read in reads}
+
+    def _reads(self, binding: Binding) -> tuple[list[Reference], list[Reference]]:
+        """Those known to see it, and those with too many definitions, which all bindings share."""
         base, _, label = binding.name.rpartition(".")
         shared = base or type(binding.scope) is cst.ClassDef
         region = self._tree.module if shared else binding.scope
@@ -119,7 +136,7 @@ class Names:
                     found[each].append(reference)
         by_binding = self._reads_by_region[label, id(region)]
         unlisted = by_binding.get(self._unlisted[label], []) if label in self._unlisted else []
-        return by_binding.get(binding, []) + unlisted
+        return by_binding.get(binding, []), unlisted
 
     def graph(self, node: cst.CSTNode) -> ControlFlowGraph:
         """The graph of the module, class, function or lambda that evaluates `node`."""

@@ -5,7 +5,7 @@ if flag: x = 2
 print(x)   # both bindings reach this read
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 import libcst as cst
@@ -51,24 +51,26 @@ class Variable:
             found.update(own)
             if any(self._always_happens(each, read) for each in own):
                 continue
-            earlier = self._before.get(point) or self._search(point)
+            earlier = self._before[point] = self._before.get(point) or self._search(point)
             if earlier.bindings is None:
                 return _TOO_MANY
-            self._before[point] = earlier
             found |= earlier.bindings
             unbound |= earlier.unbound
         return Reaching(frozenset(found), unbound)
 
     def _search(self, start: Point) -> Reaching:
+        """Nearest first, so that it ends early where the bindings are too many."""
         found: set[Binding] = set()
-        unbound, pending = False, list(self._graph.predecessors[start])
+        unbound, pending = False, deque(self._graph.predecessors[start])
         seen = set(pending)
         while pending:
-            point = pending.pop()
+            point = pending.popleft()
             found.update(self._bound_at.get(point, ()))
             if point not in self._replaced_at:
                 if known := self._before.get(point):
-                    found |= known.bindings or set()
+                    if known.bindings is None:
+                        return _TOO_MANY
+                    found |= known.bindings
                     unbound |= known.unbound
                 else:
                     unbound |= point == ENTRY

@@ -338,7 +338,7 @@ class Values:
         return not is_imported and self.calls.sees_every_caller(function)
 
     def _judged_by_use(self, binding: Binding, value: Value) -> Value:
-        called = {method_name(self.tree.call_on(read)) for read in self.names.reads(binding)}
+        called = self.names.methods_called(binding)
         if "backward" in called and looks_like_loss(binding.name):
             return _DEVICE_TENSOR
         if called & tensor_ops.TENSOR_ONLY_METHODS - {"backward", "expand"}:
