@@ -179,6 +179,13 @@ class Noisy:
         "api.py": "import noise\ndef find(name):\n    return getattr(noise, name)",
         "noise.py": JITTER,
     },
+    "looked up in a module that has it by a circle of star imports": {
+        "main.py": f"from noise import jitter\n{USES_JITTER}",
+        "api.py": "import outer\ndef find(name):\n    return getattr(outer, name)",
+        "outer.py": "from inner import *",
+        "inner.py": "from outer import *\nfrom noise import *",
+        "noise.py": JITTER,
+    },
     **{
         f"its module is imported by {call}": {
             "main.py": f"from noise import jitter\n{USES_JITTER}",

@@ -138,6 +138,18 @@ class Resolver:
             found += _unsure(each for holder in below for each in self._member(holder, name))
         return found if owner.sure else _unsure(found)
 
+    def names_in(self, module: Object) -> set[str]:
+        """What its file binds, and what `import *` brings there."""
+        names: set[str] = set()
+        modules = [module.symbol.path]
+        for each in modules:
+            if (path := self.modules.file(each)) and (summary := self.summaries.get(path)):
+                names.update(summary.names)
+                starred = self.resolve(path, [f"import:{star}" for star in summary.stars])
+                new = {x.symbol.path for x in starred if x.sort is Sort.MODULE}
+                modules += new.difference(modules)
+        return names
+
     def _member(self, holder: Symbol, name: str) -> list[Object]:
         found: list[Object] = []
         for each in self.resolve(holder.path, self.definition(holder).members[name]):

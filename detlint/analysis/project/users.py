@@ -10,7 +10,7 @@ from functools import cached_property
 import libcst as cst
 
 from detlint.analysis.context import Context
-from detlint.analysis.project.objects import Resolver, Sort
+from detlint.analysis.project.objects import Object, Resolver, Sort
 from detlint.analysis.project.references import INSTALLED, Referencer
 from detlint.analysis.project.summary import ANY_NAME, UNKNOWN, Mention
 from detlint.analysis.semantic.outside import User
@@ -100,18 +100,33 @@ class Users:
         """By the file that defines it."""
         if name not in self._found:
             found = self._found[name] = defaultdict(set)
-            computed = [(path, f"{module} .{name}", "") for path, module in self._looked_into]
-            for path, reference, text in (*self._by_name.get(name, ()), *computed):
-                for each in self._resolver.resolve(path, [reference]):
-                    if each.sort in (Sort.CLASS, Sort.FUNCTION):
-                        found[each.symbol.path].add(User(path, text))
+            for path, reference, text in self._by_name.get(name, ()):
+                for each in _defining_files(self._resolver.resolve(path, [reference])):
+                    found[each].add(User(path, text))
+            for module in self._offering.get(name, ()):
+                for each in _defining_files(self._resolver.attribute(module, name)):
+                    found[each] |= self._looked_into[module]
         return self._found[name]
 
     @cached_property
-    def _looked_into(self) -> list[tuple[str, str]]:
-        """The modules whose members are fetched by a computed name, and where."""
-        return [
-            (path, reference)
-            for path, reference, _ in self._by_name.get(ANY_NAME, ())
-            if any(each.sort is Sort.MODULE for each in self._resolver.resolve(path, [reference]))
-        ]
+    def _looked_into(self) -> dict[Object, set[User]]:
+        """The modules whose members are fetched by a computed name, and by whom."""
+        found = defaultdict(set)
+        for path, reference, _ in self._by_name.get(ANY_NAME, ()):
+            for each in self._resolver.resolve(path, [reference]):
+                if each.sort is Sort.MODULE:
+                    found[each].add(User(path, ""))
+        return found
+
+    @cached_property
+    def _offering(self) -> dict[str, list[Object]]:
+        """By name, those of `_looked_into` that have it."""
+        found = defaultdict(list)
+        for module in self._looked_into:
+            for name in self._resolver.names_in(module):
+                found[name].append(module)
+        return found
+
+
+def _defining_files(objects: list[Object]) -> list[str]:
+    return [each.symbol.path for each in objects if each.sort in (Sort.CLASS, Sort.FUNCTION)]
