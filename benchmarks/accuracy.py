@@ -12,6 +12,8 @@ from typing import Any
 from benchmarks.corpus import unpacked_corpus
 from benchmarks.measuring import DETLINT, Figure, cost_of
 
+_Record = dict[str, Any]
+
 _LABELS = Path(__file__).with_name("labels.jsonl")
 _CHECK = (DETLINT, "check", "--isolated", "--no-cache", "--exit-zero")
 # The rules of each family, then the least precision and recall.
@@ -25,20 +27,24 @@ _FAMILIES = {
 def figures(scratch: Path) -> Iterator[Figure]:
     corpus = unpacked_corpus()
     labels = [json.loads(line) for line in _LABELS.read_text().splitlines()]
+    # Where it is unpacked, git ignores it, so each file would be checked without its project.
+    copy = shutil.copytree(corpus, scratch / "corpus")
+    selected = ",".join(code for codes, _, _ in _FAMILIES.values() for code in codes)
+    command = [*_CHECK, "--select", selected, "--output-format", "json"]
+    findings = json.loads(cost_of([*command, *sorted(set(map(_file, labels)))], cwd=copy).stdout)
     for family in _FAMILIES:
-        yield from _scores(family, [each for each in labels if each["family"] == family], corpus)
-    yield from _after_every_fix(corpus, scratch)
+        yield from _scores(family, [each for each in labels if each["family"] == family], findings)
+    yield from _after_every_fix(copy, corpus)
 
 
-def _file(label: dict[str, Any]) -> str:
+def _file(label: _Record) -> str:
     return "{package}=={version}/{path}".format_map(label)
 
 
-def _scores(family: str, labels: list[dict[str, Any]], corpus: Path) -> Iterator[Figure]:
+def _scores(family: str, labels: list[_Record], findings: list[_Record]) -> Iterator[Figure]:
     codes, least_precision, least_recall = _FAMILIES[family]
-    command = [*_CHECK, "--select", ",".join(codes), "--output-format", "json"]
-    report = cost_of([*command, *sorted(set(map(_file, labels)))], cwd=corpus).stdout
-    found = {(each["filename"], each["location"]["row"]) for each in json.loads(report)}
+    own = [each for each in findings if each["code"] in codes]
+    found = {(each["filename"], each["location"]["row"]) for each in own}
     counts: Counter[tuple[str, bool]] = Counter()
     for label in labels:
         rows = range(label["first_line"], label["last_line"] + 1)
@@ -53,8 +59,7 @@ def _scores(family: str, labels: list[dict[str, Any]], corpus: Path) -> Iterator
         yield Figure(f"rules: {family} {name}", right / max(total, 1), "", None, least, detail)
 
 
-def _after_every_fix(corpus: Path, scratch: Path) -> Iterator[Figure]:
-    copy = shutil.copytree(corpus, scratch / "corpus")
+def _after_every_fix(copy: Path, corpus: Path) -> Iterator[Figure]:
     undefined = _undefined_names(copy)
     cost_of([*_CHECK, "--fix", "--unsafe-fixes"], cwd=copy)
     changed = [
