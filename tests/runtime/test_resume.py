@@ -176,6 +176,50 @@ def test_diff_notices_a_resume_and_gives_the_same_table_as_text_and_as_a_page(pr
     assert '<span class="badge different">lost</span></td><td>LambdaLR.last_epoch' in page
 
 
+RESTARTS_ITSELF = """
+    def train(epochs, path):
+        torch.manual_seed(0)
+        saved = torch.load(path) if os.path.exists(path) else None
+        model = nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        if saved and "late" in sys.argv:
+            optimizer.load_state_dict(saved["optimizer"])
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 0.5**n)  # scheduler
+        if saved:
+            model.load_state_dict(saved["model"])
+            scheduler.load_state_dict(saved["scheduler"])
+        if saved and "late" not in sys.argv:
+            optimizer.load_state_dict(saved["optimizer"])
+        while scheduler.last_epoch < epochs:
+            optimizer.zero_grad()
+            model(torch.ones(4)).pow(2).sum().backward()
+            optimizer.step()
+            scheduler.step()
+        parts = dict(model=model, optimizer=optimizer, scheduler=scheduler)
+        torch.save({name: part.state_dict() for name, part in parts.items()}, path)
+
+    for epochs in [2, 5] if "restart" in sys.argv else [5]:
+        train(epochs, os.path.join(os.environ["DETLINT_RUN_DIR"], "last.pt"))
+"""
+
+
+def restarting(project, *words):
+    project.torch(RESTARTS_ITSELF)
+    other = " ".join(["train.py", "restart", *words])
+    return project.verify("--compare", "results", "--against", other, "train.py")
+
+
+def test_a_late_scheduler_is_named_in_a_process_that_restarts_itself(project):
+    report = restarting(project, "late")
+    assert faults_of(report).keys() == {"SGD.lr"}
+    assert faults_of(report)["SGD.lr"]["detail"].startswith("0.025 against 0.1: LambdaLR")
+    assert blame(report) == ("state-not-restored", project.at("scheduler"))
+
+
+def test_a_process_that_restarts_itself_correctly_is_identical(project):
+    assert restarting(project)["verdict"] == "identical"
+
+
 LOOP = """
     {before}
     torch.manual_seed(0)

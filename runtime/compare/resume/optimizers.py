@@ -30,7 +30,7 @@ def optimizer_rows(restart: Restart) -> Iterator[StateRow]:
                 effect = effect or f", so {change}"
             elif keys and row.status == "lost" and not pair[1].values:  # one load restores both
                 rows = [replace(row, detail=f"{row.detail}; and {change}")]
-            else:
+            elif first is not second:  # or there was nothing to compare them with
                 rows.append(_settings(restart, name, first, second, keys, late))
         yield from rows
     yield from _gradients(restart)
@@ -42,17 +42,19 @@ def optimizer_rows(restart: Restart) -> Iterator[StateRow]:
 
 def _pairs(restart: Restart, kind: PieceKind) -> list[PiecePair]:
     after = restart.resumed.snapshot()
-    if restart.unbroken.snapshot() or after is None or kind == "settings":
+    if restart.unbroken.snapshot() or after is None:
         return restart.pieces(kind)
     # A process that restarts itself has only what it held at the save to go by. A scheduler may
     # have stepped since, so nothing short of a fresh start counts.
     pairs = paired(
         *([p for p in pieces if p.kind == kind] for pieces in (after.at_save, after.pieces))
     )
-    return [(old, new if _starts_afresh(old, new) else old) for old, new in pairs]
+    return [(old, new if _starts_afresh(restart, old, new) else old) for old, new in pairs]
 
 
-def _starts_afresh(old: Piece, new: Piece) -> bool:
+def _starts_afresh(restart: Restart, old: Piece, new: Piece) -> bool:
+    if old.kind == "settings":
+        return _late_scheduler(restart, new, _changed_settings(old, new)) is not None
     if old.kind == "optimizer":
         return not new.values
     count = "last_epoch" if old.kind == "scheduler" else "growth_tracker"
