@@ -105,7 +105,9 @@ class Cache:
             return
         files = {name: (s.stamp, s.content, s.options) for name, s in self.summaries.items()}
         header = json.dumps([self._linked_key, self._outside_digests, files]).encode()
-        self._write("", b"\n".join([header, *(each.encoded for each in self.summaries.values())]))
+        # In pieces: a large project's would be the peak of its memory, if they were joined.
+        lines = (piece for each in self.summaries.values() for piece in (b"\n", each.encoded))
+        self._write("", header, *lines)
 
     def _load_summaries(self) -> None:
         if content := self._read(""):
@@ -126,17 +128,18 @@ class Cache:
                     return content
         return None
 
-    def _write(self, name: str, content: bytes) -> None:
+    def _write(self, name: str, *content: bytes) -> None:
         assert self._folder
         with suppress(OSError):  # a read-only checkout simply has no cache
             if not (self._folder / ".gitignore").exists():
                 self._folder.mkdir(exist_ok=True)
                 write_atomically(self._folder / ".gitignore", b"*\n")
             path = self._folder / key_of(self._prefix, name)
-            write_atomically(path, _seal(name, content) + b"\n" + content, durable=False)
+            write_atomically(path, _seal(name, *content), b"\n", *content, durable=False)
 
 
-def _seal(name: str, content: bytes) -> bytes:
+def _seal(name: str, *content: bytes) -> bytes:
     digest = xxh3_128(_linter_fingerprint() + ascii(name).encode())
-    digest.update(content)
+    for piece in content:
+        digest.update(piece)
     return digest.hexdigest().encode()

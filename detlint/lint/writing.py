@@ -27,14 +27,14 @@ class NotWrittenError(DetlintError):
         self.path = path
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+def write_atomically(path: Path, *content: bytes, durable: bool = True) -> None:
     """Whatever stops the process, `path` holds its old content or the new, never a part."""
-    with _staged(path, content, durable=durable) as scratch:
+    with _staged(path, *content, durable=durable) as scratch:
         os.replace(scratch, path)
 
 
 @contextmanager
-def _staged(path: Path, content: bytes, *, durable: bool = True) -> Iterator[Path]:
+def _staged(path: Path, *content: bytes, durable: bool = True) -> Iterator[Path]:
     """A file beside `path` that is ready to take its place."""
     scratch = path.with_name(f".detlint-{os.urandom(6).hex()}.tmp")
     try:
@@ -42,7 +42,7 @@ def _staged(path: Path, content: bytes, *, durable: bool = True) -> Iterator[Pat
             replacing = durable and path.exists()
             if replacing:
                 _copy_ownership(path, scratch)
-            stream.write(content)
+            stream.writelines(content)
             stream.flush()
             if replacing:
                 os.fsync(stream.fileno())
