@@ -48,7 +48,7 @@ SAME = {
         print("  epoch    train_loss    valid_acc     dur")
         print("-------  ------------  -----------  ------")
         for epoch in range(2):
-            start = time.time(); work()
+            start = time.time(); work(); work(); work()
             print(f"{epoch:7d}  {0.5:12.4f}  {0.75:11.4f}  {time.time() - start:6.2f}")
     """,
     "dates in several forms": """
@@ -104,6 +104,7 @@ SAME = {
         from rich.progress import Progress, TimeElapsedColumn
         columns = (*Progress.get_default_columns(), TimeElapsedColumn())
         console = Console(force_terminal=True)
+        time.sleep(SECOND)  # its log shows whole seconds
         with Progress(*columns, console=console, refresh_per_second=200) as progress:
             for step in progress.track(range(6), update_period=0.005):
                 work(); progress.console.log("step", step)
