@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import io
 import os
@@ -84,7 +85,14 @@ def insist_on_ending() -> None:
 
 
 def _on_request_to_end(number: int, frame: object) -> None:
+    # In a finaliser or a fork's hook, Python prints our exit and goes on. The launcher asks again.
+    sys.unraisablehook = functools.partial(_unless_exit, sys.unraisablehook)
     end_now()
+
+
+def _unless_exit(hook: Callable[[Any], object], unraisable: Any) -> None:
+    if unraisable.exc_type is not SystemExit:
+        hook(unraisable)
 
 
 def end_now() -> NoReturn:

@@ -105,6 +105,18 @@ def test_the_job_ends_and_leaves_no_process(run_limited, program, trainers):
     assert run_limited(program).facts("limit") == [3] * trainers
 
 
+def test_a_request_to_end_that_a_finaliser_swallows_prints_no_traceback(run_limited):
+    program = """
+        class Slow:
+            def __del__(self):
+                time.sleep(600)
+        fork.Process(target=train).start()
+        Slow()
+        time.sleep(600)
+    """
+    assert run_limited(program).facts("limit") == [3]
+
+
 def test_a_program_that_is_restarted_for_ever_ends(run_limited, monkeypatch):
     monkeypatch.setattr(step_limit, "_MOST_LATECOMERS", 2)
     program = "while True: child = fork.Process(target=train); child.start(); child.join()"
