@@ -146,7 +146,7 @@ def _class_is_known(held: Held, context: Context) -> bool:
     if held.value.maker == "torch.Generator" and kind is not ValueKind.MIXED:
         drawn_from = any(context.draws.at(context.tree.call_taking(read)) for read in reads)
         return kind is ValueKind.GENERATOR or drawn_from or may_be_none(held.binding, context)
-    methods = {method_name(context.tree.call_on(read)) for read in reads}
+    methods = context.names.methods_called(held.binding)
     return kind is ValueKind.GENERATOR or bool(methods & _OF_ONE_NUMPY_CLASS)
 
 

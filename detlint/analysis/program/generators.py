@@ -16,12 +16,7 @@ from detlint.analysis.libraries import random_apis
 from detlint.analysis.libraries.random_apis import Library
 from detlint.analysis.randomness.draws import Draw, Form
 from detlint.analysis.semantic.scopes import BY_ORDER, Binding, Origin
-from detlint.analysis.syntax.nodes import (
-    is_none,
-    last_name,
-    method_name,
-    parameters,
-)
+from detlint.analysis.syntax.nodes import is_none, last_name, parameters
 from detlint.analysis.values.value import Value, ValueKind
 
 
@@ -45,7 +40,7 @@ def generator_in(binding: Binding, context: Context) -> Value | None:
     if not looks_like_generator(binding.name.rpartition(".")[2]):
         return None
     tree, reads = context.tree, context.names.reads(binding)
-    methods = {method_name(tree.call_on(read)) for read in reads} - {""}
+    methods = context.names.methods_called(binding) - {""}
     if methods & random_apis.NUMPY_MODERN_METHODS:
         return Value(ValueKind.GENERATOR, maker="numpy.random.Generator")
     if methods - random_apis.NUMPY_METHODS - random_apis.STDLIB_METHODS - {"manual_seed"}:
