@@ -85,14 +85,7 @@ def insist_on_ending() -> None:
 
 
 def _on_request_to_end(number: int, frame: object) -> None:
-    # In a finaliser or a fork's hook, Python prints our exit and goes on. The launcher asks again.
-    sys.unraisablehook = functools.partial(_unless_exit, sys.unraisablehook)
     end_now()
-
-
-def _unless_exit(hook: Callable[[Any], object], unraisable: Any) -> None:
-    if unraisable.exc_type is not SystemExit:
-        hook(unraisable)
 
 
 def end_now() -> NoReturn:
@@ -115,7 +108,14 @@ def end(record_why: Callable[[], None]) -> NoReturn:
     if threading:
         with contextlib.suppress(RuntimeError):  # Python is already waiting for threads
             threading._register_atexit(_leave_threads_behind, threading)
+    # In a finaliser or a fork's hook, Python would print this and go on. We then end it later.
+    sys.unraisablehook = functools.partial(_unless_exit, sys.unraisablehook)
     raise SystemExit(0)
+
+
+def _unless_exit(hook: Callable[[Any], object], unraisable: Any) -> None:
+    if unraisable.exc_type is not SystemExit:
+        hook(unraisable)
 
 
 def _record_ending(record_why: Callable[[], None]) -> None:

@@ -117,6 +117,17 @@ def test_a_request_to_end_that_a_finaliser_swallows_prints_no_traceback(run_limi
     assert run_limited(program).facts("limit") == [3]
 
 
+def test_a_last_step_in_a_finaliser_prints_no_traceback(run_limited):
+    program = """
+        class Trainer:
+            def __del__(self):
+                train()
+        Trainer()
+        train()
+    """
+    assert run_limited(program).facts("limit") == [3]
+
+
 def test_a_program_that_is_restarted_for_ever_ends(run_limited, monkeypatch):
     monkeypatch.setattr(step_limit, "_MOST_LATECOMERS", 2)
     program = "while True: child = fork.Process(target=train); child.start(); child.join()"
